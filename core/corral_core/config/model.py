@@ -1,0 +1,125 @@
+"""A queues.yaml once it has been read and found valid. Nothing here is changed afterwards."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+SECOND_NS = 10**9
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+INT64_MAX = 2**63 - 1
+WILDCARD = "*"
+
+
+class SortPolicy(StrEnum):
+    FIFO = "fifo"
+    FAIR = "fair"
+    STATE_AWARE = "stateaware"
+
+
+class NodePolicy(StrEnum):
+    FAIR = "fair"
+    BINPACKING = "binpacking"
+
+
+class NodeIteration(StrEnum):
+    DEFAULT = "default"
+    ROUND_ROBIN = "roundrobin"
+
+
+class Resolver(StrEnum):
+    """Where a user's groups come from when the resource manager sends none."""
+
+    NONE = "none"
+    OS = "os"
+    LDAP = "ldap"
+    TEST = "test"
+
+
+@dataclass(frozen=True, slots=True)
+class Acl:
+    everyone: bool = False
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def admits(self, user: str, groups: Collection[str]) -> bool:
+        return self.everyone or user in self.users or not self.groups.isdisjoint(groups)
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """What one user or group may have in a queue. A missing type, or 0 applications, is free."""
+
+    max_resources: Mapping[str, int]
+    max_applications: int
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSettings:
+    """What a queue's properties mean."""
+
+    sort_policy: SortPolicy = SortPolicy.FIFO
+    sort_by_priority: bool = True
+    priority_fence: bool = False
+    priority_offset: int = 0
+    backoff_asks: int = 0
+    backoff_delay_ns: int = 30 * SECOND_NS
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """What a dynamic leaf starts with."""
+
+    guaranteed: Mapping[str, int] = field(default_factory=dict)
+    max: Mapping[str, int] = field(default_factory=dict)
+    max_applications: int = 0
+    properties: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class QueueConfig:
+    name: str  # Lower case, without its parent's path.
+    leaf: bool
+    guaranteed: Mapping[str, int] = field(default_factory=dict)  # Empty if unset or all zeros.
+    max: Mapping[str, int] = field(default_factory=dict)  # Likewise.
+    max_applications: int = 0
+    properties: Mapping[str, str] = field(default_factory=dict)  # With the inherited ones.
+    submit_acl: Acl = Acl()
+    admin_acl: Acl = Acl()
+    template: Template | None = None  # Its own, else its nearest ancestor's.
+    # By name, WILDCARD included, in the file's order.
+    user_limits: Mapping[str, Limit] = field(default_factory=dict)
+    group_limits: Mapping[str, Limit] = field(default_factory=dict)
+    children: tuple["QueueConfig", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionSettings:
+    """What the `corral.` properties of root mean."""
+
+    node_iteration: NodeIteration = NodeIteration.DEFAULT  # corral.node.iterator
+    reservation_delay_ns: int | None = 2 * SECOND_NS  # corral.reservation.delay; None is "off".
+    completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
+
+
+@dataclass(frozen=True, slots=True)
+class PlacementRule:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionConfig:
+    name: str
+    root: QueueConfig
+    rules: tuple[PlacementRule, ...]
+    node_policy: NodePolicy
+    resource_weights: Mapping[str, float]  # With the defaults filled in.
+    resolver: Resolver
+    settings: PartitionSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    partitions: tuple[PartitionConfig, ...]
+    text: str  # Reading it again gives an equal Config.
+    checksum: str
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # Each as "file:line: cause".
