@@ -1,0 +1,78 @@
+"""What every command needs from its process: output, users' mistakes and signals."""
+
+import json
+import signal
+import sys
+from collections.abc import Coroutine
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
+
+from rich.console import Console
+
+T = TypeVar("T")
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The command prints it and exits 1."""
+
+
+class Interrupted(SystemExit):
+    """SIGINT or SIGTERM ended the work. Left uncaught, it exits with 128 plus the signal."""
+
+
+def plain(text: str) -> str:
+    """Escapes whatever a terminal would obey or hide, line breaks and bidi marks included."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_json(value: object) -> None:
+    """Writes ASCII only, so that no name in it can act on a terminal."""
+    sys.stdout.write(json.dumps(value, indent=2) + "\n")
+    sys.stdout.flush()
+
+
+def interrupt(number: int, _frame: FrameType | None = None) -> NoReturn:
+    """The signal handler while no event loop runs."""
+    raise Interrupted(128 + number)
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs it to its end. SIGINT or SIGTERM cancels it, and Interrupted is raised once it has
+    cleaned up. A second signal does not wait for that."""
+    import asyncio  # Here, because --help has no use for it.
+
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+
+    received: list[int] = []
+
+    def cancel(number: int, _frame: FrameType | None) -> None:
+        if received:
+            interrupt(number)
+        received.append(number)
+        loop.call_soon_threadsafe(task.cancel)
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(coroutine)
+        before = {number: signal.signal(number, cancel) for number in STOP_SIGNALS}
+        try:
+            result = loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            if not received:
+                raise
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+    if received:
+        interrupt(received[0])
+    return result
