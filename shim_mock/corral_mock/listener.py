@@ -1,0 +1,168 @@
+"""Applies a core's events to the record, and collects them as an outcome."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from corral_mock.entries import Application, Node, Spec
+from corral_mock.outcome import Allocation, Outcome, Rejection, Release, StateChange
+from corral_mock.record import FINISHED_STATES, Name, Record
+from corral_proto import pb, si
+
+_Entry = TypeVar("_Entry", Node, Application)
+_CAUSES = {number: name for name, number in si.TerminationType.items()}
+
+
+class Listener:
+    """The record runs ahead of the core, so a rejection has to take its change back out."""
+
+    def __init__(self, record: Record, config: str) -> None:
+        self._record = record
+        self.outcome = Outcome()
+        self.config = config
+        self.settled_id = 0
+        # What still awaits an answer. The core answers in order, which tells duplicates apart.
+        self.offered_nodes: deque[Node] = deque()
+        self.offered_applications: deque[Application] = deque()
+        self.offered_configs: deque[str] = deque()
+        # How to restore an ask or allocation if the change that replaced it is rejected.
+        self.undo: dict[Name, Callable[[], object]] = {}
+
+    def expect_replay(self) -> None:
+        self.offered_nodes = deque(self._record.nodes.values())
+        self.offered_applications = deque(self._record.applications.values())
+        self.offered_configs.clear()
+        self.undo.clear()
+
+    def take(self, update: pb.Update) -> None:
+        for event in update.events:
+            match event.WhichOneof("kind"):
+                case "allocated":
+                    self._allocated(event.partition, event.allocated)
+                case "released":
+                    self._released(event.released)
+                case "gang_allocated":
+                    for member in event.gang_allocated.members:
+                        self._allocated(event.partition, member)
+                case "application_updated":
+                    self._application_updated(event.application_updated)
+                case "settled":
+                    self._settled(event.settled)
+                case "application_accepted":
+                    self._application_accepted(event.application_accepted.applicationID)
+                case "application_rejected":
+                    self._application_rejected(event.application_rejected)
+                case "node_accepted":
+                    _accept(self.offered_nodes, self._record.nodes, event.node_accepted.nodeID)
+                case "node_rejected":
+                    node_id, reason = event.node_rejected.nodeID, event.node_rejected.reason
+                    _refuse(self.offered_nodes, self._record.nodes, node_id)
+                    self.outcome.rejected.append(Rejection("node", node_id, reason))
+                case "allocation_rejected":
+                    self._ask_rejected(event.allocation_rejected)
+                case "config_result":
+                    self._config_result(event.config_result.error)
+                case "change_rejected":
+                    reason = event.change_rejected.reason
+                    self.outcome.rejected.append(Rejection("change", "", reason))
+                case "outstanding":
+                    self.outcome.outstanding.append(event.outstanding)
+
+    def _allocated(self, partition: str, message: si.Allocation) -> None:
+        record = self._record
+        name, node = (message.applicationID, message.allocationKey), message.nodeID
+        if (allocation := record.running(name)) is not None:
+            self.outcome.recovered.append(allocation)
+            return
+        allocation = record.fulfil(name, node) if node in record.nodes else None
+        if allocation is None:
+            # The decision crossed with a change of ours. If that ends it, a release follows.
+            sizes = message.resourcePerAlloc.resources
+            resources = {resource: sizes[resource].value for resource in sorted(sizes)}
+            allocation = Allocation(*name, node, resources)
+            if node not in record.nodes:
+                if record.fulfil(name, node):
+                    record.drop_allocation(name)
+            elif application := record.applications.get(name[0]):
+                spec = Spec(partition, resources, message.priority, {}, application.created_s)
+                record.put_allocation(name, node, spec)
+        self.outcome.allocated.append(allocation)
+
+    def _released(self, message: si.AllocationRelease) -> None:
+        name = (message.applicationID, message.allocationKey)
+        self._record.drop_allocation(name)
+        cause = _CAUSES.get(message.terminationType, _CAUSES[si.UNKNOWN_TERMINATION_TYPE])
+        self.outcome.released.append(Release(*name, cause, message.message))
+
+    def _application_accepted(self, application: str) -> None:
+        if _accept(self.offered_applications, self._record.applications, application):
+            self._record.set_state(application, "New")
+
+    def _application_rejected(self, message: si.RejectedApplication) -> None:
+        application = message.applicationID
+        if _refuse(self.offered_applications, self._record.applications, application):
+            self._record.set_state(application, "Rejected")
+        self.outcome.rejected.append(
+            Rejection("application", application, message.reason, application)
+        )
+
+    def _application_updated(self, message: si.UpdatedApplication) -> None:
+        record, application, state = self._record, message.applicationID, message.state
+        self.outcome.states.append(
+            StateChange(application, state, message.stateTransitionTimestamp, message.message)
+        )
+        entry = record.applications.get(application)
+        # Before its acceptance, news under this id is about an earlier application.
+        if entry is None or not entry.accepted:
+            return
+        record.set_state(application, state)
+        if state in FINISHED_STATES:
+            del record.applications[application]
+        if state == "Failed":
+            record.drop_work(application)
+
+    def _ask_rejected(self, message: si.RejectedAllocation) -> None:
+        name = (message.applicationID, message.allocationKey)
+        undo = self.undo.pop(name, None)
+        # With the application gone, there is no earlier version to go back to.
+        if undo and (not name[0] or name[0] in self._record.applications):
+            undo()
+        else:
+            self._record.drop_allocation(name)
+            self._record.set_waiting(name, 0)
+        self.outcome.rejected.append(Rejection("ask", name[1], message.reason, name[0]))
+
+    def _config_result(self, error: str) -> None:
+        text = self.offered_configs.popleft()
+        if error:
+            self.outcome.rejected.append(Rejection("config", "", error))
+        else:
+            self.config = text
+
+    def _settled(self, message: pb.Settled) -> None:
+        self.settled_id = message.id
+        has_timer = message.HasField("next_timer_ns")
+        self.outcome.next_timer_ns = message.next_timer_ns if has_timer else None
+
+
+def _answered(offered: deque[_Entry], name: str) -> _Entry | None:
+    while offered:
+        if (entry := offered.popleft()).id == name:
+            return entry
+    return None
+
+
+def _accept(offered: deque[_Entry], entries: dict[str, _Entry], name: str) -> bool:
+    entry = _answered(offered, name)
+    if entry is None or entry.removed:
+        return False
+    entry.accepted = True
+    return entries.setdefault(name, entry) is entry
+
+
+def _refuse(offered: deque[_Entry], entries: dict[str, _Entry], name: str) -> bool:
+    entry = _answered(offered, name)
+    if entry is None or entries.get(name) is not entry:
+        return False
+    del entries[name]
+    return True
