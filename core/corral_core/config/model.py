@@ -1,6 +1,6 @@
 """A queues.yaml once it has been read and found valid. Nothing here is changed afterwards."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -8,6 +8,9 @@ SECOND_NS = 10**9
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 INT64_MAX = 2**63 - 1
 WILDCARD = "*"
+ROOT = "root"
+RECOVERY_QUEUE = "root.@recovery@"
+MAX_QUEUE_DEPTH = 64  # Root is at depth 1.
 
 
 class SortPolicy(StrEnum):
@@ -101,16 +104,49 @@ class PartitionSettings:
     completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
 
 
+class RuleName(StrEnum):
+    PROVIDED = "provided"
+    USER = "user"
+    TAG = "tag"
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True, slots=True)
+class NameMatcher:
+    """A filter's users or groups: some names, or else one regular expression."""
+
+    names: frozenset[str] = frozenset()
+    pattern: str = ""
+    search: Callable[[str], object] | None = field(default=None, compare=False, repr=False)
+
+    def matches(self, name: str) -> bool:
+        return name in self.names if self.search is None else self.search(name) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class RuleFilter:
+    allow: bool
+    users: NameMatcher = NameMatcher()
+    groups: NameMatcher = NameMatcher()
+
+    def passes(self, user: str, groups: Collection[str]) -> bool:
+        return self.allow == (self.users.matches(user) or any(map(self.groups.matches, groups)))
+
+
 @dataclass(frozen=True, slots=True)
 class PlacementRule:
-    name: str
+    name: RuleName
+    create: bool = False
+    value: str = ""  # Lower case: the tag's name, or the fixed queue.
+    parent: "PlacementRule | None" = None
+    filter: RuleFilter | None = None  # None passes everyone.
 
 
 @dataclass(frozen=True, slots=True)
 class PartitionConfig:
     name: str
     root: QueueConfig
-    rules: tuple[PlacementRule, ...]
+    rules: tuple[PlacementRule, ...]  # Never empty: the default is one `provided` rule.
     node_policy: NodePolicy
     resource_weights: Mapping[str, float]  # With the defaults filled in.
     resolver: Resolver

@@ -1,0 +1,135 @@
+"""From the text of a queues.yaml to a Config."""
+
+import hashlib
+import re
+from dataclasses import replace
+
+from corral_core.config.document import Node, Scalar, read_documents
+from corral_core.config.fields import Fields
+from corral_core.config.model import Config, NodePolicy, PartitionConfig, Resolver
+from corral_core.config.problems import ConfigError, Report, quote, suggest
+from corral_core.config.properties import partition_settings
+from corral_core.config.queues import QueueReader
+from corral_core.config.rules import RuleReader
+
+DEFAULT_CONFIG_TEXT = """\
+partitions:
+  - name: default
+    placementrules:
+      - name: tag
+        value: namespace
+        create: true
+    queues:
+      - name: root
+        submitacl: '*'
+"""
+
+_DEFAULT_PARTITION = "default"
+_DEFAULT_WEIGHTS = {"vcore": 1.0, "memory": 1.0}
+_PARTITION_KEYS = (
+    "name",
+    "queues",
+    "placementrules",
+    "limits",
+    "preemption",
+    "nodesortpolicy",
+    "usergroupresolver",
+)
+_PREEMPTION_KEYS = ("enabled", "quotapreemptionenabled")
+_CHECKSUM_ENTRY = re.compile(r"^checksum: \w{0,64}", re.MULTILINE)
+
+
+def parse_config(text: str, source: str = "queues.yaml", first_line: int = 1) -> Config:
+    """Read and check a config; text with nothing in it gives the default. Raises ConfigError.
+
+    Messages call the text `source`, and its first line `first_line`.
+    """
+    if not text.lstrip("\ufeff").strip():
+        return parse_config(DEFAULT_CONFIG_TEXT)
+    report = Report(source, first_line)
+    document = _first_document(text, report)
+    if document is None:
+        report.warn(1, "there are no settings here, so the default config is used")
+        return replace(parse_config(DEFAULT_CONFIG_TEXT), warnings=report.finish())
+    top = Fields(document, "the config", report, ("partitions", "checksum"))
+    top.text("checksum")
+    partitions = _read_partitions(top)
+    checksum = hashlib.sha256(_CHECKSUM_ENTRY.sub("", text).encode()).hexdigest().upper()
+    return Config(partitions, text, checksum, report.finish())
+
+
+def _first_document(text: str, report: Report) -> Node | None:
+    """YuniKorn reads one document and never looks at the rest."""
+    documents = (
+        document
+        for document in read_documents(text, report)
+        if not (isinstance(document, Scalar) and document.null)
+    )
+    first = next(documents, None)
+    try:
+        second = next(documents, None)
+        line = second.line if second else 0
+    except ConfigError as error:
+        line = report.own_line(error.problems[-1])
+    if line:
+        report.warn(line, "this is ignored: only the first YAML document is read")
+    return first
+
+
+def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:
+    queue_reader, rule_reader = QueueReader(), RuleReader()
+    partitions: dict[str, PartitionConfig] = {}
+    for node in top.items("partitions"):
+        fields = Fields(node, "a partition", top.report, _PARTITION_KEYS)
+        name = fields.text("name")
+        if name.lower() in ("", _DEFAULT_PARTITION):
+            name = _DEFAULT_PARTITION
+        if name.lower() in partitions:
+            cause = f"two partitions are named {quote(name)} (letter case is ignored)"
+            fields.missing("name", cause)
+        root, outline = queue_reader.read_tree(fields)
+        node_policy, weights = _read_node_policy(fields)
+        _check_preemption(fields)
+        partitions[name.lower()] = PartitionConfig(
+            name=name,
+            root=root,
+            rules=rule_reader.read_rules(fields, outline),
+            node_policy=node_policy,
+            resource_weights=weights,
+            resolver=_read_resolver(fields),
+            settings=partition_settings(root.properties),
+        )
+    if not partitions:
+        top.warn("partitions", "there are no partitions, so nothing can be scheduled")
+    return tuple(partitions.values())
+
+
+def _read_node_policy(partition: Fields) -> tuple[NodePolicy, dict[str, float]]:
+    fields = partition.child("nodesortpolicy", ("type", "resourceweights"))
+    given = fields.child("resourceweights")
+    weights = {name: float(given.number(name)) for name in given.names()} or dict(_DEFAULT_WEIGHTS)
+    name = fields.text("type")
+    try:
+        return NodePolicy(name or NodePolicy.FAIR), weights
+    except ValueError:
+        hint = suggest(name, map(str, NodePolicy))
+        fields.error("type", f"unknown node sort policy {quote(name)}; {hint}")
+        return NodePolicy.FAIR, weights
+
+
+def _read_resolver(partition: Fields) -> Resolver:
+    fields = partition.child("usergroupresolver", ("type",))
+    name = fields.text("type")
+    try:
+        return Resolver(name or Resolver.NONE)
+    except ValueError:
+        hint = suggest(name, map(str, Resolver))
+        fields.warn("type", f"unknown resolver {quote(name)}, so groups are not looked up; {hint}")
+        return Resolver.NONE
+
+
+def _check_preemption(partition: Fields) -> None:
+    fields = partition.child("preemption", _PREEMPTION_KEYS)
+    for key in _PREEMPTION_KEYS:
+        if fields.flag(key):
+            fields.warn(key, f"preemption: {key} has no effect: Corral does not preempt yet")

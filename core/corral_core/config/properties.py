@@ -1,0 +1,151 @@
+"""What queue properties mean, and how they are inherited."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from corral_core.config.fields import Fields
+from corral_core.config.model import (
+    INT32_MAX,
+    INT32_MIN,
+    INT64_MAX,
+    NodeIteration,
+    PartitionSettings,
+    QueueSettings,
+    SortPolicy,
+)
+from corral_core.config.problems import quote, suggest
+from corral_core.config.values import parse_duration_ns
+
+MAX_PROPERTIES = 256
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+
+
+class _Property(NamedTuple):
+    setting: str
+    parse: Callable[[str], object]  # Raises ValueError.
+
+
+def _one_of(choices: Mapping[str, object], *, any_case: bool) -> Callable[[str], object]:
+    def parse(text: str) -> object:
+        word = text.lower() if any_case else text
+        if word not in choices:
+            raise ValueError(suggest(text, choices))
+        return choices[word]
+
+    return parse
+
+
+def _integer(lowest: int, highest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not _INTEGER.fullmatch(text) or not lowest <= int(text) <= highest:
+            raise ValueError(f"expected a whole number from {lowest} to {highest}")
+        return int(text)
+
+    return parse
+
+
+def _delay(text: str) -> int:
+    delay_ns = parse_duration_ns(text)
+    if delay_ns == 0:
+        raise ValueError("it must be longer than 0s")
+    return delay_ns
+
+
+def _delay_or_off(text: str) -> int | None:
+    try:
+        return None if text.lower() == "off" else parse_duration_ns(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or off") from None
+
+
+_QUEUE = {
+    "application.sort.policy": _Property(
+        "sort_policy", _one_of({policy.value: policy for policy in SortPolicy}, any_case=False)
+    ),
+    "application.sort.priority": _Property(
+        "sort_by_priority", _one_of({"enabled": True, "disabled": False}, any_case=True)
+    ),
+    "priority.policy": _Property(
+        "priority_fence", _one_of({"default": False, "fence": True}, any_case=True)
+    ),
+    "priority.offset": _Property("priority_offset", _integer(INT32_MIN, INT32_MAX)),
+    "application.unschedasks.backoff": _Property("backoff_asks", _integer(0, INT64_MAX)),
+    "application.unschedasks.backoff.delay": _Property("backoff_delay_ns", _delay),
+}
+_PARTITION = {
+    "corral.node.iterator": _Property(
+        "node_iteration", _one_of({order.value: order for order in NodeIteration}, any_case=True)
+    ),
+    "corral.reservation.delay": _Property("reservation_delay_ns", _delay_or_off),
+    "corral.completing.timeout": _Property("completing_timeout_ns", _delay),
+}
+_PREEMPTION = {
+    "preemption.policy": _one_of(dict.fromkeys(("default", "fence", "disabled")), any_case=True),
+    "preemption.delay": _delay,
+    "quota.preemption.delay": _delay,
+}
+_PARSERS = {key: known.parse for key, known in (_QUEUE | _PARTITION).items()} | _PREEMPTION
+_NOT_INHERITED = {"priority.policy": "default", "priority.offset": "0"}
+
+
+def queue_settings(properties: Mapping[str, str]) -> QueueSettings:
+    """A bad value gives the default."""
+    return QueueSettings(**_settings(_QUEUE, properties))
+
+
+def partition_settings(root_properties: Mapping[str, str]) -> PartitionSettings:
+    return PartitionSettings(**_settings(_PARTITION, root_properties))
+
+
+def _settings(table: Mapping[str, _Property], properties: Mapping[str, str]) -> dict[str, Any]:
+    settings = {}
+    for key, known in table.items():
+        if key in properties:
+            with suppress(ValueError):
+                settings[known.setting] = known.parse(properties[key])
+    return settings
+
+
+def handed_down(properties: Mapping[str, str]) -> Mapping[str, str]:
+    """What a child inherits from a queue with these properties."""
+    reset = {key: value for key, value in _NOT_INHERITED.items() if key in properties}
+    if properties.get("preemption.policy", "disabled").lower() != "disabled":
+        reset["preemption.policy"] = "default"
+    return {**properties, **reset} if reset else properties
+
+
+def read_properties(
+    owner: Fields, inherited: Mapping[str, str], *, on_root: bool = False
+) -> Mapping[str, str]:
+    if owner.node("properties") is None:
+        return inherited
+    fields = owner.child("properties")
+    own = fields.text_map()
+    properties = {**inherited, **own}
+    if len(properties) > MAX_PROPERTIES:
+        cause = f"a queue has more than {MAX_PROPERTIES} properties, the inherited ones included"
+        raise owner.report.fatal(fields.line, cause)
+    for key, value in own.items():
+        _check(fields, key, value, on_root)
+    return properties
+
+
+def _check(fields: Fields, key: str, value: str, on_root: bool) -> None:
+    if key not in _PARSERS:
+        if key.lower().startswith("corral."):
+            fields.warn(key, f"unknown property {quote(key)}; {suggest(key, _PARTITION)}")
+        elif key.lower() in _PARSERS:
+            fields.warn(key, f"unknown property {quote(key)}; write it in lower case")
+    elif key in _PARTITION and not on_root:
+        fields.warn(key, f"{key} is for a whole partition, and has no effect except on root")
+    else:
+        try:
+            _PARSERS[key](value)
+        except ValueError as error:
+            fields.warn(key, f"the default replaces {key} {quote(value)}: {error}")
+        if key in _PREEMPTION:
+            cause = f"{key} has no effect: Corral does not preempt yet"
+            fields.report.warn_once(fields.line_of(key), cause)
