@@ -65,8 +65,6 @@ class Listener:
                 case "change_rejected":
                     reason = event.change_rejected.reason
                     self.outcome.rejected.append(Rejection("change", "", reason))
-                case "outstanding":
-                    self.outcome.outstanding.append(event.outstanding)
 
     def _allocated(self, partition: str, message: si.Allocation) -> None:
         record = self._record

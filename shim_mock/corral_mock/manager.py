@@ -34,12 +34,11 @@ class ResourceManager:
         *,
         clock: Callable[[], int] = time.time_ns,
         epoch: int = 0,
-        report_outstanding: bool = False,
     ) -> None:
         """`clock` (Unix ns) dates asks for a replay, so give it the same one as the core."""
         self._connector = connector
         self._clock = clock
-        self._registration = pb.Register(epoch=epoch, report_outstanding=report_outstanding)
+        self._registration = pb.Register(epoch=epoch)
         self._registration.request.rmID = rm_id
         self._record = Record()
         self._listener = Listener(self._record, config)

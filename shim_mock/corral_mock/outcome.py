@@ -5,8 +5,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from corral_proto import pb
-
 
 class Allocation(Struct, frozen=True, gc=False):
     """Work on a node. `resources` is in wire units."""
@@ -52,6 +50,5 @@ class Outcome(Struct):
     released: list[Release] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     states: list[StateChange] = field(default_factory=list)
-    outstanding: list[pb.Outstanding] = field(default_factory=list)
     # When the core next acts unprompted, as of the last barrier.
     next_timer_ns: int | None = None
