@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
@@ -34,7 +35,12 @@ def plain(text: str) -> str:
 
 def print_json(value: object) -> None:
     """Writes ASCII only, so that no name in it can act on a terminal."""
-    sys.stdout.write(json.dumps(value, indent=2) + "\n")
+    from msgspec.json import format as indent  # Several times quicker than json's own.
+
+    text = json.dumps(value)
+    with suppress(ValueError):  # It refuses NaN, and the escapes of a file name that isn't UTF-8.
+        text = indent(text)
+    sys.stdout.write(text + "\n")
     sys.stdout.flush()
 
 

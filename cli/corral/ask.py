@@ -1,0 +1,161 @@
+"""The commands that ask a running core: queues, apps, nodes and why."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from corral.options import DEFAULT_ADDRESS, AsJson, CoreAddress, Partition, ResourceManagerId
+from corral.terminal import UserError, err, plain, print_json, run
+from corral.wording import some
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from corral.client import Client
+
+Item = TypeVar("Item", bound="Message")
+
+
+def queues(
+    core: CoreAddress = DEFAULT_ADDRESS,
+    partition: Partition = "",
+    rm: ResourceManagerId = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show the queue tree, with use against guarantee and maximum."""
+    from corral.listings import print_queues
+
+    found, cause = _fetch(core, rm, partition, lambda client: client.queues())
+    _report("queues", found, print_queues, as_json, f"No queues. {cause}")
+
+
+def apps(
+    core: CoreAddress = DEFAULT_ADDRESS,
+    queue: Annotated[
+        str,
+        typer.Option(metavar="PATH", show_default=False, help="Only this queue and those below."),
+    ] = "",
+    state: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            show_default="unfinished",
+            help="Only this state, such as accepted, running, completed or rejected.",
+        ),
+    ] = "",
+    partition: Partition = "",
+    rm: ResourceManagerId = "",
+    as_json: AsJson = False,
+) -> None:
+    """List applications, and what each is waiting for."""
+    from corral.listings import print_applications
+
+    _require_unicode(queue, state)
+    found, cause = _fetch(
+        core, rm, partition, lambda client: client.applications(queue, state), queue
+    )
+    if not state:
+        cause = cause or "For finished ones, add --state completed."
+    where = f" in {plain(queue)}" if queue else ""
+    nothing = f"No {plain(state.lower()) or 'unfinished'} applications{where}. {cause}"
+    _report("applications", found, print_applications, as_json, nothing)
+
+
+def nodes(
+    core: CoreAddress = DEFAULT_ADDRESS,
+    partition: Partition = "",
+    rm: ResourceManagerId = "",
+    as_json: AsJson = False,
+) -> None:
+    """List nodes, with use against capacity."""
+    from corral.listings import print_nodes
+
+    found, cause = _fetch(core, rm, partition, lambda client: client.nodes())
+    cause = cause or "The resource manager has not added any."
+    _report("nodes", found, print_nodes, as_json, f"No nodes. {cause}")
+
+
+def why(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME", help="An application's id, or the key of an ask or allocation."
+        ),
+    ],
+    core: CoreAddress = DEFAULT_ADDRESS,
+    partition: Partition = "",
+    rm: ResourceManagerId = "",
+    as_json: AsJson = False,
+) -> None:
+    """Explain why an application is waiting, with the numbers."""
+    from corral.explanation import print_explanations
+
+    _require_unicode(name)
+    found, cause = _fetch(core, rm, partition, lambda client: client.why(name))
+    if not found:
+        cause = cause or f"'corral apps --core {core}' lists the applications."
+        raise UserError(f"no application, ask or allocation is named '{plain(name)}'\n{cause}")
+    _report("explanations", found, print_explanations, as_json)
+
+
+def _require_unicode(*arguments: str) -> None:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise UserError(f"'{plain(argument)}' is not UTF-8, as every name is") from None
+
+
+def _fetch(
+    core: str,
+    rm: str,
+    partition: str,
+    ask: Callable[["Client"], Awaitable[list[Item]]],
+    queue: str = "",
+) -> tuple[list[Item], str]:
+    """The answer and, if it is empty because a filter names nothing, a sentence saying so."""
+    from corral.client import connect
+
+    async def fetch() -> tuple[list[Item], str]:
+        async with connect(core, rm=rm, partition=partition) as client:
+            found = await ask(client)
+            return found, "" if found else await _unmatched_filter(client, queue)
+
+    _require_unicode(rm, partition)
+    return run(fetch())
+
+
+async def _unmatched_filter(client: "Client", queue: str) -> str:
+    known = await client.unfiltered().queues()
+    if not known:
+        return f"No resource manager has registered with the core at {client.address}."
+    filters = (
+        ("resource manager", "rm_id", client.rm),
+        ("partition", "partition", client.partition),
+        ("queue", "path", queue.lower()),
+    )
+    for noun, field, wanted in filters:
+        if wanted:
+            names = dict.fromkeys(getattr(item, field) for item in known)
+            if wanted not in names:
+                return f"There is no {noun} '{plain(wanted)}', only {some(names)}."
+            known = [item for item in known if getattr(item, field) == wanted]
+    return ""
+
+
+def _report(
+    key: str,
+    items: Sequence[Item],
+    show: Callable[[Sequence[Item]], None],
+    as_json: bool,
+    nothing: str = "",
+) -> None:
+    from corral.client import to_json
+
+    if not items:
+        err.out(nothing.rstrip())
+    if as_json:
+        print_json({key: [to_json(item) for item in items]})
+    elif items:
+        show(items)

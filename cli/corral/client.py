@@ -1,0 +1,119 @@
+"""Asks a running core questions, and turns its failures into advice."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from corral.terminal import UserError, plain
+from corral_proto import query
+from corral_proto.connection import CHANNEL_OPTIONS
+from corral_proto.corral.v1.query_pb2_grpc import QueryStub
+
+DEADLINE_S = 5  # For each page.
+
+
+class Client:
+    """Its lists are whole: it follows the pages."""
+
+    def __init__(self, channel: grpc.aio.Channel, address: str, rm: str, partition: str) -> None:
+        self._channel = channel
+        self._stub = QueryStub(channel)
+        self.address = address
+        self.rm = rm
+        self.partition = partition
+
+    def unfiltered(self) -> "Client":
+        return Client(self._channel, self.address, "", "")
+
+    async def queues(self) -> list[query.QueueInfo]:
+        pages = self._pages(lambda page: self._stub.ListQueues(page, timeout=DEADLINE_S))
+        return [queue async for page in pages for queue in page.queues]
+
+    async def nodes(self) -> list[query.NodeInfo]:
+        pages = self._pages(lambda page: self._stub.ListNodes(page, timeout=DEADLINE_S))
+        return [node async for page in pages for node in page.nodes]
+
+    async def applications(self, queue: str = "", state: str = "") -> list[query.ApplicationInfo]:
+        def ask(page: query.ListRequest) -> Awaitable[query.ApplicationList]:
+            request = query.ListApplicationsRequest(list=page, queue=queue, state=state)
+            return self._stub.ListApplications(request, timeout=DEADLINE_S)
+
+        return [app async for page in self._pages(ask) for app in page.applications]
+
+    async def why(self, name: str) -> list[query.Explanation]:
+        """Empty if nothing has that name."""
+        request = query.WhyRequest(rm_id=self.rm, partition=self.partition, name=name)
+        try:
+            return list((await self._stub.Why(request, timeout=DEADLINE_S)).explanations)
+        except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.NOT_FOUND:
+                return []
+            raise
+
+    async def _pages(
+        self, ask: Callable[[query.ListRequest], Awaitable[Any]]
+    ) -> AsyncIterator[Any]:
+        request = query.ListRequest(rm_id=self.rm, partition=self.partition)
+        while True:
+            page = await ask(request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+
+@asynccontextmanager
+async def connect(address: str, *, rm: str = "", partition: str = "") -> AsyncIterator[Client]:
+    """A failed call leaves the block as a UserError."""
+    parts = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", address, re.ASCII)
+    if not parts or not 0 < int(parts[1]) < 2**16:
+        raise UserError(f"--core takes host:port, such as 127.0.0.1:9090, not '{plain(address)}'")
+    # With the scheme spelled out, a host named "unix" or "dns" is still a host.
+    async with grpc.aio.insecure_channel(f"dns:///{address}", options=CHANNEL_OPTIONS) as channel:
+        try:
+            yield Client(channel, address, rm, partition)
+        except grpc.aio.AioRpcError as error:
+            raise UserError(_advice(error, address)) from None
+
+
+def _advice(error: grpc.aio.AioRpcError, address: str) -> str:
+    details = plain(error.details() or error.code().name)
+    match error.code():
+        case grpc.StatusCode.UNAVAILABLE:
+            # gRPC's text is a chain of causes, of which the last is the one to read.
+            return (
+                f"no core answers at {address} ({details.rpartition(': ')[2]})\n"
+                "Start one with 'corral serve' or 'corral demo', or name another with --core."
+            )
+        case grpc.StatusCode.DEADLINE_EXCEEDED:
+            return f"no answer from {address} within {DEADLINE_S} s. Is that a core's gRPC address?"
+        case grpc.StatusCode.UNIMPLEMENTED:
+            return f"the server at {address} is not a Corral core: it lacks corral.v1.Query"
+        case grpc.StatusCode.INVALID_ARGUMENT:
+            return details
+        case _:
+            return f"the core at {address} could not answer: {details}"
+
+
+def to_json(message: Message) -> dict[str, object]:
+    """Every field under its own name. protobuf's own JSON would quote 64-bit numbers."""
+    result: dict[str, object] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.enum_type:
+            known = field.enum_type.values_by_number.get(value)
+            value = known.name if known else str(value)
+        elif not field.message_type:
+            value = list(value) if field.is_repeated else value
+        elif not field.is_repeated:
+            value = to_json(value) if message.HasField(field.name) else None
+        elif field.message_type.GetOptions().map_entry:
+            value = {key: value[key] for key in sorted(value)}
+        else:
+            value = [to_json(item) for item in value]
+        result[field.name] = value
+    return result

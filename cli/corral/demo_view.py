@@ -1,0 +1,207 @@
+"""The demo's screen. It fits 80 by 24, and uses whatever more there is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from rich.console import ConsoleOptions
+from rich.text import Text
+
+from corral.terminal import plain
+from corral.wording import amount, label, span, waits_for
+from corral_mock.demo import GPU, GPUS_PER_NODE, NODES, TEAMS, Happening, Job, Workload
+from corral_proto import query
+
+MAX_WIDTH = 160
+GUTTER = 3
+NAME_WIDTH = 13
+_COLOURS = dict(
+    zip((team.queue for team in TEAMS), ("cyan", "magenta", "green", "blue"), strict=True)
+)
+_VERB_STYLES = {"failed": "bold red", "retry": "yellow", "back": "bold green", "done": "dim"}
+_TO_ASCII = str.maketrans("━─┃■·…", "=-|#.~")
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    address: str
+    duration_s: float
+    hint: str
+    workload: Workload
+    queues: Sequence[query.QueueInfo]
+    applications: Sequence[query.ApplicationInfo]
+    recent: Sequence[Happening]
+
+
+def draw(scene: Scene, options: ConsoleOptions) -> Text:
+    width, height = min(options.size.width, MAX_WIDTH), options.size.height
+    blank = Text()
+    nodes = _nodes(scene)
+    queues_width = width - max(map(len, nodes)) - GUTTER
+    top = [_title(scene, width), blank, *_beside(_queues(scene, queues_width), nodes, queues_width)]
+    # What is left after three gaps, two headings and the hint. The split never depends on the
+    # contents, so that nothing jumps.
+    rows = max(height - len(top) - 6, 2)
+    waiting_rows = min(rows // 2, 10)
+    lower_rows = rows - waiting_rows
+    running_width = width * 2 // 5
+    running = _running(scene, running_width, lower_rows)
+    lines = [
+        *top,
+        blank,
+        *_waiting(scene, width, waiting_rows),
+        blank,
+        *_beside(running, _decisions(scene, lower_rows), running_width),
+        blank,
+    ][: max(height - 1, 1)]
+    lines.append(Text.assemble(("In another terminal: ", "dim"), (plain(scene.hint), "bold")))
+    screen = Text("\n", no_wrap=True).join(_fitted(line, width) for line in lines)
+    if options.ascii_only:
+        screen.plain = screen.plain.translate(_TO_ASCII)
+    return screen
+
+
+def _title(scene: Scene, width: int) -> Text:
+    totals = scene.workload.totals
+    left = Text.assemble(
+        (" Corral demo ", "bold reverse"),
+        f"  {totals.allocations} allocations · {totals.completed.total()} jobs done",
+    )
+    clock = span(scene.workload.now_s)
+    if math.isfinite(scene.duration_s):
+        clock += f" of {span(scene.duration_s)}"
+    right = Text(f"{clock} · Ctrl-C ends", "dim")
+    return _fitted(left, width - len(right)) + right
+
+
+def _queues(scene: Scene, width: int) -> list[Text]:
+    leaves = [queue for queue in scene.queues if queue.path in _COLOURS]
+    leaves.sort(key=lambda queue: list(_COLOURS).index(queue.path))
+    bar_width = max(width - 22, 4)
+    lines = [Text.assemble(_heading("QUEUES", 16), ("GPUs of max, ┃ guaranteed", "dim"))]
+    for queue in leaves:
+        used, most = queue.allocated.get(GPU, 0), queue.max[GPU]
+        filled = math.ceil(bar_width * used / most)
+        cells = ["━" if index < filled else "─" for index in range(bar_width)]
+        cells[min(bar_width * queue.guaranteed[GPU] // most, bar_width - 1)] = "┃"
+        colour = _COLOURS[queue.path]
+        lines.append(
+            Text.assemble(
+                (f"{queue.path.removeprefix('root.'):<16}", colour),
+                ("".join(cells[:filled]), f"bold {colour}"),
+                ("".join(cells[filled:]), "dim"),
+                f" {used:>2}/{most}",
+            )
+        )
+    return lines
+
+
+def _nodes(scene: Scene) -> list[Text]:
+    owners = scene.workload.gpu_owners()
+    cells = []
+    for node in NODES:
+        if node == scene.workload.failed_node:
+            cells.append(Text(f"{node} {'FAILED':<{GPUS_PER_NODE}}", "bold red"))
+            continue
+        busy = (("■", _COLOURS[queue]) for queue in sorted(owners[node]))
+        free = "·" * (GPUS_PER_NODE - len(owners[node]))
+        cells.append(Text.assemble(f"{node} ", *busy, (free, "dim")))
+    total = (len(NODES) - bool(scene.workload.failed_node)) * GPUS_PER_NODE
+    in_use = f"{sum(map(len, owners.values()))} of {total} GPUs in use"
+    half = len(cells) // 2
+    return [
+        Text.assemble(_heading("NODES", 6), (in_use, "dim")),
+        *_beside(cells[:half], cells[half:], len(cells[0]), gutter=2),
+    ]
+
+
+def _waiting(scene: Scene, width: int, rows: int) -> list[Text]:
+    jobs = scene.workload.jobs
+    apps = [app for app in scene.applications if app.waiting and app.application_id in jobs]
+    apps.sort(key=lambda app: jobs[app.application_id].submitted_s)
+    lines = []
+    for app in apps:
+        job = jobs[app.application_id]
+        wants = f"{app.waiting}x{job.kind.gpus_each} GPU{' gang' if job.kind.gang else ''}"
+        age = span(scene.workload.now_s - job.submitted_s)
+        line = Text.assemble(_name(job), f"{wants:<13}{age:>5}  ")
+        sentence = plain(app.reason.message)
+        fits = len(line) + len(sentence) <= width and width >= 120
+        lines.append(line.append(sentence if fits else _brief(app.reason)))
+    heading = _heading(f"WAITING {len(apps)}", NAME_WIDTH)
+    return [Text.assemble(heading, (f"{'wants':<13}{'age':>5}  for", "dim")), *_rows(lines, rows)]
+
+
+def _brief(reason: query.Reason) -> str:
+    if not reason.shortfalls:
+        return waits_for(reason)
+    short = next((s for s in reason.shortfalls if s.resource == GPU), reason.shortfalls[0])
+    name = short.resource
+    words = waits_for(reason).partition(" (")[0]
+    needed, free = amount(name, short.needed), amount(name, short.free)
+    if name == "applications":
+        return f"{words}: {short.limit} may run at once"
+    if name == "members":
+        return f"{words}: only {free} of {needed} members fit"
+    if short.needed > short.limit:
+        return f"{words}: needs {needed} {label(name)}, limit is {amount(name, short.limit)}"
+    return f"{words}: needs {needed} {label(name)}, {free} free"
+
+
+def _running(scene: Scene, width: int, rows: int) -> list[Text]:
+    jobs = [job for job in scene.workload.jobs.values() if job.ends_s]
+    bar_width = max(width - NAME_WIDTH - 7, 2)
+    lines = []
+    for job in jobs:
+        left_s = (end_s - scene.workload.now_s for end_s in job.ends_s.values())
+        progress = job.done + sum(max(1 - seconds / job.run_s, 0) for seconds in left_s)
+        filled = round(bar_width * progress / job.members)
+        lines.append(
+            Text.assemble(
+                _name(job),
+                f"{len(job.ends_s) * job.kind.gpus_each:>2} GPU ",
+                ("━" * filled, _COLOURS[job.queue]),
+                ("─" * (bar_width - filled), "dim"),
+            )
+        )
+    return [_heading(f"RUNNING {len(jobs)}"), *_rows(lines, rows)]
+
+
+def _decisions(scene: Scene, rows: int) -> list[Text]:
+    lines = [
+        Text.assemble(
+            (f"{span(item.time_s):>5} ", "dim"),
+            (f"{item.verb:<7}", _VERB_STYLES.get(item.verb, "")),
+            (item.subject, _COLOURS.get(item.queue, "bold")),
+            f" {item.detail}",
+        )
+        for item in list(scene.recent)[::-1][:rows]
+    ]
+    return [_heading("RECENT DECISIONS"), *lines]
+
+
+def _heading(title: str, width: int = 0) -> Text:
+    return Text.assemble((title.ljust(width), "bold"))
+
+
+def _name(job: Job) -> tuple[str, str]:
+    return f"{job.name} ".ljust(NAME_WIDTH), _COLOURS[job.queue]
+
+
+def _rows(lines: list[Text], rows: int) -> list[Text]:
+    """Exactly that many."""
+    if len(lines) > rows:
+        return [*lines[: rows - 1], Text(f"and {len(lines) - rows + 1} more", "dim")]
+    return lines + [Text()] * (rows - len(lines))
+
+
+def _beside(left: list[Text], right: list[Text], width: int, gutter: int = GUTTER) -> list[Text]:
+    pairs = zip_longest(left, right, fillvalue=Text())
+    return [Text.assemble(_fitted(one, width), " " * gutter, other) for one, other in pairs]
+
+
+def _fitted(line: Text, width: int) -> Text:
+    line = line.copy()
+    line.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return line

@@ -1,0 +1,79 @@
+"""What `why` prints."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.padding import Padding
+
+from corral.terminal import out, plain
+from corral.wording import amount, amounts, count, label, some, span
+from corral_proto import query
+
+Line = tuple[int, str, str]  # Indent, text, style.
+
+
+def print_explanations(explanations: Sequence[query.Explanation]) -> None:
+    for index, explanation in enumerate(explanations):
+        if index:
+            out.line()
+        for indent, text, style in _lines(explanation):
+            if sys.stdout.isatty():
+                line = out.render_str(text, style=style, overflow="fold")
+                out.print(Padding.indent(line, indent))
+            else:
+                out.out((" " * indent + text).rstrip())
+
+
+def _lines(explanation: query.Explanation) -> Iterator[Line]:
+    app = explanation.application
+    yield 0, f"{plain(app.application_id)} is {plain(app.state)}: {_standing(app)}", "bold"
+    facts = {
+        "queue": plain(app.queue),
+        "partition": f"{plain(app.partition)} of {plain(app.rm_id)}",
+        "user": plain(app.user),
+        "submitted": f"{span((time.time_ns() - app.submitted_ns) / 1e9)} ago",
+        "gang": app.min_members and f"at least {count(app.min_members, 'member')} start together",
+        "holds": amounts(app.allocated) if app.allocations else "",
+        "rejected": plain(app.rejection),
+    }
+    for name, fact in facts.items():
+        if fact:
+            yield 2, f"{name:<10} {fact}", ""
+    if explanation.node_id:
+        yield 0, "", ""
+        yield 0, f"That allocation is on node {plain(explanation.node_id)}.", "bold"
+    for asks in explanation.waiting:
+        yield 0, "", ""
+        yield from _waiting_lines(asks)
+    if explanation.omitted:
+        yield 0, "", ""
+        yield 0, f"{explanation.omitted:,} more wait. Give an ask's key to see its reason.", ""
+
+
+def _standing(app: query.ApplicationInfo) -> str:
+    if app.waiting:
+        return f"{app.allocations:,} placed, {app.waiting:,} waiting"
+    return f"{app.allocations:,} placed, nothing waiting" if app.allocations else "nothing waiting"
+
+
+def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
+    priority = f", priority {asks.priority}" if asks.priority else ""
+    wanted = f"{asks.count:,} x ({amounts(asks.resources)})"
+    yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_keys)}", "bold"
+    yield 2, plain(asks.reason.message), "yellow"
+    for short in asks.reason.shortfalls:
+        name = short.resource
+        needed, free, limit = (amount(name, n) for n in (short.needed, short.free, short.limit))
+        of_limit = f" of {limit}" if short.limit else ""
+        yield 2, f"{label(name)}: needs {needed}, with {free}{of_limit} free", ""
+    if asks.reason.node_counts:
+        causes = (
+            f"{item.nodes:,} short of {label(item.resource)}"
+            if item.cause == "lacks"
+            else f"{item.nodes:,} {plain(item.cause)}"
+            for item in asks.reason.node_counts
+        )
+        yield 2, f"Of {count(asks.reason.nodes, 'node')}: {', '.join(causes)}", ""
+    if asks.reserved_nodes:
+        yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+DEFAULT_ADDRESS = "127.0.0.1:9090"
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+CoreAddress = Annotated[
+    str, typer.Option("--core", metavar="ADDR", help="The core to ask, as host:port.")
+]
+Partition = Annotated[
+    str,
+    typer.Option("--partition", metavar="NAME", show_default=False, help="Only this partition."),
+]
+ResourceManagerId = Annotated[
+    str,
+    typer.Option("--rm", metavar="ID", show_default=False, help="Only this resource manager."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="Seed for all that is random.")]

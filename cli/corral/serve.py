@@ -1,0 +1,110 @@
+"""`corral serve`: the core as a process."""
+
+import ipaddress
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corral.options import DEFAULT_ADDRESS, Seed
+from corral.terminal import Interrupted, UserError, plain, run
+
+log = logging.getLogger("corral")
+
+# What Go's strconv.ParseBool takes, and so what YuniKorn does.
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+_FALSE = ("0", "f", "F", "false", "False", "FALSE")
+
+
+def serve(
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,  # Reading it gives the better message.
+            help="A queues.yaml, or a ConfigMap that holds one. Reloaded when it changes.",
+        ),
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(metavar="ADDR", help="Where to serve gRPC. Port 0 takes a free one.")
+    ] = DEFAULT_ADDRESS,
+    seed: Seed = 0,
+) -> None:
+    """Run the scheduler core until SIGINT or SIGTERM.
+
+    A config that a resource manager sends as it registers wins over --config.
+
+    DISABLE_RESERVATION=true in the environment turns node reservations off.
+    """
+    with suppress(Interrupted):
+        log_to_stderr(logging.INFO)
+        run(_serve(config, listen, seed))
+
+
+async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> None:
+    import asyncio
+
+    from corral_core.server import Core, ListenError, listen, tune_garbage_collector
+    from corral_core.server.config_file import read_config, watch_config
+
+    config = read_config(config_path) if config_path else None
+    for warning in config.warnings if config else ():
+        log.warning("%s", warning)
+    tune_garbage_collector()
+    try:
+        async with (
+            Core(config, seed=seed, reservations=_reservations_wanted()) as core,
+            listen(core, wanted_address) as address,
+        ):
+            warn_if_exposed(address)
+            log.info("listening on %s", address)
+            async with asyncio.TaskGroup() as tasks:
+                if config_path:
+                    tasks.create_task(watch_config(config_path, core.set_config))
+                await core.failed()
+    except ListenError as error:
+        raise UserError(str(error)) from None
+
+
+def _reservations_wanted() -> bool:
+    value = os.environ.get("DISABLE_RESERVATION", "")
+    if value in _TRUE:
+        log.info("reservations are off, because DISABLE_RESERVATION is %s", value)
+    elif value and value not in _FALSE:
+        log.warning("ignoring DISABLE_RESERVATION=%s, which is neither true nor false", value)
+    return value not in _TRUE
+
+
+def warn_if_exposed(address: str) -> None:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        loopback = host.lower() == "localhost"
+    if not loopback:
+        log.warning(
+            "%s is not loopback, and there is no authentication or encryption: "
+            "anyone who can reach it can read and change what is scheduled",
+            address,
+        )
+
+
+class _PlainFormatter(logging.Formatter):
+    """One line a record, whatever the names in it hold. A traceback keeps its lines."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(map(plain, super().format(record).split("\n")))
+
+
+def log_to_stderr(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=level, handlers=[handler])
+    # It would log every move of every application.
+    logging.getLogger("transitions").setLevel(logging.WARNING)

@@ -1,0 +1,279 @@
+"""A small GPU cluster and the teams that share it: an endless workload, made from a seed."""
+
+import heapq
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+from corral_mock.manager import ResourceManager
+from corral_mock.outcome import Allocation
+
+GPU = "nvidia.com/gpu"
+NODES = tuple(f"gpu-{number}" for number in range(1, 9))
+GPUS_PER_NODE = 8
+
+CONFIG = """\
+partitions:
+  - name: default
+    nodesortpolicy:
+      type: binpacking
+    queues:
+      - name: root
+        submitacl: "*"
+        properties:
+          corral.completing.timeout: 1s
+        queues:
+          - name: research
+            queues:
+              - name: llm
+                resources:
+                  guaranteed: {nvidia.com/gpu: 24}
+                  max: {nvidia.com/gpu: 40}
+              - name: vision
+                resources:
+                  guaranteed: {nvidia.com/gpu: 16}
+                  max: {nvidia.com/gpu: 24}
+          - name: product
+            queues:
+              - name: search
+                resources:
+                  guaranteed: {nvidia.com/gpu: 8}
+                  max: {nvidia.com/gpu: 16}
+              - name: speech
+                maxapplications: 2
+                resources:
+                  guaranteed: {nvidia.com/gpu: 8}
+                  max: {nvidia.com/gpu: 12}
+"""
+
+FIRST_FAILURE_S = 15
+OUTAGE_S = 10
+FAILURE_INTERVAL_S = 60
+# A team with this many unfinished jobs holds its next one back, so a long run does not pile up.
+MAX_JOBS_PER_TEAM = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """A sort of job that a team submits. A pair is a range to draw from."""
+
+    name: str
+    members: tuple[int, int]
+    gpus_each: int
+    run_s: tuple[float, float]
+    gang: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Team:
+    queue: str
+    mean_gap_s: float
+    kinds: tuple[Kind, ...]
+
+
+TEAMS = (
+    Team(
+        "root.research.llm",
+        6.0,
+        (Kind("pretrain", (2, 3), 8, (7, 11), True), Kind("finetune", (2, 4), 4, (5, 8), True)),
+    ),
+    Team(
+        "root.research.vision",
+        3.5,
+        (Kind("segment", (2, 4), 2, (5, 9), True), Kind("sweep", (3, 6), 2, (3, 7))),
+    ),
+    Team(
+        "root.product.search",
+        3.0,
+        (Kind("embed", (4, 10), 1, (2, 6)), Kind("rerank", (2, 3), 2, (4, 7), True)),
+    ),
+    Team(
+        "root.product.speech",
+        3.5,
+        (Kind("caption", (2, 6), 1, (3, 6)), Kind("voice", (1, 2), 4, (4, 7))),
+    ),
+)
+
+# Larger than its queue's maximum, so that there is always a job to ask `why` about.
+OVERSIZED_JOB = "giant-1"
+_OVERSIZED = Kind("giant", (6, 6), 8, (10, 10), True)
+
+
+@dataclass(slots=True)
+class Job:
+    name: str
+    queue: str
+    kind: Kind
+    members: int
+    run_s: float
+    submitted_s: float
+    started_s: float | None = None
+    done: int = 0
+    attempts: int = 0
+    ends_s: dict[str, float] = field(default_factory=dict)  # Of its running members, by key.
+
+
+@dataclass(frozen=True, slots=True)
+class Happening:
+    time_s: float
+    verb: str
+    subject: str  # A job or a node.
+    detail: str
+    queue: str = ""
+
+
+@dataclass(slots=True)
+class Totals:
+    """Counted by queue, where there is a Counter."""
+
+    submitted: Counter[str] = field(default_factory=Counter)
+    started: Counter[str] = field(default_factory=Counter)
+    completed: Counter[str] = field(default_factory=Counter)
+    waited_s: dict[str, float] = field(default_factory=dict)
+    allocations: int = 0
+    gang_starts: int = 0
+    node_failures: int = 0
+    busy_gpu_s: float = 0
+    offered_gpu_s: float = 0
+
+
+class Workload:
+    """Plays the cluster through a resource manager that was registered with CONFIG.
+
+    It reads no clock: the caller says what time it is.
+    """
+
+    def __init__(self, manager: ResourceManager, seed: int) -> None:
+        self.jobs: dict[str, Job] = {}  # The unfinished ones.
+        self.totals = Totals()
+        self.failed_node = ""
+        self.now_s = 0.0
+        self._manager = manager
+        self._random = random.Random(seed)
+        self._news: list[Happening] = []
+        self._outage_change_s: float = FIRST_FAILURE_S
+        # Two jobs a team at the start, so that the first picture is a busy one.
+        self._arrivals = [(0.0, index) for index in range(len(TEAMS))]
+        for node in NODES:
+            self._add_node(node)
+        self._submit(TEAMS[0].queue, _OVERSIZED)
+        for team in TEAMS:
+            self._submit(team.queue, team.kinds[0])
+
+    async def advance(self, now_s: float) -> list[Happening]:
+        """Does what is due `now_s` seconds into the run, and returns what came of it."""
+        busy = sum(work.resources[GPU] for work in self._manager.allocations.values())
+        offered = (len(NODES) - bool(self.failed_node)) * GPUS_PER_NODE
+        self.totals.busy_gpu_s += busy * (now_s - self.now_s)
+        self.totals.offered_gpu_s += offered * (now_s - self.now_s)
+        self.now_s = now_s
+        self._finish_due_work()
+        self._submit_due_jobs()
+        if now_s >= self._outage_change_s:
+            self._fail_or_restore_node()
+        outcome = await self._manager.sync()
+        if outcome.rejected:
+            raise RuntimeError(f"the core refused the demo's workload: {outcome.rejected[0]}")
+        for name, allocations in _by_job(outcome.allocated).items():
+            self._start(self.jobs[name], allocations)
+        news, self._news = self._news, []
+        return news
+
+    def gpu_owners(self) -> dict[str, list[str]]:
+        """For each node, the queue that holds each of its busy GPUs."""
+        owners: dict[str, list[str]] = {node: [] for node in NODES}
+        for work in self._manager.allocations.values():
+            owners[work.node] += [self.jobs[work.application].queue] * work.resources[GPU]
+        return owners
+
+    def _add_node(self, node: str) -> None:
+        self._manager.add_node(node, {"vcore": "96", "memory": "768Gi", GPU: GPUS_PER_NODE})
+
+    def _submit_due_jobs(self) -> None:
+        while self._arrivals[0][0] <= self.now_s:
+            index = self._arrivals[0][1]
+            team = TEAMS[index]
+            gap_s = team.mean_gap_s * self._random.uniform(0.4, 1.6)
+            heapq.heapreplace(self._arrivals, (self.now_s + gap_s, index))
+            if sum(job.queue == team.queue for job in self.jobs.values()) < MAX_JOBS_PER_TEAM:
+                self._submit(team.queue, self._random.choice(team.kinds))
+
+    def _submit(self, queue: str, kind: Kind) -> None:
+        self.totals.submitted[queue] += 1
+        name = f"{kind.name}-{self.totals.submitted.total()}"
+        members, run_s = self._random.randint(*kind.members), self._random.uniform(*kind.run_s)
+        job = self.jobs[name] = Job(name, queue, kind, members, run_s, self.now_s)
+        user = f"{queue.rpartition('.')[2]}-team"
+        minimum = members if kind.gang else 0
+        self._manager.add_application(name, queue=queue, user=user, min_members=minimum)
+        self._ask(job, members)
+
+    def _ask(self, job: Job, count: int) -> None:
+        key = f"{job.name}-retry{job.attempts}" if job.attempts else f"{job.name}-worker"
+        job.attempts += 1
+        gpus = job.kind.gpus_each
+        size = {"vcore": f"{8 * gpus}", "memory": f"{64 * gpus}Gi", GPU: f"{gpus}"}
+        self._manager.ask(job.name, key, size, count)
+
+    def _start(self, job: Job, allocations: list[Allocation]) -> None:
+        totals = self.totals
+        if job.started_s is None:
+            job.started_s = self.now_s
+            totals.started[job.queue] += 1
+            waited_s = self.now_s - job.submitted_s
+            totals.waited_s[job.queue] = totals.waited_s.get(job.queue, 0) + waited_s
+        totals.allocations += len(allocations)
+        totals.gang_starts += job.kind.gang
+        for allocation in allocations:
+            # A gang's members end together, and a batch job's tasks one by one.
+            stretch = 1 if job.kind.gang else self._random.uniform(0.7, 1.3)
+            job.ends_s[allocation.key] = self.now_s + job.run_s * stretch
+        size = f"{len(allocations)}x{job.kind.gpus_each} GPU"
+        nodes = ", ".join(sorted({allocation.node for allocation in allocations}))
+        self._tell("gang" if job.kind.gang else "placed", job, f"{size} on {nodes}")
+
+    def _finish_due_work(self) -> None:
+        for job in list(self.jobs.values()):
+            for key in [key for key, end_s in job.ends_s.items() if end_s <= self.now_s]:
+                self._manager.release(job.name, key)
+                del job.ends_s[key]
+                job.done += 1
+            if job.done == job.members:
+                del self.jobs[job.name]
+                self.totals.completed[job.queue] += 1
+                self._tell("done", job, f"after {self.now_s - job.submitted_s:.0f}s")
+
+    def _fail_or_restore_node(self) -> None:
+        if node := self.failed_node:
+            self.failed_node = ""
+            self._outage_change_s = self.now_s + FAILURE_INTERVAL_S - OUTAGE_S
+            self._add_node(node)
+            self._news.append(Happening(self.now_s, "back", node, "is in service again"))
+            return
+        busy = [node for node, owners in self.gpu_owners().items() if owners]
+        node = self.failed_node = self._random.choice(busy or NODES)
+        self._outage_change_s = self.now_s + OUTAGE_S
+        self.totals.node_failures += 1
+        self._news.append(Happening(self.now_s, "failed", node, "is lost, with its work"))
+        for name, lost in _by_job(self._manager.fail_node(node)).items():
+            self._retry(self.jobs[name], [allocation.key for allocation in lost])
+
+    def _retry(self, job: Job, lost: list[str]) -> None:
+        # A gang is of no use with a member missing, so all of it starts again.
+        keys = list(job.ends_s) if job.kind.gang else lost
+        for key in keys:
+            del job.ends_s[key]
+            if key not in lost:
+                self._manager.release(job.name, key)
+        self._ask(job, len(keys))
+        self._tell("retry", job, f"lost {len(lost)} of {job.members}")
+
+    def _tell(self, verb: str, job: Job, detail: str) -> None:
+        self._news.append(Happening(self.now_s, verb, job.name, detail, job.queue))
+
+
+def _by_job(allocations: list[Allocation]) -> dict[str, list[Allocation]]:
+    groups: dict[str, list[Allocation]] = {}
+    for allocation in allocations:
+        groups.setdefault(allocation.application, []).append(allocation)
+    return groups
