@@ -20,6 +20,8 @@ MAX_NESTING = 160
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _FORBIDDEN = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
+_BLANK_OR_COMMENT = re.compile(r"^[ \t]+(?=#|\r?$)", re.MULTILINE)
+_TOO_DEEP = f"the YAML is nested more than {MAX_NESTING} deep"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
@@ -69,6 +71,9 @@ def read_documents(text: str, report: Report) -> Iterator[Node]:
     if found := _FORBIDDEN.search(text):
         line = len(_LINE_BREAK.findall(text, 0, found.start())) + 1
         raise report.fatal(line, f"character U+{ord(found[0]):04X} is not allowed in YAML")
+    if "\t" in text:
+        # Go's parser lets tabs stand among comments; libyaml does not.
+        text = _BLANK_OR_COMMENT.sub(lambda indent: indent[0].replace("\t", " "), text)
     builder = _Builder(report)
     try:
         for event in yaml.parse(text, _LOADER):
@@ -85,6 +90,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     if "simple key" in context and error.context_mark:
         # The parser notices a missing colon only on the next line that has something on it.
         index = min(error.context_mark.line, index)
+    if "nesting depth" in (error.problem or ""):  # Newer libyaml looks ahead, and has a limit too.
+        return index + 1, _TOO_DEEP
     cause = f"not valid YAML: {error.problem}"
     if context and error.context_mark and error.context_mark.line < index:
         cause += f" ({context} that starts {index - error.context_mark.line} line(s) earlier)"
@@ -94,6 +101,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         cause += "; put a '*' in quotes"
     elif indent.strip(" "):
         cause += f"; indent with plain spaces, not {quote(indent.strip(' ')[0])}"
+    elif line.lstrip().startswith("```"):
+        cause += "; remove the Markdown fence"
+    elif "\N{NO-BREAK SPACE}" in "".join(lines[max(index - 1, 0) : index + 1]):
+        cause += "; this line or the one before has a no-break space (U+00A0)"
     return index + 1, cause
 
 
@@ -153,7 +164,7 @@ class _Builder:
                 "with its aliases written out",
             )
         if height and len(self._open) + height > MAX_NESTING:
-            raise self._report.fatal(line, f"the YAML is nested more than {MAX_NESTING} deep")
+            raise self._report.fatal(line, _TOO_DEEP)
 
     def _attach(self, node: Node, height: int) -> Node | None:
         if not self._open:

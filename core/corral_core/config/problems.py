@@ -41,10 +41,12 @@ class Report:
         self._errors: dict[Problem, None] = {}
         self._warnings: dict[Problem, None] = {}
         self._topics: set[str] = set()
+        self._error_count = 0
 
     def error(self, line: int, cause: str) -> None:
         """Note a problem. Reading goes on, so that one run shows several."""
-        if len(self._errors) >= MAX_PROBLEMS:
+        self._error_count += 1
+        if self._error_count > MAX_PROBLEMS:
             raise self.fatal(line, f"stopped here, after {MAX_PROBLEMS} problems")
         self._errors[self._at(line, cause)] = None
 

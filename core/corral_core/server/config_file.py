@@ -139,7 +139,7 @@ def _decode(content: bytes, source: str) -> str:
 def _parse(content: bytes, source: str) -> tuple[Config, bool]:
     """The config, and whether it is the default standing in for text with no settings."""
     text = _decode(content, source)
-    entry = _find_entry(text, source) if "ConfigMap" in text else None
+    entry = _find_entry(text, source) if "ConfigMap" in text or "apiVersion" in text else None
     if entry is None:
         config = parse_config(text, source)
     elif entry.value.style == "|" and not entry.binary:
@@ -169,13 +169,17 @@ def _find_entry(text: str, source: str) -> _Entry | None:
     """The config inside a manifest; None if the text is no manifest."""
     report = Report(source)
     config_maps: list[Fields] = []
+    is_manifest = False
     for document in read_documents(text, report):
         for manifest in _manifests(document, report):
             if "partitions" in manifest.names() and not config_maps:
                 return None
+            is_manifest |= "apiVersion" in manifest.names()
             if manifest.text("kind") == "ConfigMap":
                 config_maps.append(manifest)
     if not config_maps:
+        if is_manifest:
+            raise _refusal(source, 1, "no manifest here has 'kind: ConfigMap'")
         return None
     entries = [entry for config_map in config_maps for entry in _entries(config_map)]
     report.finish()
