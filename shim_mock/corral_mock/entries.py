@@ -104,8 +104,6 @@ class Ask(Struct):
     counted: bool
     # One past the highest index that a counted ask has been given.
     next_index: int = 0
-    # How many of its allocations are live.
-    members: int = 0
 
     def change(self, application: str, key: str, count: int) -> pb.Change:
         change = self.spec.change(application, key)

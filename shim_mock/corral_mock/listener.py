@@ -1,12 +1,11 @@
 """Applies a core's events to the record, and collects them as an outcome."""
 
 from collections import deque
-from collections.abc import Callable
 from typing import TypeVar
 
 from corral_mock.entries import Application, Node, Spec
 from corral_mock.outcome import Allocation, Outcome, Rejection, Release, StateChange
-from corral_mock.record import FINISHED_STATES, Name, Record
+from corral_mock.record import FINISHED_STATES, Name, Record, Version
 from corral_proto import pb, si
 
 _Entry = TypeVar("_Entry", Node, Application)
@@ -25,14 +24,18 @@ class Listener:
         self.offered_nodes: deque[Node] = deque()
         self.offered_applications: deque[Application] = deque()
         self.offered_configs: deque[str] = deque()
-        # How to restore an ask or allocation if the change that replaced it is rejected.
-        self.undo: dict[Name, Callable[[], object]] = {}
+        # What unanswered changes have replaced. Each rejection takes back the latest.
+        self.replaced: dict[Name, list[Version]] = {}
 
     def expect_replay(self) -> None:
         self.offered_nodes = deque(self._record.nodes.values())
         self.offered_applications = deque(self._record.applications.values())
         self.offered_configs.clear()
-        self.undo.clear()
+        self.replaced.clear()
+
+    def expect_change(self, name: Name) -> None:
+        if version := self._record.version(name):
+            self.replaced.setdefault(name, []).append(version)
 
     def take(self, update: pb.Update) -> None:
         for event in update.events:
@@ -72,23 +75,30 @@ class Listener:
         if (allocation := record.running(name)) is not None:
             self.outcome.recovered.append(allocation)
             return
-        allocation = record.fulfil(name, node) if node in record.nodes else None
+        allocation = record.fulfil(name, node)
         if allocation is None:
             # The decision crossed with a change of ours. If that ends it, a release follows.
             sizes = message.resourcePerAlloc.resources
             resources = {resource: sizes[resource].value for resource in sorted(sizes)}
             allocation = Allocation(*name, node, resources)
-            if node not in record.nodes:
-                if record.fulfil(name, node):
-                    record.drop_allocation(name)
-            elif application := record.applications.get(name[0]):
+            if application := record.applications.get(name[0]):
                 spec = Spec(partition, resources, message.priority, {}, application.created_s)
                 record.put_allocation(name, node, spec)
+        if node not in record.nodes:
+            record.drop(name)
+        if name in self.replaced:
+            # The ask was placed before the change to it arrived, and there is no going back.
+            self.replaced[name] = [
+                Version(None, 0, 0, node, version.ask.spec) if version.ask else version
+                for version in self.replaced[name]
+            ]
         self.outcome.allocated.append(allocation)
 
     def _released(self, message: si.AllocationRelease) -> None:
         name = (message.applicationID, message.allocationKey)
-        self._record.drop_allocation(name)
+        # The key may already belong to a new ask.
+        if name in self._record.allocations:
+            self._record.drop(name)
         cause = _CAUSES.get(message.terminationType, _CAUSES[si.UNKNOWN_TERMINATION_TYPE])
         self.outcome.released.append(Release(*name, cause, message.message))
 
@@ -116,18 +126,18 @@ class Listener:
         record.set_state(application, state)
         if state in FINISHED_STATES:
             del record.applications[application]
+            record.drop_spent_asks(application)
         if state == "Failed":
             record.drop_work(application)
 
     def _ask_rejected(self, message: si.RejectedAllocation) -> None:
         name = (message.applicationID, message.allocationKey)
-        undo = self.undo.pop(name, None)
+        versions = self.replaced.get(name)
         # With the application gone, there is no earlier version to go back to.
-        if undo and (not name[0] or name[0] in self._record.applications):
-            undo()
+        if versions and (not name[0] or name[0] in self._record.applications):
+            self._record.restore(name, versions.pop())
         else:
-            self._record.drop_allocation(name)
-            self._record.set_waiting(name, 0)
+            self._record.drop(name)
         self.outcome.rejected.append(Rejection("ask", name[1], message.reason, name[0]))
 
     def _config_result(self, error: str) -> None:
@@ -144,10 +154,8 @@ class Listener:
 
 
 def _answered(offered: deque[_Entry], name: str) -> _Entry | None:
-    while offered:
-        if (entry := offered.popleft()).id == name:
-            return entry
-    return None
+    """None if the answer is to some other change, such as a node's update."""
+    return offered.popleft() if offered and offered[0].id == name else None
 
 
 def _accept(offered: deque[_Entry], entries: dict[str, _Entry], name: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Self
 
 from msgspec.structs import replace
@@ -92,7 +91,7 @@ class ResourceManager:
         """Replaces the node's capacity. Nothing is evicted."""
         capacity = wire_units(resources)
         node = self._node_action(node_id, si.NodeInfo.UPDATE, capacity)
-        # No reply says that an update was refused, and a replay of it would lose the node.
+        # The core refuses a negative capacity, and a replay of one would lose the node.
         if node and all(amount >= 0 for amount in capacity.values()):
             node.resources = capacity
 
@@ -188,13 +187,13 @@ class ResourceManager:
     def resize(self, application: str, key: str, resources: Resources) -> None:
         """Changes the size of a waiting ask or an allocation. Raises KeyError if it is neither."""
         record, name = self._record, (application, key)
-        count = None
-        if name in record.specs:
-            spec = record.specs[name]
+        count, node = None, ""
+        if running := record.running(name):
+            spec, node = record.specs[name], running.node
         else:
             waiting, ask = record.pending[name], record.asks[name]
             spec, count = ask.spec, waiting if ask.counted else None
-        self._put(name, replace(spec, resources=wire_units(resources)), count, "")
+        self._put(name, replace(spec, resources=wire_units(resources)), count, node)
 
     def change_count(self, application: str, key: str, delta: int) -> None:
         """Adds to the number that a counted ask still waits for. The result stops at zero."""
@@ -211,6 +210,7 @@ class ResourceManager:
             delta=delta,
         )
         self._buffer(pb.Change(count=change))
+        self._expect_change(name)
         if ask and ask.counted:
             record.set_waiting(name, waiting + delta)
 
@@ -232,9 +232,8 @@ class ResourceManager:
         )
         self._buffer(pb.Change(release=release))
         if key:
-            self._listener.undo.pop(name, None)
-            record.drop_allocation(name)
-            record.set_waiting(name, 0)
+            self._listener.replaced.pop(name, None)
+            record.drop(name)
         elif application:
             record.drop_work(application)
 
@@ -300,7 +299,7 @@ class ResourceManager:
         while self._listener.settled_id != self._barrier_id:
             await self._read()
         if not self._changes:
-            self._listener.undo.clear()
+            self._listener.replaced.clear()
 
     async def _read(self) -> None:
         try:
@@ -324,28 +323,29 @@ class ResourceManager:
         if self._link:
             self._changes.append(change)
 
+    def _expect_change(self, name: Name) -> None:
+        if self._link:
+            self._listener.expect_change(name)
+
     def _put(self, name: Name, spec: Spec, count: int | None, node: str) -> None:
-        """Sends an ask or allocation, new or not, and notes how to take it back."""
-        record, undo = self._record, self._listener.undo
+        """Sends an ask or allocation, new or not."""
+        record = self._record
         old, running = record.asks.get(name), record.running(name)
-        if running and count is None:
-            self._buffer(spec.change(*name, running.node))
-            before = record.specs[name]
-            undo[name] = partial(record.put_allocation, name, running.node, before)
-            record.put_allocation(name, running.node, replace(before, resources=spec.resources))
-            return
-        if old and not old.counted and count is None:
-            # As in si.v1, sending a plain ask again changes only its size.
+        # As in si.v1, sending a key again changes only its size. Foreign work may move too.
+        if running and name[0] and count is None:
+            spec, node = replace(record.specs[name], resources=spec.resources), running.node
+        elif old and not old.counted and count is None:
             spec = replace(old.spec, resources=spec.resources)
+        elif old:
+            spec = replace(spec, created_s=old.spec.created_s)
         ask = Ask(spec, count is not None, old.next_index if old else 0)
         waiting = 1 if count is None else count
         self._buffer(spec.change(*name, node) if node else ask.change(*name, waiting))
-        if old:
-            ask.members = old.members
-            undo[name] = partial(record.restore_ask, name, old, record.pending.get(name, 0))
+        if old or running:
+            self._expect_change(name)
+            record.drop(name)
         if node:
             record.put_allocation(name, node, spec)
-            record.set_waiting(name, 0)
         else:
             record.put_ask(name, ask, waiting)
 

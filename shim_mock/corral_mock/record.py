@@ -3,6 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from corral_mock.entries import Application, Ask, Node, Spec
 from corral_mock.outcome import Allocation
 from corral_proto import pb
@@ -12,6 +14,16 @@ Name = tuple[str, str]
 
 FINISHED_STATES = ("Completed", "Failed", "Rejected")
 FINISHED_STATES_KEPT = 1000
+
+
+class Version(Struct, frozen=True):
+    """What a name stood for before a change. A name is an ask or an allocation, never both."""
+
+    ask: Ask | None
+    waiting: int
+    next_index: int
+    node: str
+    spec: Spec | None
 
 
 class Record:
@@ -27,7 +39,6 @@ class Record:
         # Dicts as ordered sets, so that nothing depends on the hash seed.
         self._by_application: defaultdict[str, dict[Name, None]] = defaultdict(dict)
         self._by_node: defaultdict[str, dict[Name, None]] = defaultdict(dict)
-        self._member_of: dict[Name, Name] = {}
         self._finished: deque[str] = deque()
 
     def set_state(self, application: str, state: str) -> None:
@@ -44,25 +55,29 @@ class Record:
         self._by_application[name[0]][name] = None
         self.set_waiting(name, waiting)
 
-    def restore_ask(self, name: Name, ask: Ask, waiting: int) -> None:
-        """Goes back to an earlier version of an ask, less what it has been given since."""
-        if current := self.asks.get(name):
-            waiting -= current.next_index - ask.next_index
-            ask.next_index, ask.members = current.next_index, current.members
-        if not ask.counted:
-            self.drop_allocation(name)
-        self.put_ask(name, ask, waiting)
-
     def set_waiting(self, name: Name, waiting: int) -> None:
-        """A counted ask outlives its last wait while it has members, to keep their keys apart."""
+        """As in the core, a counted ask stays at zero, because its count can be raised again."""
         if waiting > 0:
             self.pending[name] = waiting
-            return
-        self.pending.pop(name, None)
-        ask = self.asks.get(name)
-        if ask is not None and not ask.members:
-            del self.asks[name]
-            self._unlist(name)
+        else:
+            self.pending.pop(name, None)
+
+    def version(self, name: Name) -> Version | None:
+        if ask := self.asks.get(name):
+            return Version(ask, self.pending.get(name, 0), ask.next_index, "", None)
+        if allocation := self.running(name):
+            return Version(None, 0, 0, allocation.node, self.specs[name])
+        return None
+
+    def restore(self, name: Name, version: Version) -> None:
+        """Goes back to an earlier version, less what a counted ask has been given since."""
+        next_index = self.asks[name].next_index if name in self.asks else version.next_index
+        self.drop(name)
+        if version.ask:
+            version.ask.next_index = next_index
+            self.put_ask(name, version.ask, version.waiting - (next_index - version.next_index))
+        elif version.spec and version.node in self.nodes:
+            self.put_allocation(name, version.node, version.spec)
 
     def running(self, name: Name) -> Allocation | None:
         return (self.allocations if name[0] else self.foreign).get(name)
@@ -77,45 +92,40 @@ class Record:
 
     def fulfil(self, name: Name, node: str) -> Allocation | None:
         """Turns one wait into the allocation `name`. None if no ask of ours explains it."""
-        ask_name, ask = name, self.asks.get(name)
-        if ask is None or ask.counted:
-            key, _, index = name[1].rpartition("#")
-            ask_name = (name[0], key)
-            ask = self.asks.get(ask_name)
-            if ask is None or not ask.counted or not index.isdecimal():
-                return None
-            ask.next_index = max(ask.next_index, int(index) + 1)
-            ask.members += 1
-            self._member_of[name] = ask_name
-        allocation = self.put_allocation(name, node, ask.spec)
+        if ask := self.asks.get(name):
+            self.drop(name)
+            return self.put_allocation(name, node, ask.spec)
+        key, _, index = name[1].rpartition("#")
+        ask_name = (name[0], key)
+        ask = self.asks.get(ask_name)
+        if ask is None or not ask.counted or not index.isdecimal():
+            return None
+        ask.next_index = max(ask.next_index, int(index) + 1)
         self.set_waiting(ask_name, self.pending.get(ask_name, 0) - 1)
-        return allocation
+        return self.put_allocation(name, node, ask.spec)
 
-    def drop_allocation(self, name: Name) -> None:
-        allocation = (self.allocations if name[0] else self.foreign).pop(name, None)
-        if allocation is None:
-            return
-        del self.specs[name]
-        _discard(self._by_node, allocation.node, name)
-        self._unlist(name)
-        ask_name = self._member_of.pop(name, None)
-        if ask_name and (ask := self.asks.get(ask_name)):
-            ask.members -= 1
-            if not ask.members and ask_name not in self.pending:
-                self.set_waiting(ask_name, 0)
+    def drop(self, name: Name) -> None:
+        if self.asks.pop(name, None):
+            self.pending.pop(name, None)
+        elif self.specs.pop(name, None):
+            allocation = (self.allocations if name[0] else self.foreign).pop(name)
+            _discard(self._by_node, allocation.node, name)
+        _discard(self._by_application, name[0], name)
 
     def drop_work(self, application: str) -> None:
         for name in self._by_application.pop(application, ()):
-            if name in self.asks:
-                del self.asks[name]
-                self.pending.pop(name, None)
-            self.drop_allocation(name)
+            self.drop(name)
+
+    def drop_spent_asks(self, application: str) -> None:
+        for name in list(self._by_application.get(application, ())):
+            if name in self.asks and name not in self.pending:
+                self.drop(name)
 
     def drop_work_on(self, node: str) -> list[Allocation]:
         names = list(self._by_node.get(node, ()))
         lost = [self.allocations[name] for name in names if name[0]]
         for name in names:
-            self.drop_allocation(name)
+            self.drop(name)
         return lost
 
     def replay(self) -> Iterator[pb.Change]:
@@ -131,10 +141,6 @@ class Record:
         for name, waiting in self.pending.items():
             ask = self.asks[name]
             yield ask.spec.dated(ask.change(*name, waiting))
-
-    def _unlist(self, name: Name) -> None:
-        if name not in self.asks and name not in self.specs:
-            _discard(self._by_application, name[0], name)
 
 
 def _discard(index: dict[str, dict[Name, None]], owner: str, name: Name) -> None:
