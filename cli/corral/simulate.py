@@ -1,0 +1,202 @@
+"""`corral simulate`: a trace through the real core, in virtual time."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from corral.options import AsJson, Seed
+from corral.terminal import UserError, err, out, plain, print_json, run
+from corral.wording import count, label, span
+
+if TYPE_CHECKING:
+    from corral_core.server import Core
+    from corral_mock.simulator import Report
+    from corral_mock.traces import Job, Node, Trace
+
+PROBLEMS_SHOWN = 20
+_FATES = {"too_large": "too large", "rejected": "rejected", "unplaced": "not placed"}
+_PLACEMENT_HINT = (
+    "A job is submitted to its own queue if the trace names one, with that queue or 'default' "
+    "as its namespace tag. The config needs a placement rule or a root.default queue that "
+    "takes it, and a submitacl that admits its user."
+)
+
+
+def simulate(
+    nodes: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE|N",
+            help="A CSV of nodes (openb's or Corral's), or a number of one-slot nodes.",
+        ),
+    ],
+    jobs: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            readable=False,
+            help="An SWF log or a CSV of jobs (openb's or Corral's). It may be gzipped.",
+        ),
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", readable=False, help="A queues.yaml, or a ConfigMap that holds one."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    fill: Annotated[
+        int | None,
+        typer.Option(
+            metavar="PERCENT",
+            min=1,
+            max=1000,
+            help="Pack instead of replaying: offer jobs in random order, with nothing ending, "
+            "until they ask for this share of the GPUs.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a trace through the scheduler in virtual time, and report waits and utilisation.
+
+    Try: corral simulate --nodes examples/nodes.csv --jobs examples/jobs.csv
+    """
+    from dataclasses import asdict
+
+    from corral_core.server import tune_garbage_collector
+
+    tune_garbage_collector()
+    node_trace, job_trace = _read_traces(nodes, jobs)
+    if fill is None and not job_trace.timed:
+        raise UserError(f"{jobs}: it has no creation_time and deletion_time, so it needs --fill")
+    report = run(_simulate(node_trace.items, job_trace.items, config, seed, fill))
+    skipped = node_trace.skipped + job_trace.skipped
+    if not as_json:
+        _print_summary(report, skipped, fill)
+        return
+    result = asdict(report) | {
+        "skipped_rows": skipped,
+        "problems": node_trace.problems + job_trace.problems,
+    }
+    if fill is None:
+        del result["gpu_allocation_percent"]
+    print_json(result)
+
+
+def _read_traces(nodes: str, jobs: Path) -> "tuple[Trace[Node], Trace[Job]]":
+    from corral_mock.traces import TraceError, read_jobs, read_nodes, slot_nodes
+
+    try:
+        is_number = re.fullmatch(r"[+-]?[0-9]{1,30}", nodes)
+        node_trace = slot_nodes(int(nodes)) if is_number else read_nodes(Path(nodes))
+        _print_problems(node_trace)
+        job_trace = read_jobs(jobs)
+        _print_problems(job_trace)
+    except TraceError as error:
+        raise UserError(str(error)) from None
+    return node_trace, job_trace
+
+
+def _print_problems(trace: "Trace[Any]") -> None:
+    for problem in trace.problems[:PROBLEMS_SHOWN]:
+        err.out(f"skipped {plain(problem)}")
+    if trace.skipped > PROBLEMS_SHOWN:
+        err.out(f"skipped {count(trace.skipped - PROBLEMS_SHOWN, 'more row')}")
+
+
+async def _simulate(
+    nodes: "list[Node]", jobs: "list[Job]", config_path: Path | None, seed: int, fill: int | None
+) -> "Report":
+    from corral_core.server import Core
+    from corral_core.server.config_file import read_config
+    from corral_mock import simulator
+
+    config = read_config(config_path) if config_path else None
+    for warning in config.warnings if config else ():
+        err.out(f"warning: {plain(warning)}")
+    clock = simulator.VirtualClock()
+    async with Core(config, clock=clock, seed=seed) as core, _explainer(core) as explain:
+        with _progress_bar() as progress:
+            setup = simulator.Setup(core.connect, clock, nodes, explain, progress)
+            try:
+                if fill is None:
+                    return await simulator.replay(setup, jobs)
+                return await simulator.fill(setup, jobs, fill, seed)
+            except simulator.SimulationError as error:
+                raise UserError(plain(str(error))) from None
+
+
+@asynccontextmanager
+async def _explainer(core: "Core") -> AsyncIterator[Callable[[str], Awaitable[str]]]:
+    """Questions go over gRPC, and most runs have none, so it listens only once there is one."""
+    from corral.client import Client, connect
+    from corral_core.server import listen
+
+    client: Client | None = None
+
+    async def explain(application: str) -> str:
+        nonlocal client
+        if client is None:
+            address = await stack.enter_async_context(listen(core, "127.0.0.1:0"))
+            client = await stack.enter_async_context(connect(address))
+        answers = await client.why(application)
+        return answers[0].application.reason.message if answers else ""
+
+    async with AsyncExitStack() as stack:
+        yield explain
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=err, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("Simulating", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _print_summary(report: "Report", skipped: int, fill: int | None) -> None:
+    verb = "Replayed" if fill is None else "Offered"
+    out.out(f"{verb} {count(report.jobs, 'job')} on {count(report.nodes, 'node')}", style="bold")
+    for title, value in _summary_rows(report, skipped, fill):
+        out.out(f"  {title:<23}{value}")
+    if report.reasons:
+        out.out("\nWhy jobs did not start", style="bold")
+    for entry in report.reasons:
+        examples = ", ".join(entry.examples) + (", ..." if entry.jobs > len(entry.examples) else "")
+        out.out(plain(f"  {entry.jobs:,} {_FATES[entry.fate]}: {entry.reason} ({examples})"))
+    if rest := report.jobs - report.started - sum(entry.jobs for entry in report.reasons):
+        out.out(f"  {rest:,} more, for other reasons")
+    for note in [*report.notes, *([_PLACEMENT_HINT] if report.rejected else [])]:
+        out.print(f"\nNote: {note}")
+
+
+def _summary_rows(report: "Report", skipped: int, fill: int | None) -> Iterator[tuple[str, str]]:
+    yield (
+        ("Completed", f"{report.completed:,}")
+        if fill is None
+        else ("Placed", f"{report.started:,}")
+    )
+    for fate, words in _FATES.items():
+        if number := getattr(report, fate):
+            yield words.capitalize(), f"{number:,}"
+    if skipped:
+        yield "Rows skipped", f"{skipped:,}"
+    if fill is not None:
+        yield "GPUs allocated", f"{report.gpu_allocation_percent:.2f}% with {fill}% asked for"
+    elif report.mean_wait_s is not None and report.max_wait_s is not None:
+        yield "Mean wait", span(report.mean_wait_s)
+        yield "Longest wait", span(report.max_wait_s)
+        yield "Mean bounded slowdown", f"{report.mean_bounded_slowdown:.2f}"
+        yield "Simulated time", span(report.makespan_s)
+    shares = report.utilization_percent.items()
+    yield "Utilisation", ", ".join(f"{share:.1f}% {label(name)}" for name, share in shares)

@@ -1,0 +1,8 @@
+"""Runs traces through a real core in virtual time. See docs/simulate.md."""
+
+from corral_mock.simulator.fill import fill
+from corral_mock.simulator.replay import replay
+from corral_mock.simulator.report import Report
+from corral_mock.simulator.session import Setup, SimulationError, VirtualClock
+
+__all__ = ["Report", "Setup", "SimulationError", "VirtualClock", "fill", "replay"]

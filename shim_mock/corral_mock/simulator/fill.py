@@ -1,0 +1,93 @@
+"""The packing experiment of Weng and others, "Beware of Fragmentation" (USENIX ATC 2023)."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from corral_mock.simulator.capacity import Capacity
+from corral_mock.simulator.report import Report, Tally
+from corral_mock.simulator.session import (
+    Setup,
+    SimulationError,
+    cluster,
+    is_placed,
+    rejections,
+    submit,
+)
+from corral_mock.traces.model import GPU_MILLI, Job
+
+MAX_OFFERS = 1_000_000
+
+# The clock stands still, so a stateaware queue would wait for ever on its first pod.
+_TAGS = {"application.stateaware.disable": "true"}
+
+
+async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -> Report:
+    """Offers jobs one at a time until they ask for `percent` of the GPUs. Nothing ends.
+
+    Raises SimulationError.
+    """
+    capacity = Capacity(setup.nodes)
+    gpus = capacity.total[GPU_MILLI]
+    if not gpus:
+        raise SimulationError(f"--fill packs GPUs, and no node has any ({GPU_MILLI})")
+    offers = draw_offers(jobs, gpus * percent // 100, seed)
+    tally = Tally()
+    used: Counter[str] = Counter()
+    arrived = 0
+    ratios = []
+    async with cluster(setup) as manager:
+        for step, job in enumerate(offers, 1):
+            # A job may be drawn many times.
+            offer = replace(job, id=f"{job.id}~{step}")
+            if reason := capacity.why_too_large(job):
+                tally.give_up(job.id, "too_large", reason)
+            else:
+                submit(manager, offer, _TAGS)
+                if rejected := rejections(await manager.sync()):
+                    tally.give_up(job.id, "rejected", rejected[offer.id])
+                    manager.remove_application(offer.id)
+                elif is_placed(manager, offer.id):
+                    tally.start(wait_ns=0, run_ns=0)
+                    used.update({name: n * job.members for name, n in job.resources.items()})
+                else:
+                    tally.give_up(job.id, "unplaced", "no room or no quota when it was offered")
+                    manager.remove_application(offer.id)
+            arrived += _demand(job)
+            if round(100 * arrived / gpus) == percent:
+                ratios.append(used[GPU_MILLI] / gpus)
+            setup.progress(step, len(offers))
+    fractions = {name: used[name] / total for name, total in capacity.total.items() if total}
+    report = tally.report(len(setup.nodes), offers, 0, fractions)
+    # On a small cluster one pod can step over the whole last percent.
+    report.gpu_allocation_percent = round(100 * fmean(ratios or [fractions[GPU_MILLI]]), 3)
+    return report
+
+
+def draw_offers(jobs: Sequence[Job], demand_limit: int, seed: int) -> list[Job]:
+    """The shuffled list, then draws from it, up to the job that would pass the limit."""
+    if not any(map(_demand, jobs)):
+        raise SimulationError(f"--fill packs GPUs, and no job asks for any ({GPU_MILLI})")
+    offers: list[Job] = []
+    demand = 0
+    for job in _shuffled_then_drawn(jobs, random.Random(seed)):
+        demand += _demand(job)
+        if demand > demand_limit:
+            break
+        if len(offers) == MAX_OFFERS:
+            raise SimulationError(f"--fill would have to offer more than {MAX_OFFERS:,} jobs")
+        offers.append(job)
+    return offers
+
+
+def _shuffled_then_drawn(jobs: Sequence[Job], generator: random.Random) -> Iterator[Job]:
+    yield from generator.sample(jobs, len(jobs))
+    while True:
+        yield generator.choice(jobs)
+
+
+def _demand(job: Job) -> int:
+    return job.resources.get(GPU_MILLI, 0) * job.members

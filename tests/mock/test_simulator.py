@@ -1,0 +1,192 @@
+import random
+
+import pytest
+
+from corral_core.config import parse_config
+from corral_core.server import Core
+from corral_mock.simulator import Setup, SimulationError, VirtualClock, fill, replay
+from corral_mock.simulator.fill import draw_offers
+from corral_mock.traces import Job, Node, slot_nodes
+
+S = 10**9
+SLOT = {"vcore": 1000}
+
+
+def job(name, submit_s, run_s, members=1, resources=SLOT, **more):
+    return Job(name, submit_s * S, run_s * S, resources, members, **more)
+
+
+def pod(name, gpu_milli, **more):
+    return Job(name, 0, 0, {"gpu_milli": gpu_milli}, gang=False, **more)
+
+
+def config(leaf):
+    return f"""
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        queues: [{leaf}]
+"""
+
+
+async def run(experiment, nodes, *arguments, leaf=None):
+    clock = VirtualClock()
+    nodes = slot_nodes(nodes).items if isinstance(nodes, int) else nodes
+    async with Core(parse_config(config(leaf)) if leaf else None, clock=clock) as core:
+        return await experiment(Setup(core.connect, clock, nodes), *arguments)
+
+
+# Jobs on four slots; then the longest wait, mean bounded slowdown, makespan and utilisation.
+REPLAYS = {
+    "time counts from the first job": ([job("a", 500, 100, 2)], (0, 1, 100, 50)),
+    "a gang waits for all its room": (
+        [job("a", 0, 100, 1), job("b", 0, 100, 4)],
+        (100, 1.5, 200, 62.5),
+    ),
+    "a small job passes a blocked one": (
+        [job("a", 0, 100, 3), job("b", 10, 100, 4), job("c", 20, 20, 1)],
+        (90, 1.3, 200, 90),
+    ),
+    "rows need not be in order": (
+        [job("b", 50, 100, 4), job("a", 0, 100, 4)],
+        (50, 1.25, 200, 100),
+    ),
+    "a short job counts as ten seconds": (
+        [job("a", 0, 100, 4), job("b", 0, 0, 4), job("c", 0, 0, 4)],
+        (100, 7, 100, 100),
+    ),
+    "priority goes first": (
+        [job("a", 0, 10, 4), job("b", 0, 30, 4, priority=1)],
+        (30, 2.5, 40, 100),
+    ),
+}
+
+
+@pytest.mark.parametrize(("jobs", "want"), REPLAYS.values(), ids=list(REPLAYS))
+async def test_replay(jobs, want):
+    report = await run(replay, 4, jobs)
+    assert report.completed == len(jobs)
+    figures = (report.max_wait_s, report.mean_bounded_slowdown, report.makespan_s)
+    assert (*figures, report.utilization_percent["vcore"]) == want
+
+
+QUOTA = "{name: default, resources: {max: {vcore: 2}}}"
+NEVER = {
+    "too many members": (job("x", 0, 1, 5), None, "too_large", "more members than the 4"),
+    "too large a member": (job("x", 0, 1, 1, {"vcore": 2000}), None, "too_large", "more vcore"),
+    "an unknown resource": (job("x", 0, 1, 1, {"tpu": 1}), None, "too_large", "has any tpu"),
+    "a bad user": (job("x", 0, 1, user="no spaces"), None, "rejected", "user"),
+    "more than the quota": (job("x", 0, 1, 3), QUOTA, "unplaced", "still waiting"),
+}
+
+
+@pytest.mark.parametrize(("odd", "leaf", "fate", "cause"), NEVER.values(), ids=list(NEVER))
+async def test_a_job_that_never_starts_is_explained(odd, leaf, fate, cause):
+    report = await run(replay, 4, [odd, job("ok", 5, 10)], leaf=leaf)
+    assert (report.jobs, report.completed, getattr(report, fate)) == (2, 1, 1)
+    [reason] = report.reasons
+    assert (reason.fate, reason.examples) == (fate, ["x"])
+    assert cause in reason.reason
+
+
+async def test_no_start_gives_no_mean():
+    report = await run(replay, 1, [job("a", 0, 1), job("b", 0, 1)], leaf="{name: other}")
+    assert (report.rejected, report.mean_wait_s) == (2, None)
+    assert [reason.jobs for reason in report.reasons] == [2]
+
+
+async def test_the_cores_timers_run_in_virtual_time():
+    leaf = "{name: default, properties: {application.sort.policy: stateaware}}"
+    report = await run(replay, 4, [job("a", 0, 1000), job("b", 0, 1000)], leaf=leaf)
+    assert report.max_wait_s == 300
+
+
+async def test_the_core_is_not_told_run_times():
+    async def requests(run_s):
+        clock, sent = VirtualClock(), []
+        async with Core(clock=clock) as core:
+
+            async def connect():
+                connection = await core.connect()
+                send = connection.send
+                connection.send = lambda request: sent.append(request) or send(request)
+                return connection
+
+            await replay(Setup(connect, clock, slot_nodes(1).items), [job("a", 0, run_s)])
+        return sent
+
+    assert await requests(10) == await requests(9999)
+
+
+async def test_centuries_are_refused():
+    with pytest.raises(SimulationError, match="years"):
+        await run(replay, 1, [job(name, 0, 4 * 10**9) for name in "abc"])
+
+
+def waits_if_whatever_fits_starts(jobs, free):
+    arrivals, waiting, running, waits = list(jobs), [], [], []
+    while arrivals or running:
+        now = min([end for end, _ in running] + [j.submit_ns for j in arrivals[:1]])
+        free += sum(members for end, members in running if end <= now)
+        running = [(end, members) for end, members in running if end > now]
+        while arrivals and arrivals[0].submit_ns <= now:
+            waiting.append(arrivals.pop(0))
+        for candidate in list(waiting):
+            if candidate.members <= free:
+                free -= candidate.members
+                waiting.remove(candidate)
+                running.append((now + candidate.run_ns, candidate.members))
+                waits.append((now - candidate.submit_ns) / S)
+    return waits
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_waits_equal_a_plain_simulation(seed):
+    rng = random.Random(seed)
+    times = sorted(rng.sample(range(3000), 80))
+    jobs = [job(f"j{time}", time, rng.randrange(200), rng.randint(2, 8)) for time in times]
+    waits = waits_if_whatever_fits_starts(jobs, 8)
+    report = await run(replay, 8, jobs)
+    assert report.max_wait_s == max(waits)
+    assert report.mean_wait_s == pytest.approx(sum(waits) / len(waits), abs=0.001)
+
+
+GPU_NODES = [Node(f"n{number}", {"gpu_milli": 1000}) for number in range(10)]
+# The one pod in the list and the percent to ask for; then offered, placed and percent allocated.
+FILLS = {
+    "all that is offered fits": (500, 50, (10, 10, 50)),
+    "the rest is withdrawn": (500, 130, (26, 20, 100)),
+    "scraps are lost": (600, 120, (20, 10, 60)),
+    "no step ends in the last percent": (700, 10, (1, 1, 7)),
+    "the steps in the last percent are averaged": (20, 2, (10, 10, 1.8)),
+}
+
+
+@pytest.mark.parametrize(("share", "percent", "want"), FILLS.values(), ids=list(FILLS))
+async def test_fill(share, percent, want):
+    report = await run(fill, GPU_NODES, [pod("p", share)], percent)
+    assert (report.jobs, report.started, report.gpu_allocation_percent) == want
+    assert report.unplaced == report.jobs - report.started
+
+
+def test_offers_are_the_whole_list_and_then_draws():
+    pods = [pod(f"p{number}", 100) for number in range(20)]
+    offers = draw_offers(pods, 3050, seed=1)
+    assert len(offers) == 30
+    assert offers[:20] != pods
+    assert {offer.id for offer in offers[:20]} == {each.id for each in pods}
+    assert offers == draw_offers(pods, 3050, seed=1) != draw_offers(pods, 3050, seed=2)
+
+
+async def test_what_is_not_modelled_is_said():
+    report = await run(fill, GPU_NODES, [pod("p", 500, gpu_models=("T4",))], 10)
+    assert "per-node counter" in report.notes[0]
+    assert "gpu_spec is not enforced" in report.notes[1]
+
+
+@pytest.mark.parametrize(("nodes", "jobs"), [(4, [pod("p", 1)]), (GPU_NODES, [job("j", 0, 1)])])
+async def test_fill_needs_gpus(nodes, jobs):
+    with pytest.raises(SimulationError, match="packs GPUs"):
+        await run(fill, nodes, jobs, 100)
