@@ -43,6 +43,7 @@ class _Replay:
     async def run(self) -> Report:
         clock, tally = self._setup.clock, self._tally
         timer_ns = None
+        self._setup.progress(0, len(self._jobs))
         while (time_ns := self._next_time(timer_ns)) is not None:
             clock.advance(time_ns)
             self._end_jobs(clock())
