@@ -1,11 +1,19 @@
 """The commands that ask a running core: queues, apps, nodes and why."""
 
+import gc
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, AsJson, CoreAddress, Partition, ResourceManagerId
+from corral.options import (
+    DEFAULT_ADDRESS,
+    AsJson,
+    CoreAddress,
+    Partition,
+    ResourceManagerId,
+    require_unicode,
+)
 from corral.terminal import UserError, err, plain, print_json, run
 from corral.wording import some
 
@@ -51,7 +59,7 @@ def apps(
     """List applications, and what each is waiting for."""
     from corral.listings import print_applications
 
-    _require_unicode(queue, state)
+    require_unicode(queue, state)
     found, cause = _fetch(
         core, rm, partition, lambda client: client.applications(queue, state), queue
     )
@@ -91,20 +99,12 @@ def why(
     """Explain why an application is waiting, with the numbers."""
     from corral.explanation import print_explanations
 
-    _require_unicode(name)
+    require_unicode(name)
     found, cause = _fetch(core, rm, partition, lambda client: client.why(name))
     if not found:
         cause = cause or f"'corral apps --core {core}' lists the applications."
         raise UserError(f"no application, ask or allocation is named '{plain(name)}'\n{cause}")
     _report("explanations", found, print_explanations, as_json)
-
-
-def _require_unicode(*arguments: str) -> None:
-    for argument in arguments:
-        try:
-            argument.encode()
-        except UnicodeEncodeError:
-            raise UserError(f"'{plain(argument)}' is not UTF-8, as every name is") from None
 
 
 def _fetch(
@@ -122,7 +122,7 @@ def _fetch(
             found = await ask(client)
             return found, "" if found else await _unmatched_filter(client, queue)
 
-    _require_unicode(rm, partition)
+    require_unicode(rm, partition)
     return run(fetch())
 
 
@@ -133,14 +133,15 @@ async def _unmatched_filter(client: "Client", queue: str) -> str:
     filters = (
         ("resource manager", "rm_id", client.rm),
         ("partition", "partition", client.partition),
-        ("queue", "path", queue.lower()),
+        ("queue", "path", queue),
     )
     for noun, field, wanted in filters:
         if wanted:
             names = dict.fromkeys(getattr(item, field) for item in known)
-            if wanted not in names:
+            fold = str if field == "rm_id" else str.lower  # As the core compares them.
+            known = [item for item in known if fold(getattr(item, field)) == fold(wanted)]
+            if not known:
                 return f"There is no {noun} '{plain(wanted)}', only {some(names)}."
-            known = [item for item in known if getattr(item, field) == wanted]
     return ""
 
 
@@ -153,6 +154,7 @@ def _report(
 ) -> None:
     from corral.client import to_json
 
+    gc.disable()  # It would walk a long list again and again, and the process is about to end.
     if not items:
         err.out(nothing.rstrip())
     if as_json:

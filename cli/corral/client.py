@@ -1,8 +1,10 @@
 """Asks a running core questions, and turns its failures into advice."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import grpc
@@ -101,19 +103,27 @@ def _advice(error: grpc.aio.AioRpcError, address: str) -> str:
 
 def to_json(message: Message) -> dict[str, object]:
     """Every field under its own name. protobuf's own JSON would quote 64-bit numbers."""
-    result: dict[str, object] = {}
-    for field in message.DESCRIPTOR.fields:
-        value = getattr(message, field.name)
-        if field.enum_type:
-            known = field.enum_type.values_by_number.get(value)
-            value = known.name if known else str(value)
-        elif not field.message_type:
-            value = list(value) if field.is_repeated else value
-        elif not field.is_repeated:
-            value = to_json(value) if message.HasField(field.name) else None
-        elif field.message_type.GetOptions().map_entry:
-            value = {key: value[key] for key in sorted(value)}
-        else:
-            value = [to_json(item) for item in value]
-        result[field.name] = value
-    return result
+    return {name: read(message) for name, read in _readers(message.DESCRIPTOR)}
+
+
+@cache
+def _readers(descriptor: Any) -> list[tuple[str, Callable[[Message], object]]]:
+    return [(field.name, _reader(field)) for field in descriptor.fields]
+
+
+def _reader(field: Any) -> Callable[[Message], object]:
+    name, get = field.name, attrgetter(field.name)
+    if field.enum_type:
+        names = {value.number: value.name for value in field.enum_type.values}
+        return lambda message: names.get(get(message)) or str(get(message))
+    if not field.message_type:
+        return (lambda message: get(message)[:]) if field.is_repeated else get
+    if not field.is_repeated:
+        return lambda message: to_json(get(message)) if message.HasField(name) else None
+    if field.message_type.GetOptions().map_entry:
+        return lambda message: _sorted_map(get(message))
+    return lambda message: [to_json(item) for item in get(message)[:]]
+
+
+def _sorted_map(entries: Mapping[str, object]) -> dict[str, object]:
+    return {key: entries[key] for key in sorted(entries)} if entries else {}

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, AsJson, Seed
+from corral.options import DEFAULT_ADDRESS, AsJson, Seed, require_unicode
 from corral.serve import log_to_stderr
 from corral.terminal import Interrupted, run
 
@@ -33,9 +33,15 @@ def demo(
     """
     if math.isnan(duration):
         raise typer.BadParameter("nan is not a number of seconds.", param_hint="'--duration'")
-    with suppress(Interrupted):
+    addresses = [DEFAULT_ADDRESS, "127.0.0.1:0"] if listen is None else [listen]
+    require_unicode(*addresses)
+
+    async def start() -> None:
+        # Imported in here, a signal waits for the imports and does not break one.
         from corral.demo_run import run_demo
 
+        await run_demo(addresses, seed, duration or math.inf, as_json)
+
+    with suppress(Interrupted):
         log_to_stderr(logging.WARNING)
-        addresses = [DEFAULT_ADDRESS, "127.0.0.1:0"] if listen is None else [listen]
-        run(run_demo(addresses, seed, duration or math.inf, as_json))
+        run(start())

@@ -53,6 +53,7 @@ class Summary(Struct):
 async def run_demo(addresses: Sequence[str], seed: int, duration_s: float, as_json: bool) -> None:
     """Listens on the first of `addresses` that is free. Cancelled, it still prints a summary."""
     live = sys.stdout.isatty() and out.is_interactive and not as_json
+    await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     try:
         async with (
             Core(seed=seed) as core,

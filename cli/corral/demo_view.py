@@ -9,15 +9,15 @@ from rich.console import ConsoleOptions
 from rich.text import Text
 
 from corral.terminal import plain
-from corral.wording import amount, label, span, waits_for
+from corral.wording import span, waits_for
 from corral_mock.demo import GPU, GPUS_PER_NODE, NODES, TEAMS, Happening, Job, Workload
 from corral_proto import query
 
-MAX_WIDTH = 160
+MAX_WIDTH = 120
 GUTTER = 3
 NAME_WIDTH = 13
 _COLOURS = dict(
-    zip((team.queue for team in TEAMS), ("cyan", "magenta", "green", "blue"), strict=True)
+    zip((team.queue for team in TEAMS), ("cyan", "magenta", "green", "bright_blue"), strict=True)
 )
 _VERB_STYLES = {"failed": "bold red", "retry": "yellow", "back": "bold green", "done": "dim"}
 _TO_ASCII = str.maketrans("━─┃■·…", "=-|#.~")
@@ -43,14 +43,14 @@ def draw(scene: Scene, options: ConsoleOptions) -> Text:
     # What is left after three gaps, two headings and the hint. The split never depends on the
     # contents, so that nothing jumps.
     rows = max(height - len(top) - 6, 2)
-    waiting_rows = min(rows // 2, 10)
+    waiting_rows = min(rows // 2, 7)
     lower_rows = rows - waiting_rows
     running_width = width * 2 // 5
     running = _running(scene, running_width, lower_rows)
     lines = [
         *top,
         blank,
-        *_waiting(scene, width, waiting_rows),
+        *_waiting(scene, waiting_rows),
         blank,
         *_beside(running, _decisions(scene, lower_rows), running_width),
         blank,
@@ -68,9 +68,9 @@ def _title(scene: Scene, width: int) -> Text:
         (" Corral demo ", "bold reverse"),
         f"  {totals.allocations} allocations · {totals.completed.total()} jobs done",
     )
-    clock = span(scene.workload.now_s)
+    clock = f"{int(scene.workload.now_s)}s"
     if math.isfinite(scene.duration_s):
-        clock += f" of {span(scene.duration_s)}"
+        clock += f" of {scene.duration_s:g}s"
     right = Text(f"{clock} · Ctrl-C ends", "dim")
     return _fitted(left, width - len(right)) + right
 
@@ -116,7 +116,7 @@ def _nodes(scene: Scene) -> list[Text]:
     ]
 
 
-def _waiting(scene: Scene, width: int, rows: int) -> list[Text]:
+def _waiting(scene: Scene, rows: int) -> list[Text]:
     jobs = scene.workload.jobs
     apps = [app for app in scene.applications if app.waiting and app.application_id in jobs]
     apps.sort(key=lambda app: jobs[app.application_id].submitted_s)
@@ -125,28 +125,29 @@ def _waiting(scene: Scene, width: int, rows: int) -> list[Text]:
         job = jobs[app.application_id]
         wants = f"{app.waiting}x{job.kind.gpus_each} GPU{' gang' if job.kind.gang else ''}"
         age = span(scene.workload.now_s - job.submitted_s)
-        line = Text.assemble(_name(job), f"{wants:<13}{age:>5}  ")
-        sentence = plain(app.reason.message)
-        fits = len(line) + len(sentence) <= width and width >= 120
-        lines.append(line.append(sentence if fits else _brief(app.reason)))
+        lines.append(Text.assemble(_name(job), f"{wants:<13}{age:>5}  ", _brief(app.reason)))
     heading = _heading(f"WAITING {len(apps)}", NAME_WIDTH)
-    return [Text.assemble(heading, (f"{'wants':<13}{'age':>5}  for", "dim")), *_rows(lines, rows)]
+    return [
+        Text.assemble(heading, (f"{'wants':<13}{'age':>5}  waits for", "dim")),
+        *_rows(lines, rows),
+    ]
 
 
 def _brief(reason: query.Reason) -> str:
-    if not reason.shortfalls:
-        return waits_for(reason)
-    short = next((s for s in reason.shortfalls if s.resource == GPU), reason.shortfalls[0])
-    name = short.resource
+    """Shorter than the core's own sentence, and only about GPUs, which are what runs out here."""
+    short = {item.resource: item for item in reason.shortfalls}
     words = waits_for(reason).partition(" (")[0]
-    needed, free = amount(name, short.needed), amount(name, short.free)
-    if name == "applications":
-        return f"{words}: {short.limit} may run at once"
-    if name == "members":
-        return f"{words}: only {free} of {needed} members fit"
-    if short.needed > short.limit:
-        return f"{words}: needs {needed} {label(name)}, limit is {amount(name, short.limit)}"
-    return f"{words}: needs {needed} {label(name)}, {free} free"
+    if members := short.get("members"):
+        return f"{words}: {members.free} of {members.needed} members fit"
+    if applications := short.get("applications"):
+        return f"{words}: {applications.limit} may run at once"
+    if not (gpus := short.get(GPU)):
+        return waits_for(reason)
+    if gpus.needed > gpus.limit:
+        return f"{words}: needs {gpus.needed} GPU, the limit is {gpus.limit}"
+    if reason.kind == reason.NO_NODE:
+        return f"{words}: needs {gpus.needed} GPU, at most {gpus.free} free on one"
+    return f"{words}: needs {gpus.needed} GPU, {gpus.free} of {gpus.limit} free"
 
 
 def _running(scene: Scene, width: int, rows: int) -> list[Text]:

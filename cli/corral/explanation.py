@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.padding import Padding
 
 from corral.terminal import out, plain
-from corral.wording import amount, amounts, count, label, some, span
+from corral.wording import amounts, count, some, span
 from corral_proto import query
 
 Line = tuple[int, str, str]  # Indent, text, style.
@@ -18,7 +18,7 @@ def print_explanations(explanations: Sequence[query.Explanation]) -> None:
         if index:
             out.line()
         for indent, text, style in _lines(explanation):
-            if sys.stdout.isatty():
+            if text and sys.stdout.isatty():
                 line = out.render_str(text, style=style, overflow="fold")
                 out.print(Padding.indent(line, indent))
             else:
@@ -62,18 +62,5 @@ def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
     wanted = f"{asks.count:,} x ({amounts(asks.resources)})"
     yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_keys)}", "bold"
     yield 2, plain(asks.reason.message), "yellow"
-    for short in asks.reason.shortfalls:
-        name = short.resource
-        needed, free, limit = (amount(name, n) for n in (short.needed, short.free, short.limit))
-        of_limit = f" of {limit}" if short.limit else ""
-        yield 2, f"{label(name)}: needs {needed}, with {free}{of_limit} free", ""
-    if asks.reason.node_counts:
-        causes = (
-            f"{item.nodes:,} short of {label(item.resource)}"
-            if item.cause == "lacks"
-            else f"{item.nodes:,} {plain(item.cause)}"
-            for item in asks.reason.node_counts
-        )
-        yield 2, f"Of {count(asks.reason.nodes, 'node')}: {', '.join(causes)}", ""
     if asks.reserved_nodes:
         yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

@@ -67,7 +67,7 @@ def _queue_resources(queue: query.QueueInfo) -> list[tuple[str, ...]]:
 def print_applications(apps: Sequence[query.ApplicationInfo]) -> None:
     now_ns = time.time_ns()
     held = [app.allocated for app in apps]
-    placed = [f"{app.allocations}/{app.allocations + app.waiting}" for app in apps]
+    placed = [_placed(app) for app in apps]
     ages = [span((now_ns - app.submitted_ns) / 1e9) for app in apps]
     columns = [
         *_place_columns(apps),
@@ -83,6 +83,11 @@ def print_applications(apps: Sequence[query.ApplicationInfo]) -> None:
         columns.append(Column(label(name).upper(), cells, right=True, optional=True))
     reasons = [waits_for(app.reason) if app.HasField("reason") else NONE for app in apps]
     print_table([*columns, Column("WAITING FOR", reasons)])
+
+
+def _placed(app: query.ApplicationInfo) -> str:
+    wanted = app.allocations + app.waiting
+    return f"{app.allocations}/{wanted}" if wanted else NONE
 
 
 def print_nodes(nodes: Sequence[query.NodeInfo]) -> None:

@@ -1,97 +1,49 @@
-"""The `corral` command. Each subcommand imports what is heavy itself, so that --help is quick."""
+"""The entry point of the `corral` command: it sets the process up, and reports how it ended."""
 
 import io
 import os
 import signal
 import sys
-from collections.abc import Callable
-from typing import Annotated, NoReturn
-
-import typer
-
-from corral.ask import apps, nodes, queues, why
-from corral.demo import demo
-from corral.serve import serve
-from corral.simulate import simulate
-from corral.terminal import STOP_SIGNALS, UserError, err, interrupt, plain
-from corral.validate import validate
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # The boxed help is slower, and shows flags as if they took a value.
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="New here? Start with 'corral demo'.",
-)
-
-
-def _add(command: Callable[..., None], *examples: str) -> None:
-    lines = "\n".join(f"  corral {command.__name__} {example}".rstrip() for example in examples)
-    # The backspace tells typer not to rewrap the paragraph.
-    app.command(epilog=f"\b\nExamples:\n{lines}")(command)
-
-
-_add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
-_add(serve, "--config queues.yaml", "--listen 127.0.0.1:0")
-_add(
-    simulate,
-    "--nodes examples/nodes.csv --jobs examples/jobs.csv",
-    "--nodes 100 --jobs log.swf.gz --json",
-)
-_add(validate, "queues.yaml", "configmap.yaml --json")
-_add(queues, "", "--core scheduler:9090 --partition default --json")
-_add(apps, "--queue root.research", "--state completed --json")
-_add(nodes, "", "--core scheduler:9090 --json")
-_add(why, "train-42", "train-42-worker --json")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print("corral", version("corral-scheduler"))
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """A scheduler for shared batch and AI clusters that speaks YuniKorn's protocol."""
 
 
 def main() -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, interrupt)
+    # Until our own handlers are imported, Ctrl-C should end it without Python's traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # gRPC's native log only repeats, in its own words, failures that we report.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A daemon may be started with no standard output at all.
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    from corral.commands import app
+    from corral.terminal import err, interrupt, on_stop_signals, plain
+
     try:
-        try:
-            app(prog_name="corral")
-        finally:
-            sys.stdout.flush()
-    except OSError as error:
-        # Python flushes once more as it exits, and would complain of a closed pipe or full disk.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            sys.exit(1)
-        _fail(f"error: {error}")
-    except UserError as error:
-        _fail(f"error: {error}")
+        with on_stop_signals(interrupt):
+            try:
+                app(prog_name="corral")
+            finally:
+                sys.stdout.flush()
     except Exception as error:
-        from corral_core.config import ConfigError
-
-        if not isinstance(error, ConfigError):
+        message = _message(error)
+        if message is None:
             raise
-        _fail(str(error))
+        if isinstance(error, OSError):
+            # Python flushes again as it exits, and would complain of a closed pipe or full disk.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            err.out("\n".join(map(plain, message.split("\n"))))
+        sys.exit(1)
 
 
-def _fail(message: str) -> NoReturn:
-    err.out("\n".join(map(plain, message.split("\n"))))
-    sys.exit(1)
+def _message(error: Exception) -> str | None:
+    """None for a bug, which keeps its traceback."""
+    from corral.terminal import UserError
+
+    if isinstance(error, UserError | OSError):
+        return f"error: {error}"
+
+    from corral_core.config import ConfigError
+
+    return str(error) if isinstance(error, ConfigError) else None

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from corral.terminal import UserError, plain
+
 DEFAULT_ADDRESS = "127.0.0.1:9090"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
@@ -19,3 +21,12 @@ ResourceManagerId = Annotated[
     typer.Option("--rm", metavar="ID", show_default=False, help="Only this resource manager."),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seed for all that is random.")]
+
+
+def require_unicode(*arguments: str) -> None:
+    """A command line can hold any bytes, and gRPC cannot."""
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise UserError(f"'{plain(argument)}' is not UTF-8 text") from None

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, Seed
+from corral.options import DEFAULT_ADDRESS, Seed, require_unicode
 from corral.terminal import Interrupted, UserError, plain, run
 
 log = logging.getLogger("corral")
@@ -39,6 +39,7 @@ def serve(
 
     DISABLE_RESERVATION=true in the environment turns node reservations off.
     """
+    require_unicode(listen)
     with suppress(Interrupted):
         log_to_stderr(logging.INFO)
         run(_serve(config, listen, seed))
@@ -51,9 +52,8 @@ async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> No
     from corral_core.server.config_file import read_config, watch_config
 
     config = read_config(config_path) if config_path else None
-    for warning in config.warnings if config else ():
-        log.warning("%s", warning)
     tune_garbage_collector()
+    await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     try:
         async with (
             Core(config, seed=seed, reservations=_reservations_wanted()) as core,

@@ -3,16 +3,14 @@
 import json
 import signal
 import sys
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
 from rich.console import Console
 
 T = TypeVar("T")
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -49,6 +47,16 @@ def interrupt(number: int, _frame: FrameType | None = None) -> NoReturn:
     raise Interrupted(128 + number)
 
 
+@contextmanager
+def on_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs it to its end. SIGINT or SIGTERM cancels it, and Interrupted is raised once it has
     cleaned up. A second signal does not wait for that."""
@@ -70,15 +78,12 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         loop = runner.get_loop()
         task = loop.create_task(coroutine)
-        before = {number: signal.signal(number, cancel) for number in STOP_SIGNALS}
         try:
-            result = loop.run_until_complete(task)
+            with on_stop_signals(cancel):
+                result = loop.run_until_complete(task)
         except asyncio.CancelledError:
             if not received:
                 raise
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
     if received:
         interrupt(received[0])
     return result

@@ -1,6 +1,7 @@
 """The protocol's amounts, times and reasons as people read them. Names come back escaped."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from corral.terminal import plain
@@ -39,11 +40,13 @@ def in_order(resources: Iterable[str]) -> list[str]:
     return sorted(resources, key=lambda name: (_FIRST.get(name, 2 if "/" in name else 3), name))
 
 
+@lru_cache(maxsize=4096)
 def amount(resource: str, value: int) -> str:
     divisor, unit = _scale(resource, value)
     return _number(value, divisor) + unit
 
 
+@lru_cache(maxsize=4096)
 def fraction(resource: str, part: int, whole: int) -> str:
     """Both in one unit, as in "96/512 GiB"."""
     divisor, unit = _scale(resource, max(part, whole))

@@ -79,17 +79,17 @@ TEAMS = (
     ),
     Team(
         "root.research.vision",
-        3.5,
+        2.8,
         (Kind("segment", (2, 4), 2, (5, 9), True), Kind("sweep", (3, 6), 2, (3, 7))),
     ),
     Team(
         "root.product.search",
-        3.0,
+        2.5,
         (Kind("embed", (4, 10), 1, (2, 6)), Kind("rerank", (2, 3), 2, (4, 7), True)),
     ),
     Team(
         "root.product.speech",
-        3.5,
+        3.0,
         (Kind("caption", (2, 6), 1, (3, 6)), Kind("voice", (1, 2), 4, (4, 7))),
     ),
 )
@@ -212,7 +212,7 @@ class Workload:
         key = f"{job.name}-retry{job.attempts}" if job.attempts else f"{job.name}-worker"
         job.attempts += 1
         gpus = job.kind.gpus_each
-        size = {"vcore": f"{8 * gpus}", "memory": f"{64 * gpus}Gi", GPU: f"{gpus}"}
+        size = {"vcore": f"{6 * gpus}", "memory": f"{48 * gpus}Gi", GPU: f"{gpus}"}
         self._manager.ask(job.name, key, size, count)
 
     def _start(self, job: Job, allocations: list[Allocation]) -> None:
@@ -229,8 +229,8 @@ class Workload:
             stretch = 1 if job.kind.gang else self._random.uniform(0.7, 1.3)
             job.ends_s[allocation.key] = self.now_s + job.run_s * stretch
         size = f"{len(allocations)}x{job.kind.gpus_each} GPU"
-        nodes = ", ".join(sorted({allocation.node for allocation in allocations}))
-        self._tell("gang" if job.kind.gang else "placed", job, f"{size} on {nodes}")
+        numbers = sorted({allocation.node.removeprefix("gpu-") for allocation in allocations})
+        self._tell("gang" if job.kind.gang else "placed", job, f"{size} on gpu-{','.join(numbers)}")
 
     def _finish_due_work(self) -> None:
         for job in list(self.jobs.values()):

@@ -1,0 +1,59 @@
+"""The subcommands. Each imports what is heavy itself, so that --help is quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from corral.ask import apps, nodes, queues, why
+from corral.demo import demo
+from corral.serve import serve
+from corral.simulate import simulate
+from corral.validate import validate
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # The boxed help is slower, and shows flags as if they took a value.
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="New here? Start with 'corral demo'.",
+)
+
+
+def _add(command: Callable[..., None], *examples: str) -> None:
+    lines = "\n".join(f"  corral {command.__name__} {example}".rstrip() for example in examples)
+    # The backspace tells typer not to rewrap the paragraph.
+    app.command(epilog=f"\b\nExamples:\n{lines}")(command)
+
+
+_add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
+_add(serve, "--config queues.yaml", "--listen 127.0.0.1:0")
+_add(
+    simulate,
+    "--nodes examples/nodes.csv --jobs examples/jobs.csv",
+    "--nodes 100 --jobs log.swf.gz --json",
+)
+_add(validate, "queues.yaml", "configmap.yaml --json")
+_add(queues, "", "--core scheduler:9090 --partition default --json")
+_add(apps, "--queue root.research", "--state completed --json")
+_add(nodes, "", "--core scheduler:9090 --json")
+_add(why, "train-42", "train-42-worker --json")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("corral", version("corral-scheduler"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A scheduler for shared batch and AI clusters that speaks YuniKorn's protocol."""
