@@ -1,0 +1,1 @@
+"""The scheduler: a pure core, and the server that does its I/O."""

@@ -56,6 +56,13 @@ _REFUSALS = (
 )
 
 
+def lost(code: grpc.StatusCode, details: str, where: str) -> ConnectionLostError:
+    """The error for a stream that ended with this status."""
+    if code in _REFUSALS:
+        return RefusedError(details)
+    return ConnectionLostError(f"no connection to the core {where}: {details}")
+
+
 def grpc_connector(address: str) -> Connector:
     """Connects to the core at `host:port`. An unreachable one shows at the first use."""
 
@@ -104,7 +111,4 @@ class _GrpcConnection:
         await self._updates.put(None)
 
     async def _failure(self) -> ConnectionLostError:
-        code, details = await self._call.code(), await self._call.details()
-        if code in _REFUSALS:
-            return RefusedError(details)
-        return ConnectionLostError(f"no connection to the core at {self._address}: {details}")
+        return lost(await self._call.code(), await self._call.details(), f"at {self._address}")

@@ -6,7 +6,6 @@ ordered stream. docs/protocol.md describes the conversation.
 """
 
 from collections import abc as _abc
-from corral_proto.corral.v1 import query_pb2 as _query_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -116,11 +115,8 @@ class Register(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
-    REPORT_OUTSTANDING_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each new leader. A lower one than the core has seen for this rmID is refused."""
-    report_outstanding: _builtins.bool
-    """Whether to send `outstanding` events."""
     @_builtins.property
     def request(self) -> _si_pb2.RegisterResourceManagerRequest: ...
     def __init__(
@@ -128,11 +124,10 @@ class Register(_message.Message):
         *,
         request: _si_pb2.RegisterResourceManagerRequest | None = ...,
         epoch: _builtins.int = ...,
-        report_outstanding: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "report_outstanding", b"report_outstanding", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -330,7 +325,6 @@ class Event(_message.Message):
     ALLOCATION_REJECTED_FIELD_NUMBER: _builtins.int
     CONFIG_RESULT_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
-    OUTSTANDING_FIELD_NUMBER: _builtins.int
     CHANGE_REJECTED_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
@@ -359,8 +353,6 @@ class Event(_message.Message):
     @_builtins.property
     def settled(self) -> Global___Settled: ...
     @_builtins.property
-    def outstanding(self) -> Global___Outstanding: ...
-    @_builtins.property
     def change_rejected(self) -> Global___ChangeRejected:
         """A change that no other rejection covers, such as one of an unknown kind."""
 
@@ -380,14 +372,13 @@ class Event(_message.Message):
         allocation_rejected: _si_pb2.RejectedAllocation | None = ...,
         config_result: Global___ConfigResult | None = ...,
         settled: Global___Settled | None = ...,
-        outstanding: Global___Outstanding | None = ...,
         change_rejected: Global___ChangeRejected | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "outstanding", b"outstanding", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "outstanding", b"outstanding", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "outstanding", "change_rejected"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -478,39 +469,6 @@ class Settled(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__next_timer_ns) -> _WhichOneofReturnType__next_timer_ns | None: ...
 
 Global___Settled: _TypeAlias = Settled  # noqa: Y015
-
-@_typing.final
-class Outstanding(_message.Message):
-    """Waiting asks that quota would admit if there were nodes: what an autoscaler should buy for.
-    An ask is reported once, and again only if its count grows.
-    """
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    APPLICATION_ID_FIELD_NUMBER: _builtins.int
-    ASK_KEY_FIELD_NUMBER: _builtins.int
-    COUNT_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    application_id: _builtins.str
-    ask_key: _builtins.str
-    count: _builtins.int
-    @_builtins.property
-    def reason(self) -> _query_pb2.Reason: ...
-    def __init__(
-        self,
-        *,
-        application_id: _builtins.str = ...,
-        ask_key: _builtins.str = ...,
-        count: _builtins.int = ...,
-        reason: _query_pb2.Reason | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "ask_key", b"ask_key", "count", b"count", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Outstanding: _TypeAlias = Outstanding  # noqa: Y015
 
 @_typing.final
 class ChangeRejected(_message.Message):

@@ -1,0 +1,1 @@
+"""Checking and applying inputs. A bad one is rejected before it changes anything."""

@@ -1,0 +1,91 @@
+"""Nodes arriving, changing and leaving."""
+
+from corral_core.config.model import INT64_MAX
+from corral_core.intake.checks import InvalidInputError, check_amounts, check_name, quote
+from corral_core.messages import Accepted, Amounts, ChangeNode, NodeAction
+from corral_core.objects import lifecycle
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import Totals, fits
+
+CREATIONS = (NodeAction.CREATE, NodeAction.CREATE_DRAINING)
+
+
+def change_node(partition: Partition, change: ChangeNode) -> None:
+    node = partition.nodes.by_id.get(change.node_id)
+    if change.action in CREATIONS:
+        if node:
+            raise InvalidInputError(f"node {quote(node.id)} already exists")
+        _create(partition, change)
+    elif change.action is NodeAction.UNKNOWN:
+        raise InvalidInputError("the action is missing or unknown")
+    elif node is None:
+        return
+    elif change.action is NodeAction.UPDATE:
+        _update(partition, node, change)
+    elif change.action is NodeAction.REMOVE:
+        _remove(partition, node)
+    else:
+        _set_schedulable(partition, node, change.action is NodeAction.RESUME)
+
+
+def _capacity(amounts: Amounts) -> Totals:
+    check_amounts(amounts)
+    return {name: amount for name, amount in amounts if amount}
+
+
+def _create(partition: Partition, change: ChangeNode) -> None:
+    check_name("node id", change.node_id)
+    capacity = _capacity(change.capacity or ())
+    node = Node(change.node_id, capacity, change.attributes, change.action is NodeAction.CREATE)
+    partition.nodes.add(node)
+    partition.capacity_changed()
+    partition.node_eased(node)
+    partition.effects.append(Accepted(partition.name, "node", node.id))
+
+
+def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
+    capacity = node.capacity if change.capacity is None else _capacity(change.capacity)
+    if change.attributes:
+        node.attributes = {**node.attributes, **change.attributes}
+    if capacity == node.capacity:
+        return
+    partition.nodes.resize(node, capacity)
+    for hold in node.holds:
+        if not fits(hold.shape.need, capacity):
+            partition.unhold(hold)
+    partition.capacity_changed()
+    partition.node_eased(node)
+
+
+def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> None:
+    if schedulable == node.schedulable:
+        return
+    node.schedulable = schedulable
+    partition.nodes.changed(node)
+    if schedulable:
+        partition.node_eased(node)
+    else:
+        partition.clear_ordinary_holds(node)
+
+
+def _remove(partition: Partition, node: Node) -> None:
+    for hold in node.holds:
+        partition.unhold(hold)
+    for allocation in list(node.allocations.values()):
+        if allocation.app_id:
+            app = partition.apps[allocation.app_id]
+            lifecycle.release(partition, app, allocation, f"node {quote(node.id)} was removed")
+            lifecycle.complete_if_idle(partition, app)
+        else:
+            partition.free(None, allocation)
+    partition.nodes.remove(node)
+    partition.capacity_changed()
+
+
+def check_bookable(node: Node, amounts: Amounts, replacing: Amounts = ()) -> None:
+    """Work that is reported may overfill a node, but its total must remain a 64-bit number."""
+    for name, amount in amounts:
+        used = node.capacity.get(name, 0) - node.free.get(name, 0)
+        if used + amount > INT64_MAX and used + amount - dict(replacing).get(name, 0) > INT64_MAX:
+            raise InvalidInputError(f"{quote(name)} on node {quote(node.id)} overflows 64 bits")

@@ -1,0 +1,126 @@
+"""A resource manager and its partitions, and sending each of its inputs to the right one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from corral_core.config.model import Config, PartitionConfig
+from corral_core.intake import applications, asks, nodes
+from corral_core.intake.checks import InvalidInputError, quote
+from corral_core.messages import (
+    AddApplication,
+    ChangeCount,
+    ChangeGang,
+    ChangeNode,
+    Effect,
+    Input,
+    PutAsk,
+    Rejected,
+    Release,
+    RemoveApplication,
+)
+from corral_core.objects import lifecycle
+from corral_core.objects.partition import Partition
+from corral_core.objects.states import Event, State
+from corral_core.objects.timers import Timer
+
+_HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
+    ChangeNode: nodes.change_node,
+    AddApplication: applications.add_application,
+    RemoveApplication: applications.remove_application,
+    ChangeGang: applications.change_gang,
+    PutAsk: asks.put_ask,
+    ChangeCount: asks.change_count,
+    Release: asks.release,
+}
+
+
+class Tenant:
+    """All that the core knows of one resource manager."""
+
+    def __init__(self, rm_id: str, epoch: int, seed: int, reservations: bool) -> None:
+        self.rm_id = rm_id
+        self.epoch = epoch
+        self.synced = False  # Nothing is decided for it until this is set.
+        self.own_config: Config | None = None  # None if it follows the core's.
+        self.checksum = ""
+        self.partitions: dict[str, Partition] = {}  # By name in lower case.
+        self.effects: list[Effect] = []
+        self._seed = seed
+        self._reservations = reservations
+
+    def partition(self, name: str) -> Partition | None:
+        return self.partitions.get(self._bare(name).lower())
+
+    def apply(self, now_ns: int, inputs: Iterable[Input]) -> None:
+        name, partition = None, None
+        for item in inputs:
+            if item.partition != name:
+                name, partition = item.partition, self.partition(item.partition)
+                if partition:
+                    partition.now_ns = now_ns
+            try:
+                if partition:
+                    _HANDLERS[type(item)](partition, item)
+                elif not _may_be_a_repeat(item):
+                    raise InvalidInputError(f"partition {quote(self._bare(name))} is unknown")
+            except InvalidInputError as error:
+                where = partition.name if partition else self._bare(name)
+                self.effects.append(_rejection(where, item, str(error)))
+
+    def configure(self, now_ns: int, config: Config) -> None:
+        """A valid config always applies, so there is no halfway state to guard against."""
+        if config.checksum == self.checksum:
+            return
+        self.checksum = config.checksum
+        old, self.partitions = self.partitions, {}
+        for entry in map(self._with_overrides, config.partitions):
+            partition = old.pop(entry.name.lower(), None)
+            if partition is None:
+                partition = Partition(entry, self._seed, self.effects)
+            else:
+                partition.now_ns = now_ns
+                _reconfigure(partition, entry)
+            self.partitions[entry.name.lower()] = partition
+        for partition in old.values():
+            partition.now_ns = now_ns
+            for app in list(partition.apps.values()):
+                lifecycle.fail(partition, app, "PartitionRemoved")
+
+    def _with_overrides(self, config: PartitionConfig) -> PartitionConfig:
+        if self._reservations:
+            return config
+        return replace(config, settings=replace(config.settings, reservation_delay_ns=None))
+
+    def _bare(self, name: str) -> str:
+        return name.removeprefix(f"[{self.rm_id}]") or "default"
+
+
+def _reconfigure(partition: Partition, config: PartitionConfig) -> None:
+    if config == partition.config:
+        return
+    partition.configure(config)
+    for app in partition.apps.values():
+        if app.state is State.STARTING and not app.queue.state_aware:
+            lifecycle.move(partition, app, Event.RUN)
+        if app.backing_off and not app.queue.settings.backoff_asks:
+            app.backing_off = False
+            partition.timers.cancel(Timer.BACKOFF, app)
+
+
+def _may_be_a_repeat(item: Input) -> bool:
+    """Removing or changing what is gone is not an error."""
+    if isinstance(item, ChangeNode):
+        return item.action not in nodes.CREATIONS
+    return isinstance(item, Release | RemoveApplication)
+
+
+def _rejection(partition: str, item: Input, reason: str) -> Rejected:
+    match item:
+        case ChangeNode():
+            return Rejected(partition, "node", item.node_id, reason)
+        case AddApplication():
+            return Rejected(partition, "application", item.app_id, reason)
+        case PutAsk() | ChangeCount():
+            return Rejected(partition, "allocation", item.key, reason, item.app_id)
+    return Rejected(partition, "change", item.app_id, reason)

@@ -1,0 +1,160 @@
+"""What goes into the scheduler and what comes out of it. Times are Unix nanoseconds."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+# Resource names and amounts, sorted by name. Hashable, and the quickest form to loop over.
+Amounts = tuple[tuple[str, int], ...]
+
+
+class Message(Struct, frozen=True, gc=False):
+    """Messages refer only to plain values, so the garbage collector need not visit them."""
+
+
+class Traits(Message, frozen=True):
+    """What an ask carries along without it deciding where the ask fits."""
+
+    tags: Mapping[str, str] = {}
+    task_group: str = ""
+    placeholder: bool = False
+    originator: bool = False
+    # May be preempted, may preempt. None if the resource manager did not say.
+    preemption: tuple[bool, bool] | None = None
+
+
+NO_TRAITS = Traits()
+
+
+# Inputs. Each names its partition as the resource manager spelt it.
+
+
+class NodeAction(Enum):
+    UNKNOWN = 0
+    CREATE = 1
+    UPDATE = 2
+    DRAIN = 3
+    REMOVE = 4
+    RESUME = 5
+    CREATE_DRAINING = 6
+
+
+class ChangeNode(Message, frozen=True):
+    partition: str
+    node_id: str
+    action: NodeAction
+    capacity: Amounts | None = None
+    attributes: Mapping[str, str] = {}
+
+
+class AddApplication(Message, frozen=True):
+    partition: str
+    app_id: str
+    queue: str = ""
+    user: str = ""
+    groups: tuple[str, ...] = ()
+    tags: Mapping[str, str] = {}
+    min_members: int = 0
+    # Why the server could not look up the user's groups, if it tried and failed.
+    lookup_error: str = ""
+
+
+class RemoveApplication(Message, frozen=True):
+    partition: str
+    app_id: str
+
+
+class ChangeGang(Message, frozen=True):
+    partition: str
+    app_id: str
+    min_members: int
+
+
+class PutAsk(Message, frozen=True):
+    """A new ask, a resize, or, with a node, work that is already running."""
+
+    partition: str
+    app_id: str
+    key: str
+    amounts: Amounts
+    priority: int = 0
+    node_id: str = ""
+    traits: Traits = NO_TRAITS
+    count: int | None = None
+    first_index: int = 0
+
+
+class ChangeCount(Message, frozen=True):
+    partition: str
+    app_id: str
+    key: str
+    delta: int
+
+
+class Release(Message, frozen=True):
+    partition: str
+    app_id: str  # Empty for a foreign allocation.
+    key: str  # Empty for all that the application has.
+    # It answers a release that the core began, so it is not echoed.
+    confirmation: bool = False
+
+
+Input = (
+    ChangeNode | AddApplication | RemoveApplication | ChangeGang | PutAsk | ChangeCount | Release
+)
+
+
+# Effects
+
+
+class Allocation(Message, frozen=True):
+    """Room that is booked on a node: the core's record of it, and the news of it."""
+
+    partition: str
+    app_id: str  # Empty for a foreign allocation.
+    key: str
+    node_id: str
+    amounts: Amounts
+    priority: int
+    traits: Traits
+    placed_ns: int
+    seq: int  # Unique in the partition, and rising.
+
+
+class GangAllocated(Message, frozen=True):
+    partition: str
+    members: tuple[Allocation, ...]
+
+
+class Released(Message, frozen=True):
+    partition: str
+    app_id: str
+    key: str
+    message: str
+
+
+class Accepted(Message, frozen=True):
+    partition: str
+    what: Literal["node", "application"]
+    name: str
+
+
+class Rejected(Message, frozen=True):
+    partition: str
+    what: Literal["node", "application", "allocation", "change"]
+    name: str
+    reason: str
+    app_id: str = ""  # Of an allocation.
+
+
+class StateChanged(Message, frozen=True):
+    partition: str
+    app_id: str
+    state: str
+    time_ns: int
+    message: str
+
+
+Effect = Allocation | GangAllocated | Released | Accepted | Rejected | StateChanged

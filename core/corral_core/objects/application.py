@@ -1,0 +1,219 @@
+"""An application: its asks and allocations, and its place in its queue."""
+
+from collections.abc import Iterable, Mapping
+
+from corral_core.config.model import INT32_MIN, SortPolicy
+from corral_core.messages import Allocation
+from corral_core.objects.ask import Ask, Gang, Hold, Run
+from corral_core.objects.queue import Queue
+from corral_core.objects.quota import Quota
+from corral_core.objects.ranking import Key, Peak
+from corral_core.objects.resource import Shape, Totals, add
+from corral_core.objects.states import State
+from corral_core.objects.waiting import Entry, Lane
+
+
+class Application:
+    def __init__(
+        self,
+        id: str,
+        queue: Queue,
+        user: str,
+        groups: tuple[str, ...],
+        tags: Mapping[str, str],
+        submitted_ns: int,
+        seq: int,
+    ) -> None:
+        self.id = id
+        self.queue = queue
+        self.user = user
+        self.groups = groups
+        self.tags = tags  # Keys in lower case.
+        self.submitted_ns = submitted_ns
+        self.seq = seq
+        self.state = State.NEW
+        self.state_log: list[tuple[State, int]] = []
+        self.group = ""  # The one that its usage is charged to.
+        self.started = False  # It has had an allocation since it was last idle.
+        self.backing_off = False
+
+        self.min_members = 0
+        self.gang: Gang | None = None  # Set while it has fewer allocations than min_members.
+        self.gang_stuck = False  # Its mixed members did not fit, and no room has come free since.
+
+        self.asks: dict[str, Ask] = {}
+        self.runs: dict[tuple[Shape, int], Run] = {}
+        self.holds: dict[Ask, dict[Hold, None]] = {}  # Oldest first.
+        self.allocations: dict[str, Allocation] = {}
+        self.waiting = 0  # Allocations still wanted.
+        self.pending: Totals = {}
+        self.allocated: Totals = {}
+        self.past_peak: Totals = {}  # Brought up to date only before `allocated` falls.
+        self._priorities = Peak()
+
+    @property
+    def starts_slowly(self) -> bool:
+        return self.queue.state_aware
+
+    def peak(self) -> Totals:
+        peak = dict(self.past_peak)
+        for name, amount in self.allocated.items():
+            peak[name] = max(amount, peak.get(name, 0))
+        return peak
+
+    def join(self, allowances: tuple[Quota, ...]) -> None:
+        """Enters its totals in its queues and limits, and its entries in line, all awake."""
+        queue = self.queue
+        self.allowances = allowances
+        self.quotas = (*allowances, *(above.quota for above in queue.chain))
+        self.used_totals = (self.allocated, *(quota.used for quota in self.quotas))
+        self._pending_totals = (self.pending, *(above.pending for above in queue.chain))
+        add(self.used_totals[1:], self.allocated.items(), 1)
+        add(self._pending_totals[1:], self.pending.items(), 1)
+        queue.swap_priority(None, self._priorities.top)
+        self._fair = queue.settings.sort_policy is SortPolicy.FAIR
+        self.lane = Lane(queue.line, self._key())
+        self.counted_by_queues = self.counted_by_user = False
+        self._left = False
+        self.recount()
+        for quota in self.quotas:
+            quota.members += 1
+        for entry in self.entries():
+            self.lane.offer(entry)
+        queue.touch()
+
+    def leave(self) -> None:
+        """Undoes `join`, once it has no asks or allocations."""
+        self._left, self.started = True, False
+        self.recount()
+        for quota in self.quotas:
+            quota.members -= 1
+
+    def entries(self) -> Iterable[Entry]:
+        if self.gang:
+            return (self.gang,) if self.waiting else ()
+        return self.runs.values()
+
+    def set_remaining(self, ask: Ask, remaining: int) -> None:
+        """The one way to change how many allocations an ask waits for."""
+        before, ask.remaining = ask.remaining, remaining
+        self.waiting += remaining - before
+        add(self._pending_totals, ask.shape.need, remaining - before)
+        if not before or not remaining:
+            priorities = self._priorities
+            top = priorities.top
+            priorities.swap(ask.priority if before else None, ask.priority if remaining else None)
+            if priorities.top != top:
+                self.queue.swap_priority(top, priorities.top)
+                self.rekey()
+        self.refile(ask)
+        self.changed()
+
+    def unheld(self, ask: Ask) -> int:
+        """How much of the ask takes its turn in the queue. The rest does so through holds."""
+        holds = self.holds.get(ask)
+        if not holds:
+            return ask.remaining
+        return 0 if ask.shape.required_node else ask.remaining - len(holds)
+
+    def refile(self, ask: Ask) -> None:
+        """Puts the ask in its run, or takes it out, according to what is left of it."""
+        wanted = (self.unheld(ask) if self.holds else ask.remaining) > 0
+        if wanted == ask.in_run:
+            return
+        ask.in_run = wanted
+        name = ask.shape, ask.priority
+        run = self.runs.get(name)
+        if run is None:
+            run = self.runs[name] = Run(self, ask.shape)
+        was_first = run.asks.first
+        if wanted:
+            run.asks.put(ask, (ask.created_ns, ask.seq))
+        else:
+            run.asks.discard(ask)
+        first = run.asks.first
+        if first is None:
+            del self.runs[name]
+            self.lane.withdraw(run)
+        elif first is not was_first:
+            run.rank = first.rank()
+            # Losing its first ask gives a sleeping run no reason to wake.
+            if not self.gang and (wanted or run not in self.lane.asleep):
+                self.lane.offer(run)
+
+    def changed(self) -> None:
+        """Its asks, allocations or minimum changed."""
+        self.queue.touch()
+        if self._fair:
+            self.rekey()
+        if self.min_members or self.gang:
+            self._review_gang()
+        if self.queue.settings.backoff_asks:
+            self.lane.wake_all()
+
+    def rekey(self) -> None:
+        self.lane.rekey(self._key())
+
+    def backdate(self, created_ns: int) -> None:
+        """An ask older than the application makes it as old."""
+        self.submitted_ns = created_ns
+        self.rekey()
+        self.recount()
+
+    def recount(self) -> None:
+        """Keeps the counts of running applications, and stateaware order, up to date."""
+        state, queue = None if self._left else self.state, self.queue
+        by_queues = state in (State.STARTING, State.RUNNING) or (
+            state is State.ACCEPTED and bool(self.holds)
+        )
+        if by_queues != self.counted_by_queues:
+            self.counted_by_queues = by_queues
+            _count(self.quotas[len(self.allowances) :], by_queues)
+        if self.started != self.counted_by_user:
+            self.counted_by_user = self.started
+            _count(self.allowances, self.started)
+        if queue.state_aware:
+            starter = queue.next_starter()
+            queue.accepted.discard(self)
+            queue.starting.pop(self, None)
+            if state is State.ACCEPTED:
+                queue.accepted.put(self, (self.submitted_ns, self.seq))
+            elif state is State.STARTING:
+                queue.starting[self] = None
+            if (follower := queue.next_starter()) and follower is not starter:
+                follower.lane.wake_all()
+
+    def _review_gang(self) -> None:
+        short = len(self.allocations) < self.min_members
+        if short != bool(self.gang):
+            for entry in (self.gang,) if self.gang else self.entries():
+                self.lane.withdraw(entry)
+            self.gang = Gang(self) if short else None
+            for entry in self.entries():
+                self.lane.offer(entry)
+        elif self.gang and self.waiting:
+            self.lane.offer(self.gang)
+        elif self.gang:
+            self.lane.withdraw(self.gang)
+        self.gang_stuck = False
+
+    def _key(self) -> Key:
+        settings, top = self.queue.settings, self._priorities.top
+        urgency = -(INT32_MIN if top is None else top)
+        if self._fair:
+            guaranteed = self.queue.config.guaranteed
+            shares = [used / (guaranteed.get(name) or 1) for name, used in self.allocated.items()]
+            shares.sort(reverse=True)
+            if settings.sort_by_priority:
+                return urgency, shares, self.submitted_ns, self.seq
+            return shares, urgency, self.submitted_ns, self.seq
+        if settings.sort_by_priority and not self.queue.state_aware:
+            return urgency, self.submitted_ns, self.seq
+        return self.submitted_ns, urgency, self.seq
+
+
+def _count(quotas: Iterable[Quota], running: bool) -> None:
+    for quota in quotas:
+        quota.running += 1 if running else -1
+        if not running:
+            quota.slots.ease()

@@ -1,0 +1,50 @@
+"""A node: what it has, and what is on it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from corral_core.messages import Allocation
+from corral_core.objects.resource import Totals
+
+if TYPE_CHECKING:
+    from corral_core.objects.ask import Hold
+
+# A node's place in the order: its score, its id and itself.
+Standing = tuple[float, str, "Node"]
+
+
+class Node:
+    """Whoever changes one tells the NodeCollection."""
+
+    __slots__ = (
+        "allocations",
+        "attributes",
+        "capacity",
+        "free",
+        "holds",
+        "id",
+        "schedulable",
+        "standing",
+        "terms",
+        "weight",
+    )
+
+    def __init__(
+        self, id: str, capacity: Totals, attributes: Mapping[str, str], schedulable: bool
+    ) -> None:
+        self.id = id
+        self.capacity = capacity
+        self.attributes = attributes
+        self.schedulable = schedulable
+        self.free = dict(capacity)  # Negative where reported work overfills it.
+        self.allocations: dict[int, Allocation] = {}  # By seq; foreign ones too.
+        self.holds: tuple[Hold, ...] = ()
+        # None unless it is open: schedulable and not held. A new tuple after every change.
+        self.standing: Standing | None = None
+        # The name, weight and capacity of each type in its score, and the sum of the weights.
+        self.terms: tuple[tuple[str, float, int], ...] = ()
+        self.weight = 0.0
+
+    def __lt__(self, other: "Node") -> bool:
+        # Reached only when an outdated standing meets that of a new node with the same id.
+        return False

@@ -1,0 +1,212 @@
+"""The nodes of a partition in order, and the search for the first that has room."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from heapq import heapify, heappop, heappush
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sortedcontainers import SortedDict, SortedList
+
+from corral_core.config.model import NodePolicy
+from corral_core.objects.columns import Columns
+from corral_core.objects.node import Node, Standing
+from corral_core.objects.node_iterators import DefaultIterator, NodeIterator
+from corral_core.objects.resource import Shape, Totals, add, fits
+
+_SHORTLIST = 64  # Candidates kept from one scan.
+_JOURNAL = 64  # Changes that a shortlist may catch up on. Beyond that a scan is cheaper.
+
+
+class _Shortlist:
+    """Every open node up to `bound` that had room for a shape when the journal was at `seen`."""
+
+    __slots__ = ("bound", "heap", "seen")
+
+    def __init__(self, heap: list[Standing], bound: Standing | None, seen: int) -> None:
+        heapify(heap)
+        self.heap = heap
+        self.bound = bound  # None if there are no others.
+        self.seen = seen
+
+
+class NodeCollection:
+    def __init__(self) -> None:
+        self.by_id: SortedDict[str, Node] = SortedDict()
+        self.capacity: Totals = {}
+        self.order: SortedList[Standing] = SortedList()  # The open nodes, best first.
+        self.turn = 0  # Placements so far, for the iterator.
+        self.openings = 0  # Rises when a node opens or is resized.
+        self.scans = 0
+        self._iterator: NodeIterator = DefaultIterator()
+        self._packing = False
+        self._weights: list[tuple[str, float]] = []
+        self._columns = Columns(self.by_id, self.capacity)
+        self._shortlists: WeakKeyDictionary[Shape, _Shortlist] = WeakKeyDictionary()
+        self._journal: list[Node] = []  # The latest changes.
+        self._forgotten = 0  # Changes before those.
+
+    def set_policy(
+        self, policy: NodePolicy, weights: Mapping[str, float], iterator: NodeIterator
+    ) -> None:
+        self._iterator = iterator
+        scoring = policy is NodePolicy.BINPACKING, sorted(weights.items())
+        if scoring != (self._packing, self._weights):
+            self._packing, self._weights = scoring
+            for node in self.by_id.values():
+                self._weigh(node)
+
+    def add(self, node: Node) -> None:
+        self.by_id[node.id] = node
+        add((self.capacity,), node.capacity.items(), 1)
+        self._columns.regroup()
+        self._weigh(node)
+
+    def remove(self, node: Node) -> None:
+        node.schedulable = False
+        self.changed(node)
+        del self.by_id[node.id]
+        add((self.capacity,), node.capacity.items(), -1)
+        self._columns.changed.discard(node)
+        self._columns.regroup()
+
+    def resize(self, node: Node, capacity: Totals) -> None:
+        add((self.capacity, node.free), node.capacity.items(), -1)
+        add((self.capacity, node.free), capacity.items(), 1)
+        node.capacity = capacity
+        self.openings += 1
+        self._weigh(node)
+
+    def changed(self, node: Node) -> None:
+        """Moves the node to its new place in the order. This is the one node ranking."""
+        if node.standing:
+            self.order.remove(node.standing)
+        else:
+            self.openings += 1
+        if node.schedulable and not node.holds:
+            free, usage = node.free, 0.0
+            for name, weight, capacity in node.terms:
+                usage += weight * (1 - free.get(name, 0) / capacity)
+            usage /= node.weight
+            node.standing = (1 - usage if self._packing else usage, node.id, node)
+            self.order.add(node.standing)
+        else:
+            node.standing = None
+        self._columns.changed.add(node)
+        journal = self._journal
+        journal.append(node)
+        if len(journal) > 4 * _JOURNAL:
+            self._forgotten += len(journal) - _JOURNAL
+            del journal[:-_JOURNAL]
+
+    def columns(self) -> Columns:
+        self.scans += 1
+        return self._columns.refresh()
+
+    def find(self, shape: Shape) -> Node | None:
+        """The node that the shape goes to now."""
+        if shape.required_node:
+            node = self.by_id.get(shape.required_node)
+            return node if node and fits(shape.need, node.free) else None
+        best = self.best_with_room(shape)
+        if best and (start := self._iterator.start(self.turn, len(self.order))):
+            return self._first_from(self.order[start], shape) or best
+        return best
+
+    def best_with_room(self, shape: Shape) -> Node | None:
+        if not self.order:
+            return None
+        node = self.order[0][2]
+        if fits(shape.need, node.free):
+            return node
+        shortlist = self._shortlists.get(shape)
+        if shortlist and self._catch_up(shortlist, shape):
+            heap = shortlist.heap
+            while heap and heap[0][2].standing is not heap[0]:
+                heappop(heap)
+            if heap or shortlist.bound is None:
+                return heap[0][2] if heap else None
+        # Many shapes are asked for only once, so the first scan keeps only the winner.
+        shortlist = self._shortlists[shape] = self._scan(shape, _SHORTLIST if shortlist else 1)
+        return shortlist.heap[0][2] if shortlist.heap else None
+
+    def room_for(self, shape: Shape, most: int) -> int:
+        """How many of the shape the nodes could take now, counting no further than `most`."""
+        if shape.required_node:
+            node = self.by_id.get(shape.required_node)
+            free = node.free if node else {}
+            return max(0, min(most, *(free.get(name, 0) // amount for name, amount in shape.need)))
+        if not self.best_with_room(shape):
+            return 0
+        columns = self.columns()
+        rows = columns.with_room(shape.need)[:most]
+        each = np.full(len(rows), most)
+        for name, amount in shape.need:
+            each = np.minimum(each, columns.free(name)[rows] // amount)
+        return min(most, int(each.sum()))
+
+    def nearest_to_fit(self, shape: Shape) -> Node | None:
+        """The node to reserve: of those that could ever hold the shape, the least short of it."""
+        if shape.required_node:
+            node = self.by_id.get(shape.required_node)
+            return node if node and fits(shape.need, node.capacity) else None
+        if not self.order or shape.too_big_at == self.openings:
+            return None
+        columns = self.columns()
+        rows = columns.big_enough(shape.need)
+        if not len(rows):
+            shape.too_big_at = self.openings
+            return None
+        short = np.zeros(len(rows))
+        for name, amount in shape.need:
+            short += np.maximum(float(amount) - columns.free(name)[rows], 0) / amount
+        return columns.nodes[int(rows[short.argmin()])]
+
+    def _weigh(self, node: Node) -> None:
+        node.terms = tuple(
+            (name, weight, node.capacity[name])
+            for name, weight in self._weights
+            if weight > 0 and name in node.capacity
+        )
+        node.weight = sum(weight for _, weight, _ in node.terms) or 1.0
+        self.changed(node)
+
+    def _catch_up(self, shortlist: _Shortlist, shape: Shape) -> bool:
+        now = self._forgotten + len(self._journal)
+        behind, bound = now - shortlist.seen, shortlist.bound
+        # Outdated entries can pile up under the top of the heap; a new scan clears them.
+        if behind > _JOURNAL or len(shortlist.heap) > 16 * _SHORTLIST:
+            return False
+        if behind:
+            shortlist.seen = now
+            for node in self._journal[-behind:]:
+                standing = node.standing
+                if standing and (not bound or standing <= bound) and fits(shape.need, node.free):
+                    heappush(shortlist.heap, standing)
+        return True
+
+    def _scan(self, shape: Shape, keep: int) -> _Shortlist:
+        columns = self.columns()
+        rows = columns.with_room(shape.need)
+        complete = len(rows) <= keep
+        if not complete:
+            scores = columns.score[rows]
+            if keep == 1:
+                rows = rows[[scores.argmin()]]
+            else:
+                cut = np.partition(scores, keep - 1)[keep - 1]
+                rows = np.concatenate((rows[scores < cut], rows[scores == cut][:keep]))[:keep]
+        found = [standing for row in rows.tolist() if (standing := columns.nodes[row].standing)]
+        seen = self._forgotten + len(self._journal)
+        return _Shortlist(found, None if complete else max(found), seen)
+
+    def _first_from(self, start: Standing, shape: Shape) -> Node | None:
+        score, id, node = start
+        if fits(shape.need, node.free):
+            return node
+        columns = self.columns()
+        rows = columns.with_room(shape.need)
+        scores = columns.score[rows]
+        row = bisect_left(columns.nodes, id, key=lambda node: node.id)
+        rows = rows[(scores > score) | ((scores == score) & (rows > row))]
+        return columns.nodes[rows[columns.score[rows].argmin()]] if len(rows) else None

@@ -1,0 +1,264 @@
+"""A partition: nodes, queues and applications, and the bookings that tie them together."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from sortedcontainers import SortedDict
+
+from corral_core.config.model import SECOND_NS, PartitionConfig
+from corral_core.messages import Allocation, Amounts, Effect, Traits
+from corral_core.objects.allowances import Allowances, charged_group
+from corral_core.objects.application import Application
+from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Hold
+from corral_core.objects.history import History
+from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.node_iterators import node_iterator
+from corral_core.objects.queue_tree import QueueTree
+from corral_core.objects.resource import GangShape, Shape, Shapes, add
+from corral_core.objects.timers import Timer, Timers
+from corral_core.objects.waiting import Gate, Lane, Line
+
+HOLD_REVIEW_NS = 3600 * SECOND_NS
+SWEEP_NS = 10 * SECOND_NS
+
+
+class Partition:
+    def __init__(self, config: PartitionConfig, seed: int, effects: list[Effect]) -> None:
+        self.name = config.name
+        self.effects = effects
+        self.now_ns = 0
+        self.seq = 0  # Numbers what is created, for breaking ties.
+        self.nodes = NodeCollection()
+        self.apps: SortedDict[str, Application] = SortedDict()
+        self.foreign: dict[str, Allocation] = {}
+        self.history = History()
+        self.shapes = Shapes()
+        self.timers = Timers()
+        self._seed = seed
+        self._eased: dict[Gate, None] = {}
+        self.queues = QueueTree(config.root, self._eased)
+        self.configure(config)
+
+    def next_seq(self) -> int:
+        self.seq += 1
+        return self.seq
+
+    def configure(self, config: PartitionConfig) -> None:
+        self.config = config
+        self.queues.configure(config.root)
+        iterator = node_iterator(config.settings.node_iteration, self._seed, self.name)
+        self.nodes.set_policy(config.node_policy, config.resource_weights, iterator)
+        for app in self.apps.values():
+            app.gang_stuck = False
+            app.group = charged_group(app.queue, app.groups, app.group if app.started else "")
+        self.rebuild()
+        self.plan_sweep()
+
+    def rebuild(self) -> None:
+        """Works out every total and order again from the facts, with everything awake."""
+        eased, nodes = self._eased, self.nodes
+        eased.clear()
+        # What lacks a node sleeps behind one of these.
+        self.room = Gate(lambda shape: bool(nodes.best_with_room(shape)), eased, by_size=True)
+        self.room_or_hold = Gate(self._can_place_or_hold, eased, by_size=True)
+        self.required_room = Gate(self._can_place_or_hold, eased, by_size=False)
+        self.gang_room = Gate(self._can_place_gang, eased, by_size=False)
+        # Applications to wake whenever room comes free, since no gate can tell if it would help.
+        self.restless: dict[Application, None] = {}
+        self.held = Lane(Line(), ())
+        self.allowances = Allowances(eased)
+        self._capacity_changed = False
+        self.timers.cancel_all(Timer.AGED)
+        for queue in self.queues.by_path.values():
+            queue.reset()
+        root = self.queues.root.quota
+        root.max, root.otherwise = nodes.capacity, 0
+        for app in self.apps.values():
+            app.join(self.allowances.join(app.queue, app.user, app.group))
+            if app.gang_stuck:
+                self.restless[app] = None
+            for hold in holds_of(app):
+                self.held.offer(hold)
+
+    def plan_sweep(self) -> None:
+        if self.queues.maybe_empty:
+            self.timers.set_by(Timer.SWEEP, None, self.now_ns + SWEEP_NS)
+
+    # Turns
+
+    def first_line(self) -> Line | None:
+        """The line whose turn it is, or None if everything sleeps."""
+        if self._capacity_changed:
+            self._capacity_changed = False
+            self.queues.root.touch_busy()
+        if self._eased:
+            for gate in self._eased:
+                gate.stir()
+            self._eased.clear()
+        return self.held.line if self.held.line.busy() else self.queues.root.first_line()
+
+    def wake(self, app: Application) -> None:
+        app.lane.wake_all()
+        for hold in holds_of(app):
+            self.held.offer(hold)
+
+    def node_eased(self, node: Node) -> None:
+        """The node may take something now that it would not before."""
+        self.room.ease()
+        self.room_or_hold.ease()
+        self.required_room.ease()
+        self.gang_room.ease()
+        for hold in node.holds:
+            self.held.offer(hold)
+        while self.restless:
+            app, _ = self.restless.popitem()
+            app.gang_stuck = False
+            app.lane.wake_all()
+
+    def capacity_changed(self) -> None:
+        self._capacity_changed = True
+        self.queues.root.quota.room.ease()
+
+    def _can_place_or_hold(self, shape: Shape) -> bool:
+        return bool(self.nodes.find(shape) or self.nodes.nearest_to_fit(shape))
+
+    def _can_place_gang(self, shape: Shape) -> bool:
+        assert isinstance(shape, GangShape)
+        return self.nodes.room_for(shape.member, shape.count) == shape.count
+
+    # Bookings
+
+    def book(self, app: Application | None, node: Node, amounts: Amounts, times: int) -> None:
+        """Takes room and quota, or gives them back, and does nothing else: a trial can undo it."""
+        add((node.free,), amounts, -times)
+        self.nodes.changed(node)
+        if app:
+            add(app.used_totals, amounts, times)
+
+    def record(
+        self,
+        app: Application | None,
+        key: str,
+        node: Node,
+        amounts: Amounts,
+        priority: int,
+        traits: Traits,
+    ) -> Allocation:
+        """Makes an allocation of room that is already booked."""
+        seq = self.seq = self.seq + 1
+        allocation = node.allocations[seq] = Allocation(
+            self.name,
+            app.id if app else "",
+            key,
+            node.id,
+            amounts,
+            priority,
+            traits,
+            self.now_ns,
+            seq,
+        )
+        (app.allocations if app else self.foreign)[key] = allocation
+        return allocation
+
+    def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
+        """Gives the ask one allocation, in room that is already booked."""
+        key = ask.key
+        if ask.next_index is None:
+            del app.asks[key]
+        else:
+            while key in app.asks or key in app.allocations:
+                key = f"{ask.key}{INDEX_SEPARATOR}{ask.next_index}"
+                ask.next_index += 1
+        allocation = self.record(app, key, node, ask.shape.amounts, ask.priority, ask.traits)
+        app.set_remaining(ask, ask.remaining - 1)
+        if node.holds:
+            self.clear_ordinary_holds(node)
+        return allocation
+
+    def free(self, app: Application | None, allocation: Allocation) -> None:
+        node = self.nodes.by_id[allocation.node_id]
+        del node.allocations[allocation.seq]
+        del (app.allocations if app else self.foreign)[allocation.key]
+        self._give_back(app, node, allocation.amounts)
+        if app:
+            self.app_changed(app)
+
+    def resize(self, app: Application | None, allocation: Allocation, amounts: Amounts) -> None:
+        node = self.nodes.by_id[allocation.node_id]
+        resized = node.allocations[allocation.seq] = replace(allocation, amounts=amounts)
+        (app.allocations if app else self.foreign)[allocation.key] = resized
+        self._give_back(app, node, allocation.amounts)
+        self.book(app, node, amounts, 1)
+        if app:
+            app.changed()
+
+    def _give_back(self, app: Application | None, node: Node, amounts: Amounts) -> None:
+        if app:
+            app.past_peak = app.peak()
+            for quota in app.quotas:
+                quota.room.ease()
+        self.book(app, node, amounts, -1)
+        self.node_eased(node)
+
+    def app_changed(self, app: Application) -> None:
+        app.changed()
+        # Members that hold nodes one by one would be a half-started gang in all but name.
+        if app.gang and app.holds:
+            for hold in list(holds_of(app)):
+                self.unhold(hold)
+
+    # Asks
+
+    def set_remaining(self, app: Application, ask: Ask, remaining: int) -> None:
+        holds = app.holds.get(ask, {})
+        while len(holds) > remaining:
+            self.unhold(next(reversed(holds)))
+        app.set_remaining(ask, remaining)
+
+    def remove_ask(self, app: Application, ask: Ask) -> None:
+        self.set_remaining(app, ask, 0)
+        del app.asks[ask.key]
+
+    # Holds
+
+    def add_hold(self, hold: Hold, review_ns: int) -> None:
+        app, node = hold.app, hold.node
+        node.holds += (hold,)
+        self.nodes.changed(node)
+        app.holds.setdefault(hold.ask, {})[hold] = None
+        self.timers.set(Timer.HOLD, hold, review_ns)
+        self.held.offer(hold)
+        self._holds_changed(hold)
+
+    def unhold(self, hold: Hold) -> None:
+        app, node = hold.app, hold.node
+        node.holds = tuple(other for other in node.holds if other is not hold)
+        self.nodes.changed(node)
+        del app.holds[hold.ask][hold]
+        if not app.holds[hold.ask]:
+            del app.holds[hold.ask]
+        self.timers.cancel(Timer.HOLD, hold)
+        self.held.withdraw(hold)
+        self._holds_changed(hold)
+        if not node.holds:
+            self.node_eased(node)
+
+    def clear_ordinary_holds(self, node: Node) -> None:
+        """Asks that could go elsewhere give way to one that requires this node."""
+        for hold in node.holds:
+            if not hold.shape.required_node:
+                self.unhold(hold)
+
+    def _holds_changed(self, hold: Hold) -> None:
+        app = hold.app
+        app.refile(hold.ask)
+        counted = app.counted_by_queues
+        app.recount()
+        if app.counted_by_queues != counted or app.queue.settings.backoff_asks:
+            self.wake(app)
+
+
+def holds_of(app: Application) -> Iterator[Hold]:
+    for holds in app.holds.values():
+        yield from holds

@@ -1,0 +1,130 @@
+"""A queue: its totals, its priority, and the fair order of its children."""
+
+from typing import TYPE_CHECKING
+
+from corral_core.config import queue_settings
+from corral_core.config.model import INT32_MAX, INT32_MIN, QueueConfig, SortPolicy
+from corral_core.objects.quota import Holder, Quota
+from corral_core.objects.ranking import Key, Peak, Ranking
+from corral_core.objects.resource import Totals
+from corral_core.objects.waiting import Gate, Line
+
+if TYPE_CHECKING:
+    from corral_core.objects.application import Application
+
+
+class Queue:
+    """A reload can turn a leaf into a parent or back, so any queue may have both applications
+    and children until the ones that it should not have are gone."""
+
+    def __init__(
+        self, config: QueueConfig, parent: "Queue | None", managed: bool, eased: dict[Gate, None]
+    ) -> None:
+        self.config = config
+        self.parent = parent
+        self.managed = managed
+        self.draining = False
+        self.path: str = f"{parent.path}.{config.name}" if parent else config.name
+        self.chain: tuple[Queue, ...] = (self, *parent.chain) if parent else (self,)
+        self.children: dict[str, Queue] = {}
+        self.apps: dict[str, Application] = {}
+        self._eased = eased
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all that follows from the config and the applications, which then join anew."""
+        self.quota = Quota(Holder.QUEUE, "", self.path, self._eased)
+        self.adopt(self.config)
+        self.pending: Totals = {}
+        self.priority: int | None = None  # None while nothing is pending.
+        self.line = Line(self.wake)
+        self._priorities = Peak()  # Of its applications and children.
+        self._busy: Ranking[Queue] = Ranking()  # Children that may have something to try.
+        self.moved: set[Queue] = set()  # Children whose key may have changed.
+        # For stateaware order only.
+        self.accepted: Ranking[Application] = Ranking()
+        self.starting: dict[Application, None] = {}
+
+    def adopt(self, config: QueueConfig) -> None:
+        self.config = config
+        self.settings = queue_settings(config.properties)
+        self.state_aware = self.settings.sort_policy is SortPolicy.STATE_AWARE
+        self.quota.max, self.quota.max_running = config.max, config.max_applications
+        # What a share is measured against: the guarantee, else the nearest max.
+        self._entitled: Totals = {}
+        for queue in reversed(self.chain):
+            self._entitled.update(queue.config.max)
+        self._entitled.update(config.guaranteed)
+
+    def next_starter(self) -> "Application | None":
+        """The one Accepted application that stateaware order lets start."""
+        return None if self.starting else self.accepted.first
+
+    def swap_priority(self, old: int | None, new: int | None) -> None:
+        """An application or child changed its priority."""
+        self._priorities.swap(old, new)
+        shown = self._priorities.top
+        if shown is not None:
+            settings = self.settings
+            shown = settings.priority_offset + (0 if settings.priority_fence else shown)
+            shown = max(INT32_MIN, min(INT32_MAX, shown))
+        if shown != self.priority:
+            old, self.priority = self.priority, shown
+            if self.parent:
+                self.parent.swap_priority(old, shown)
+
+    def touch(self) -> None:
+        """Its totals changed, and so did those of its ancestors."""
+        queue, parent = self, self.parent
+        while parent:
+            parent.moved.add(queue)
+            queue, parent = parent, parent.parent
+
+    def touch_busy(self) -> None:
+        """The cluster's capacity changed, and with it any share."""
+        for child in self._busy.items:
+            self.moved.add(child)
+            child.touch_busy()
+
+    def wake(self) -> None:
+        queue, parent = self, self.parent
+        while parent and queue not in parent._busy.items:
+            parent._busy.put(queue, queue._key(parent))
+            queue, parent = parent, parent.parent
+
+    def forget(self, child: "Queue") -> None:
+        del self.children[child.config.name]
+        self._busy.discard(child)
+        self.moved.discard(child)
+
+    def first_line(self) -> Line | None:
+        """The line whose turn it is, depth first."""
+        if self.line.busy():
+            return self.line
+        busy = self._busy
+        if self.moved and len(busy.items) > 1:
+            for moved in self.moved:
+                if moved in busy.items:
+                    busy.put(moved, moved._key(self))
+            self.moved.clear()
+        while child := busy.first:
+            if line := child.first_line():
+                return line
+            busy.discard(child)
+        return None
+
+    def _key(self, parent: "Queue") -> Key:
+        entitled, capacity = self._entitled, self.chain[-1].quota.max
+        share = 0.0
+        for name, used in self.quota.used.items():
+            whole = entitled[name] if name in entitled else capacity.get(name)
+            if whole is not None:
+                part = used / whole if whole > 0 else 1.0
+                if part > share:
+                    share = part
+        urgency = -(INT32_MIN if self.priority is None else self.priority)
+        # A queue with more pending in every type also has the larger sum, and sums always compare.
+        backlog = -sum(self.pending.values())
+        if parent.settings.sort_by_priority:
+            return urgency, share, backlog, self.path
+        return share, urgency, backlog, self.path

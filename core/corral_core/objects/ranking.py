@@ -1,0 +1,81 @@
+"""Orders that are kept up to date, so that nothing has to be sorted."""
+
+from heapq import heapify, heappop, heappush, heapreplace, nsmallest
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+Key = tuple[Any, ...]
+
+# Keeps tuple comparison away from the items when an outdated key equals another.
+tickets = count()
+
+
+class Ranking(Generic[T]):
+    """A heap whose items can move or leave. `first` is the one with the lowest key."""
+
+    __slots__ = ("_heap", "first", "items")
+
+    def __init__(self) -> None:
+        self.first: T | None = None
+        self.items: dict[T, Key] = {}  # Each item's heap entry: its key, a ticket and itself.
+        self._heap: list[Key] = []
+
+    def put(self, item: T, key: Key) -> None:
+        heap = self._heap
+        old = self.items.get(item)
+        entry = self.items[item] = (*key, next(tickets), item)
+        if old is None:
+            heappush(heap, entry)
+            self.first = heap[0][-1]
+            return
+        if heap[0] is old:
+            heapreplace(heap, entry)
+        else:
+            heappush(heap, entry)
+        self._settle()
+
+    def discard(self, item: T) -> None:
+        if self.items.pop(item, None) is not None:
+            self._settle()
+
+    def lowest(self, limit: int) -> list[T]:
+        return [entry[-1] for entry in nsmallest(limit, self.items.values())]
+
+    def _settle(self) -> None:
+        """Outdated entries stay in the heap until they surface, or outnumber the live ones."""
+        heap, items = self._heap, self.items
+        if len(heap) > 2 * len(items) + 8:
+            heap[:] = items.values()
+            heapify(heap)
+        while heap:
+            top = heap[0]
+            if items.get(top[-1]) is top:
+                self.first = top[-1]
+                return
+            heappop(heap)
+        self.first = None
+
+
+class Peak:
+    """The largest of a changing collection of numbers; None while it is empty."""
+
+    __slots__ = ("_counts", "_heap", "top")
+
+    def __init__(self) -> None:
+        self.top: int | None = None
+        self._counts: dict[int, int] = {}  # Has every value in the heap, if only with a 0.
+        self._heap: list[int] = []
+
+    def swap(self, old: int | None, new: int | None) -> None:
+        """Takes one `old` out and puts one `new` in. None stands for no value."""
+        counts, heap = self._counts, self._heap
+        if new is not None:
+            if new not in counts:
+                heappush(heap, -new)
+            counts[new] = counts.get(new, 0) + 1
+        if old is not None:
+            counts[old] -= 1
+            while heap and not counts[-heap[0]]:
+                del counts[-heappop(heap)]
+        self.top = -heap[0] if heap else None

@@ -1,0 +1,75 @@
+"""Sums of resources, and the shapes that asks share."""
+
+from collections.abc import Iterable, Mapping
+from weakref import WeakValueDictionary
+
+from corral_core.messages import Amounts
+
+# A running sum. A missing type is 0, and zeros are not kept.
+Totals = dict[str, int]
+
+
+def add(targets: Iterable[Totals], amounts: Iterable[tuple[str, int]], times: int) -> None:
+    """Adds `times` the amounts to each of the targets."""
+    for name, amount in amounts:
+        amount *= times
+        for totals in targets:
+            value = totals.get(name, 0) + amount
+            if value:
+                totals[name] = value
+            elif amount:
+                del totals[name]
+
+
+def fits(need: Amounts, room: Mapping[str, int]) -> bool:
+    for name, amount in need:  # noqa: SIM110 (a generator is three times slower)
+        if amount > room.get(name, 0):
+            return False
+    return True
+
+
+class Shape:
+    """All that decides where something fits. Equal asks share one, and compare by identity."""
+
+    __slots__ = ("__weakref__", "amounts", "checked", "need", "required_node", "too_big_at")
+
+    def __init__(self, amounts: Amounts, required_node: str = "") -> None:
+        self.amounts = amounts
+        # Asking for none of a type fits even where that type is overdrawn.
+        need = tuple([pair for pair in amounts if pair[1]])
+        self.need = amounts if len(need) == len(amounts) else need
+        self.required_node = required_node
+        self.checked = False  # Intake has found it valid, and need not look again.
+        # When it was last found larger than every open node, in NodeCollection.openings.
+        self.too_big_at = -1
+
+
+class GangShape(Shape):
+    """A number of equal members, taken together."""
+
+    __slots__ = ("count", "member")
+
+    def __init__(self, member: Shape, count: int) -> None:
+        super().__init__(tuple((name, amount * count) for name, amount in member.need))
+        self.member = member
+        self.count = count
+
+
+class Shapes:
+    """Interns shapes for as long as something refers to them."""
+
+    def __init__(self) -> None:
+        self.known: WeakValueDictionary[tuple[Amounts, str], Shape] = WeakValueDictionary()
+        self._gangs: WeakValueDictionary[tuple[Shape, int], GangShape] = WeakValueDictionary()
+
+    def of(self, amounts: Amounts, required_node: str = "") -> Shape:
+        shape = self.known.get((amounts, required_node))
+        if shape is None:
+            shape = self.known[amounts, required_node] = Shape(amounts, required_node)
+        return shape
+
+    def gang_of(self, member: Shape, count: int) -> GangShape:
+        shape = self._gangs.get((member, count))
+        if shape is None:
+            shape = self._gangs[member, count] = GangShape(member, count)
+        return shape

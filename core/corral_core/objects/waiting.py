@@ -1,0 +1,234 @@
+"""Who is tried next, and who sleeps.
+
+A Line holds Lanes in order, and a Lane holds Entries in order: a leaf queue, its applications, and
+their asks. A refused entry leaves that order and sleeps behind the Gate that refused it.
+
+When a gate eases, its sleepers are not all woken, since the room is usually gone after the first
+few. Its Ward in each line is only marked as stirred. The line then looks at a sleeper when that
+sleeper's turn comes, and one look at a shape stands for all the sleepers that have it. The result
+is the same as trying everything again in order.
+"""
+
+from collections.abc import Callable
+
+from sortedcontainers import SortedList
+
+from corral_core.objects.ranking import Key, Ranking, tickets
+from corral_core.objects.resource import Shape
+
+# With fewer shapes than this, looking at each is as quick as ruling them all out at once.
+_MANY_SHAPES = 8
+
+
+class Gate:
+    """Something that refuses shapes, and whose owner calls `ease` when it may refuse fewer.
+
+    `admits` must be exact: an entry that it admits is not refused by this gate when tried.
+    """
+
+    __slots__ = ("_eased", "admits", "by_size", "wards")
+
+    def __init__(
+        self, admits: Callable[[Shape], bool], eased: dict["Gate", None], *, by_size: bool
+    ) -> None:
+        self.admits = admits
+        self.by_size = by_size  # Whatever it refuses, it refuses everything larger too.
+        self.wards: dict[Line, Ward] = {}
+        self._eased = eased
+
+    def ease(self) -> None:
+        # Only noted, so that a thousand releases stir each ward once.
+        if self.wards:
+            self._eased[self] = None
+
+    def stir(self) -> None:
+        for ward in self.wards.values():
+            ward.stir()
+
+
+class Entry:
+    """Something that takes a turn. Lower ranks go first within the lane."""
+
+    __slots__ = ("rank", "shape")
+    rank: Key
+    shape: Shape
+
+
+class Lane:
+    """The entries of one owner. They move together when the owner's key changes."""
+
+    __slots__ = ("asleep", "key", "line", "ready")
+
+    def __init__(self, line: "Line", key: Key) -> None:
+        self.line = line
+        self.key = key
+        self.ready: Ranking[Entry] = Ranking()
+        self.asleep: dict[Entry, _Bunk | None] = {}
+
+    def offer(self, entry: Entry) -> None:
+        """Puts the entry in line at its present rank, waking it if it sleeps."""
+        if self.asleep:
+            self._leave_ward(entry)
+        was_idle = self.ready.first is None
+        self.ready.put(entry, entry.rank)
+        if was_idle:
+            self.line.ready.put(self, self.key)
+            self.line.on_work()
+
+    def withdraw(self, entry: Entry) -> None:
+        if self.asleep:
+            self._leave_ward(entry)
+        self.ready.discard(entry)
+        if self.ready.first is None:
+            self.line.ready.discard(self)
+
+    def sleep(self, entry: Entry, gate: Gate | None) -> None:
+        """Takes a refused entry out of line. Without a gate, only its owner can wake it."""
+        self.withdraw(entry)
+        if gate is None:
+            self.asleep[entry] = None
+            return
+        ward = gate.wards.get(self.line)
+        if ward is None:
+            ward = gate.wards[self.line] = Ward(gate, self.line, entry.shape)
+        self.asleep[entry] = ward.admit(entry, self)
+
+    def wake_all(self) -> None:
+        for entry in list(self.asleep):
+            self.offer(entry)
+
+    def rekey(self, key: Key) -> None:
+        if key == self.key:
+            return
+        # A sleeper is filed under the key it had. Filed too early, it is merely looked at too
+        # soon; filed too late, it would lose its turn.
+        improved = key < self.key
+        self.key = key
+        if self.ready.first is not None:
+            self.line.ready.put(self, key)
+        if improved and self.asleep:
+            self.wake_all()
+
+    def _leave_ward(self, entry: Entry) -> None:
+        bunk = self.asleep.pop(entry, None)
+        if bunk is not None:
+            bunk.ward.discharge(entry, bunk)
+
+
+class Line:
+    __slots__ = ("on_work", "ready", "stirred")
+
+    def __init__(self, on_work: Callable[[], None] = lambda: None) -> None:
+        self.ready: Ranking[Lane] = Ranking()
+        self.stirred: Ranking[Ward] = Ranking()
+        self.on_work = on_work  # Called when it may have stopped being idle.
+
+    def busy(self) -> bool:
+        return self.ready.first is not None or self.stirred.first is not None
+
+    def next_entry(self) -> Entry | None:
+        """The entry whose turn it is, or None if this turn went on looking at a sleeper."""
+        lane, ward = self.ready.first, self.stirred.first
+        entry = lane.ready.first if lane else None
+        if ward and (not lane or not entry or ward.cursor < (lane.key, entry.rank)):
+            ward.look()
+            return None
+        return entry
+
+
+class _Bunk:
+    """The sleepers of one shape in one ward."""
+
+    __slots__ = ("filed", "lanes", "shape", "sleepers", "ward")
+
+    def __init__(self, ward: "Ward", shape: Shape) -> None:
+        self.ward = ward
+        self.shape = shape
+        self.sleepers: Ranking[Entry] = Ranking()
+        self.lanes: dict[Entry, Lane] = {}
+        self.filed: Key = ()  # Its entry in the ward's order.
+
+
+class Ward:
+    """The entries of one line that sleep behind one gate."""
+
+    __slots__ = ("_bunks", "_floor", "_gate", "_line", "_order", "cursor")
+
+    def __init__(self, gate: Gate, line: Line, floor: Shape) -> None:
+        self.cursor: Key = ()  # While stirred: the turns before this have been looked at.
+        self._gate = gate
+        self._line = line
+        self._bunks: dict[Shape, _Bunk] = {}
+        self._order: SortedList[Key] = SortedList()  # Bunks, by their first sleeper's turn.
+        self._floor = floor  # No larger, in any type, than any sleeper.
+
+    def admit(self, entry: Entry, lane: Lane) -> _Bunk:
+        bunk = self._bunks.get(entry.shape)
+        if bunk is None:
+            bunk = self._bunks[entry.shape] = _Bunk(self, entry.shape)
+            self._lower_floor(entry.shape)
+        bunk.sleepers.put(entry, (lane.key, entry.rank))
+        bunk.lanes[entry] = lane
+        if bunk.sleepers.first is entry:
+            self._refile(bunk)
+        return bunk
+
+    def discharge(self, entry: Entry, bunk: _Bunk) -> None:
+        was_first = bunk.sleepers.first is entry
+        bunk.sleepers.discard(entry)
+        del bunk.lanes[entry]
+        if was_first:
+            self._refile(bunk)
+        if not self._bunks:
+            del self._gate.wards[self._line]
+            self._line.stirred.discard(self)
+
+    def stir(self) -> None:
+        self._move_to(self._order[0])
+        self._line.on_work()
+
+    def look(self) -> None:
+        """Wakes the next sleeper if the gate admits it, and otherwise passes over its shape."""
+        gate = self._gate
+        filed = self._next_from((self.cursor,))
+        if filed is None or (
+            gate.by_size and len(self._bunks) > _MANY_SHAPES and not gate.admits(self._floor)
+        ):
+            self._move_to(None)
+            return
+        bunk: _Bunk = filed[-1]
+        entry = bunk.sleepers.first
+        if entry and gate.admits(bunk.shape):
+            bunk.lanes[entry].offer(entry)
+            self._move_to(self._next_from((filed[0],)))
+        else:
+            self._move_to(self._next_from((filed[0], filed[1] + 1)))
+
+    def _next_from(self, start: Key) -> Key | None:
+        return next(self._order.irange(start), None)
+
+    def _move_to(self, filed: Key | None) -> None:
+        if filed is None:
+            self._line.stirred.discard(self)
+        else:
+            self.cursor = filed[0]
+            self._line.stirred.put(self, self.cursor)
+
+    def _refile(self, bunk: _Bunk) -> None:
+        if bunk.filed:
+            self._order.remove(bunk.filed)
+        first = bunk.sleepers.first
+        if first is None:
+            bunk.filed = ()
+            del self._bunks[bunk.shape]
+        else:
+            bunk.filed = (bunk.sleepers.items[first][:2], next(tickets), bunk)
+            self._order.add(bunk.filed)
+
+    def _lower_floor(self, shape: Shape) -> None:
+        need = dict(shape.need)
+        floor = tuple(
+            (name, min(low, need[name])) for name, low in self._floor.need if name in need
+        )
+        if floor != self._floor.need:
+            self._floor = Shape(floor)

@@ -1,0 +1,1 @@
+"""Decisions: who goes where, and why not."""

@@ -1,0 +1,44 @@
+"""`application.unschedasks.backoff`: an application whose first asks find no node sits out."""
+
+from corral_core.objects.application import Application
+from corral_core.objects.partition import Partition
+from corral_core.objects.timers import Timer
+from corral_core.planner import fit, reservations
+
+
+def backs_off(partition: Partition, app: Application) -> bool:
+    """Starts a back-off if one is due, and says whether the application is in one."""
+    if not app.backing_off and not app.gang and _too_many_failures(partition, app):
+        app.backing_off = True
+        due_ns = partition.now_ns + app.queue.settings.backoff_delay_ns
+        partition.timers.set(Timer.BACKOFF, app, due_ns)
+    return app.backing_off
+
+
+def end(partition: Partition, app: Application) -> None:
+    app.backing_off = False
+    partition.timers.cancel(Timer.BACKOFF, app)
+    app.lane.wake_all()
+
+
+def _too_many_failures(partition: Partition, app: Application) -> bool:
+    """Whether enough asks find no node before any does, with more asks behind them."""
+    limit, nodes = app.queue.settings.backoff_asks, partition.nodes
+    runs = sorted(app.runs.values(), key=lambda run: run.rank)
+    failed: list[tuple[tuple[int, int, int], int]] = []
+    placeable = None
+    for run in runs:
+        if fit.without_room(app, run.shape):
+            continue
+        if nodes.find(run.shape) or reservations.node_to_hold(partition, run):
+            placeable = run.rank
+            break
+        if not run.shape.required_node:
+            failed += [(ask.rank(), app.unheld(ask)) for ask in run.asks.lowest(limit)]
+    for rank, count in sorted(failed):
+        if placeable and placeable < rank:
+            return False
+        limit -= count
+        if limit <= 0:
+            return limit < 0 or any(ask.rank() > rank for run in runs for ask in run.asks.items)
+    return False

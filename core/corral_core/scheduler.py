@@ -1,0 +1,168 @@
+"""Inputs in, effects out: the only way to change the core's state.
+
+It does no I/O and reads no clock, so the same calls always give the same effects.
+"""
+
+from collections.abc import Container, Iterable, Iterator
+
+from corral_core.config import parse_config
+from corral_core.config.model import Config
+from corral_core.intake.checks import InvalidInputError, check_at_most, check_name
+from corral_core.intake.tenant import Tenant
+from corral_core.messages import Effect, Input
+from corral_core.objects.partition import Partition
+from corral_core.planner import cycle
+from corral_core.snapshot import format as saved
+from corral_core.snapshot.load import load_partition
+from corral_core.snapshot.save import save_partition
+
+MAX_RESOURCE_MANAGERS = 1000
+
+
+class StaleEpochError(InvalidInputError):
+    """A newer leader of this resource manager has registered."""
+
+
+class Scheduler:
+    def __init__(
+        self, config: Config | None = None, *, seed: int = 0, reservations: bool = True
+    ) -> None:
+        self.tenants: dict[str, Tenant] = {}  # For reading only.
+        self.now_ns = 0
+        self._config = config or parse_config("")
+        self._seed = seed % 2**64
+        self._reservations = reservations
+        self._next = 0  # The partition that the next step starts with.
+
+    # Inputs
+
+    def register(
+        self, now_ns: int, rm_id: str, config: Config | None = None, epoch: int = 0
+    ) -> None:
+        """Starts the resource manager afresh, unsynced. A refusal raises, and changes nothing."""
+        check_name("resource manager id", rm_id)
+        known = self.tenants.get(rm_id)
+        if known and epoch < known.epoch:
+            raise StaleEpochError(f"epoch {epoch} is older than {known.epoch}, which is registered")
+        if not known:
+            count = len(self.tenants) + 1
+            check_at_most("the number of resource managers", count, MAX_RESOURCE_MANAGERS)
+        self.tenants[rm_id] = Tenant(rm_id, epoch, self._seed, self._reservations)
+        self.reconfigure(now_ns, rm_id, config)
+
+    def set_synced(self, rm_id: str, synced: bool) -> None:
+        self.tenants[rm_id].synced = synced
+
+    def reconfigure(self, now_ns: int, rm_id: str, config: Config | None) -> None:
+        """With None, the resource manager follows the core's config."""
+        tenant = self.tenants[rm_id]
+        tenant.own_config = config
+        tenant.configure(self._advance(now_ns), config or self._config)
+
+    def set_config(self, now_ns: int, config: Config) -> None:
+        """The config of resource managers that bring none."""
+        self._config = config
+        for tenant in self.tenants.values():
+            self.reconfigure(now_ns, tenant.rm_id, tenant.own_config)
+
+    def apply(self, now_ns: int, rm_id: str, inputs: Iterable[Input]) -> None:
+        self.tenants[rm_id].apply(self._advance(now_ns), inputs)
+
+    def step(self, now_ns: int, budget: int, paused: Container[str] = ()) -> bool:
+        """Fires timers and decides, for about `budget` steps. True if there may be more to do.
+
+        The budget changes how far it gets, never what it decides. Time passes for paused
+        resource managers, but nothing is placed for them.
+        """
+        now_ns = self._advance(now_ns)
+        work = [(tenant, p) for tenant in self.tenants.values() for p in tenant.partitions.values()]
+        for _ in work:
+            # Partitions take turns at being first, so that a busy one cannot starve the rest.
+            self._next = (self._next + 1) % len(work)
+            tenant, partition = work[self._next]
+            partition.now_ns = now_ns
+            budget = cycle.fire_timers(partition, budget)
+            if tenant.synced and tenant.rm_id not in paused:
+                budget = cycle.take_turns(partition, budget)
+            if budget <= 0:
+                return True
+        return False
+
+    # Outputs
+
+    def take_effects(self, rm_id: str) -> list[Effect]:
+        pending = self.tenants[rm_id].effects
+        effects = pending.copy()
+        pending.clear()
+        return effects
+
+    def next_timer_ns(self) -> int | None:
+        times = (partition.timers.next_ns() for partition in self._partitions())
+        return min((time for time in times if time is not None), default=None)
+
+    def settled(self, rm_id: str) -> bool:
+        """Whether a step at the present time would have nothing to do for it."""
+        tenant = self.tenants[rm_id]
+        for partition in tenant.partitions.values():
+            due_ns = partition.timers.next_ns()
+            if due_ns is not None and due_ns <= self.now_ns:
+                return False
+            if tenant.synced and partition.first_line():
+                return False
+        return True
+
+    # Snapshots
+
+    def snapshot(self) -> bytes:
+        """All state, apart from effects not yet taken.
+
+        Who sleeps is not saved. So that the original and a restored copy spend their budgets
+        alike, this wakes everything here too.
+        """
+        for partition in self._partitions():
+            partition.rebuild()
+        tenants = [
+            saved.Tenant(
+                tenant.rm_id,
+                tenant.epoch,
+                tenant.synced,
+                tenant.own_config.text if tenant.own_config else None,
+                [save_partition(partition) for partition in tenant.partitions.values()],
+            )
+            for tenant in self.tenants.values()
+        ]
+        return saved.encode(
+            saved.Core(
+                self.now_ns, self._seed, self._reservations, self._config.text, self._next, tenants
+            )
+        )
+
+    @classmethod
+    def restore(cls, data: bytes) -> "Scheduler":
+        """Raises SnapshotError if the data is damaged, or from a later release."""
+        with saved.reading():
+            core = saved.decode(data)
+            scheduler = cls(
+                parse_config(core.config), seed=core.seed, reservations=core.reservations
+            )
+            scheduler._next = core.next_partition
+            for record in core.tenants:
+                config = None if record.config is None else parse_config(record.config)
+                scheduler.register(core.now_ns, record.rm_id, config, record.epoch)
+                tenant = scheduler.tenants[record.rm_id]
+                tenant.synced = record.synced
+                for partition, state in zip(
+                    tenant.partitions.values(), record.partitions, strict=True
+                ):
+                    load_partition(partition, state)
+            scheduler.now_ns = core.now_ns
+        return scheduler
+
+    def _partitions(self) -> Iterator[Partition]:
+        for tenant in self.tenants.values():
+            yield from tenant.partitions.values()
+
+    def _advance(self, now_ns: int) -> int:
+        """Time never runs backwards here, whatever the caller's clock does."""
+        self.now_ns = max(self.now_ns, now_ns)
+        return self.now_ns

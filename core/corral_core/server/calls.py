@@ -1,0 +1,44 @@
+"""Running a bidirectional gRPC call as a reader and a writer."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+from grpc import StatusCode
+from grpc.aio import ServicerContext
+
+from corral_core.server.engine import StreamError
+
+log = logging.getLogger(__name__)
+
+# The status text travels in a header, and clients cap those at 8 KiB once percent-encoded.
+_MAX_STATUS_BYTES = 2000
+
+
+async def abort(context: ServicerContext[Any, Any], error: StreamError) -> NoReturn:
+    text = str(error).encode()[:_MAX_STATUS_BYTES].decode(errors="ignore")
+    await context.abort(error.code, text)
+
+
+async def converse(
+    context: ServicerContext[Any, Any],
+    reader: Coroutine[None, None, None],
+    writer: Coroutine[None, None, None],
+) -> None:
+    """Runs until both have returned or one fails. A fault ends this call and no other."""
+    tasks = asyncio.create_task(reader), asyncio.create_task(writer)
+    failure = None
+    try:
+        await asyncio.gather(*tasks)
+    except StreamError as error:
+        failure = error
+    except Exception:
+        if not context.done():
+            log.exception("ending a stream after an internal error")
+            failure = StreamError(StatusCode.INTERNAL, "internal error; register again and replay")
+    finally:
+        for task in tasks:
+            task.cancel()
+    if failure:
+        await abort(context, failure)

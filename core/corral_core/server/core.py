@@ -1,0 +1,72 @@
+"""A running core, for whoever wires it to a listener or a shim."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Callable
+from typing import NoReturn, Self
+from weakref import WeakSet
+
+from corral_core.config.model import Config
+from corral_core.scheduler import Scheduler
+from corral_core.server.core_service import LocalConnection
+from corral_core.server.engine import Engine
+from corral_proto.connection import Connection
+
+
+class Core:
+    """An async context manager. `config` is for resource managers that bring none of their own.
+
+    `clock` gives Unix nanoseconds, and is read whenever a request arrives, so it may be virtual.
+    """
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        clock: Callable[[], int] = time.time_ns,
+        seed: int = 0,
+        reservations: bool = True,
+    ) -> None:
+        self.engine = Engine(Scheduler(config, seed=seed, reservations=reservations), clock)
+        self._connections: WeakSet[LocalConnection] = WeakSet()
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.create_task(self._run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._loop.cancel()
+        await asyncio.wait([self._loop])
+        if not self._loop.cancelled():
+            self._loop.result()
+
+    async def connect(self) -> Connection:
+        """A Connector for shims in this process."""
+        connection = LocalConnection(self.engine)
+        self._connections.add(connection)
+        if self._loop.done():
+            await connection.close()
+        return connection
+
+    def set_config(self, config: Config) -> None:
+        self.engine.scheduler.set_config(self.engine.clock(), config)
+        self.engine.poke()
+
+    async def failed(self) -> NoReturn:
+        """Waits for ever, unless the scheduling loop dies, and then raises what killed it."""
+        await asyncio.shield(self._loop)
+
+    async def _run(self) -> NoReturn:
+        try:
+            await self.engine.run()
+        finally:
+            for connection in list(self._connections):
+                await connection.close()
+
+
+def tune_garbage_collector() -> None:
+    """For a process that serves. The default walks all live objects far too often as they grow."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 20)

@@ -1,0 +1,146 @@
+"""From protobuf to the scheduler's inputs. Whether they make sense is for the scheduler to say."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from sys import intern
+
+from corral_core.messages import (
+    NO_TRAITS,
+    AddApplication,
+    Amounts,
+    ChangeCount,
+    ChangeGang,
+    ChangeNode,
+    Input,
+    NodeAction,
+    PutAsk,
+    Release,
+    RemoveApplication,
+    Traits,
+)
+from corral_proto import pb, si
+
+PARTITION_ATTRIBUTE = "si/node-partition"
+_ACTIONS = {action.value: action for action in NodeAction}
+_CONFIRMATIONS = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
+_CACHED_BYTES = 512
+
+
+def _amounts(resource: si.Resource) -> Amounts:
+    # Walking a protobuf map costs several times as much as serialising it, and sizes repeat.
+    data = resource.SerializeToString()
+    return _cached_amounts(data) if len(data) <= _CACHED_BYTES else _read_amounts(resource)
+
+
+@lru_cache(maxsize=4096)
+def _cached_amounts(data: bytes) -> Amounts:
+    return _read_amounts(si.Resource.FromString(data))
+
+
+def _read_amounts(resource: si.Resource) -> Amounts:
+    quantities = resource.resources
+    return tuple([(intern(name), quantities[name].value) for name in sorted(quantities)])
+
+
+def _text_map(entries: Mapping[str, str]) -> dict[str, str]:
+    # Sorted, because protobuf's order differs from one process to the next.
+    return {intern(key): entries[key] for key in sorted(entries)}
+
+
+def node(info: si.NodeInfo) -> ChangeNode:
+    attributes = _text_map(info.attributes)
+    return ChangeNode(
+        attributes.get(PARTITION_ATTRIBUTE, ""),
+        info.nodeID,
+        _ACTIONS.get(info.action, NodeAction.UNKNOWN),
+        _amounts(info.schedulableResource) if info.HasField("schedulableResource") else None,
+        attributes,
+    )
+
+
+def application(request: si.AddApplicationRequest, min_members: int = 0) -> AddApplication:
+    return AddApplication(
+        request.partitionName,
+        request.applicationID,
+        request.queueName,
+        request.ugi.user,
+        tuple(request.ugi.groups),
+        _text_map(request.tags),
+        min_members,
+    )
+
+
+def removal(request: si.RemoveApplicationRequest) -> RemoveApplication:
+    return RemoveApplication(request.partitionName, request.applicationID)
+
+
+def ask(message: si.Allocation, count: int | None = None, first_index: int = 0) -> PutAsk:
+    traits, tags = NO_TRAITS, message.allocationTags
+    has_policy = message.HasField("preemptionPolicy")
+    if tags or has_policy or message.taskGroupName or message.placeholder or message.originator:
+        policy = message.preemptionPolicy
+        traits = Traits(
+            _text_map(tags),
+            message.taskGroupName,
+            message.placeholder,
+            message.originator,
+            (policy.allowPreemptSelf, policy.allowPreemptOther) if has_policy else None,
+        )
+    return PutAsk(
+        message.partitionName,
+        message.applicationID,
+        message.allocationKey,
+        _amounts(message.resourcePerAlloc),
+        message.priority,
+        message.nodeID,
+        traits,
+        count,
+        first_index,
+    )
+
+
+def release(message: si.AllocationRelease) -> Release:
+    return Release(
+        message.partitionName,
+        message.applicationID,
+        message.allocationKey,
+        message.terminationType in _CONFIRMATIONS,
+    )
+
+
+def node_request(request: si.NodeRequest) -> Iterator[Input]:
+    return map(node, request.nodes)
+
+
+def application_request(request: si.ApplicationRequest) -> Iterator[Input]:
+    yield from map(application, request.new)
+    yield from map(removal, request.remove)
+
+
+def allocation_request(request: si.AllocationRequest) -> Iterator[Input]:
+    yield from map(ask, request.allocations)
+    yield from map(release, request.releases.allocationsToRelease)
+
+
+def change(message: pb.Change) -> Input | None:
+    """None for the changes that concern the stream rather than a partition."""
+    match message.WhichOneof("kind"):
+        case "ask":
+            wish = message.ask
+            count = wish.count if wish.HasField("count") else None
+            return ask(wish.allocation, count, wish.first_index)
+        case "release":
+            return release(message.release)
+        case "node":
+            return node(message.node)
+        case "application":
+            return application(message.application.request, message.application.min_members)
+        case "remove_application":
+            return removal(message.remove_application)
+        case "count":
+            more = message.count
+            return ChangeCount(more.partition, more.application_id, more.ask_key, more.delta)
+        case "gang":
+            gang = message.gang
+            return ChangeGang(gang.partition, gang.application_id, gang.min_members)
+    return None

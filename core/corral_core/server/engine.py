@@ -1,0 +1,159 @@
+"""The loop that owns the scheduler: apply what arrives, decide a little, send, and yield."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import NoReturn, Protocol
+
+from grpc import StatusCode
+from msgspec.structs import replace
+
+from corral_core.config import ConfigError, parse_config
+from corral_core.config.model import SECOND_NS, Config, Resolver
+from corral_core.intake.checks import InvalidInputError
+from corral_core.messages import AddApplication, Effect, Input
+from corral_core.scheduler import Scheduler, StaleEpochError
+from corral_core.server.groups import GroupResolver, UnknownUserError
+
+# Each is a few milliseconds of work. A probe needs several turns of the event loop, so this
+# sets how quickly it is answered under load.
+STEP_BUDGET = 256
+INPUT_SLICE = 500
+# Timers follow the wall clock, which can jump.
+_LONGEST_SLEEP_S = 60.0
+
+
+class StreamError(Exception):
+    """Ends a call with a status."""
+
+    def __init__(self, code: StatusCode, text: str) -> None:
+        super().__init__(text)
+        self.code = code
+
+
+class Session(Protocol):
+    """The server's end of one registration."""
+
+    rm_id: str
+
+    def deliver(self, effects: Sequence[Effect]) -> None: ...
+
+    def stepped(self) -> None:
+        """The scheduler has taken a step since the session's last request."""
+
+    def congested(self) -> bool: ...
+
+    def superseded(self) -> None:
+        """The same id has registered again."""
+
+
+class Engine:
+    def __init__(self, scheduler: Scheduler, clock: Callable[[], int]) -> None:
+        self.scheduler = scheduler
+        self.clock = clock
+        self.sessions: dict[str, Session] = {}
+        self._groups = GroupResolver()
+        self._receiving: list[Session] = []  # In the middle of a request.
+        self._work = asyncio.Event()
+
+    def poke(self) -> None:
+        self._work.set()
+
+    async def run(self) -> NoReturn:
+        loop, scheduler = asyncio.get_running_loop(), self.scheduler
+        while True:
+            self._work.clear()
+            more = scheduler.step(self.clock(), STEP_BUDGET, self.paused())
+            for rm_id in scheduler.tenants:
+                self.flush(rm_id)
+            for session in self.sessions.values():
+                if session not in self._receiving:
+                    session.stepped()
+            if more:
+                await asyncio.sleep(0)
+                continue
+            alarm = None
+            if (due_ns := scheduler.next_timer_ns()) is not None:
+                delay_s = min((due_ns - self.clock()) / SECOND_NS, _LONGEST_SLEEP_S)
+                alarm = loop.call_later(max(delay_s, 0.001), self.poke)
+            await self._work.wait()
+            if alarm:
+                alarm.cancel()
+
+    def paused(self) -> set[str]:
+        busy = {session.rm_id for session in self._receiving}
+        return busy | {rm_id for rm_id, session in self.sessions.items() if session.congested()}
+
+    def flush(self, rm_id: str) -> None:
+        effects = self.scheduler.take_effects(rm_id)
+        # With no session they are dropped: the resource manager replays when it returns.
+        if effects and (session := self.sessions.get(rm_id)):
+            session.deliver(effects)
+
+    async def register(self, session: Session, config_text: str, epoch: int) -> None:
+        try:
+            config = await read_sent_config(config_text)
+            self.scheduler.register(self.clock(), session.rm_id, config, epoch)
+        except StaleEpochError as error:
+            raise StreamError(StatusCode.FAILED_PRECONDITION, str(error)) from None
+        except (ConfigError, InvalidInputError) as error:
+            raise StreamError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        old = self.sessions.get(session.rm_id)
+        self.sessions[session.rm_id] = session
+        if old:
+            old.superseded()
+
+    def disconnect(self, session: Session) -> None:
+        if self.sessions.get(session.rm_id) is session:
+            del self.sessions[session.rm_id]
+            self.scheduler.set_synced(session.rm_id, False)
+
+    @contextmanager
+    def receiving(self, session: Session) -> Iterator[None]:
+        """Nothing is placed for a session in mid-request, as its most urgent ask may come last."""
+        self._receiving.append(session)
+        try:
+            yield
+        finally:
+            self._receiving.remove(session)
+            self.poke()
+
+    async def feed(self, session: Session, inputs: Iterable[Input]) -> None:
+        """Applies the inputs a slice at a time, for as long as the session is the current one."""
+        rm_id, source = session.rm_id, iter(inputs)
+        while batch := list(islice(source, INPUT_SLICE)):
+            await self._look_up_groups(rm_id, batch)
+            if self.sessions.get(rm_id) is not session:
+                return
+            self.scheduler.apply(self.clock(), rm_id, batch)
+            self.flush(rm_id)
+            if len(batch) == INPUT_SLICE:
+                await asyncio.sleep(0)
+
+    async def _look_up_groups(self, rm_id: str, batch: list[Input]) -> None:
+        """Done first, so that the groups are part of the input and asks stay behind their owner."""
+        tenant = self.scheduler.tenants[rm_id]
+        if all(p.config.resolver is Resolver.NONE for p in tenant.partitions.values()):
+            return
+
+        async def look_up(index: int, add: AddApplication) -> None:
+            if partition := tenant.partition(add.partition):
+                try:
+                    groups = await self._groups.groups(partition.config.resolver, add.user)
+                    batch[index] = replace(add, groups=groups)
+                except UnknownUserError as error:
+                    batch[index] = replace(add, lookup_error=str(error))
+
+        await asyncio.gather(
+            *(
+                look_up(index, item)
+                for index, item in enumerate(batch)
+                if isinstance(item, AddApplication) and item.user and not item.groups
+            )
+        )
+
+
+async def read_sent_config(text: str) -> Config | None:
+    """None if the resource manager sent none. A large one takes seconds, hence the thread."""
+    return await asyncio.to_thread(parse_config, text) if text.strip() else None

@@ -1,0 +1,147 @@
+"""One corral.v1 stream, whether it runs over gRPC or inside the process."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from itertools import count
+
+from grpc import StatusCode
+
+from corral_core.config import ConfigError
+from corral_core.messages import Effect, Input
+from corral_core.server import decode, encode
+from corral_core.server.engine import INPUT_SLICE, Engine, StreamError, read_sent_config
+from corral_core.server.outbox import PAUSE_AT, Outbox
+from corral_proto import pb
+
+log = logging.getLogger(__name__)
+
+_MAX_BARRIERS = 10_000
+
+
+class OrderedStream:
+    def __init__(self, engine: Engine) -> None:
+        self.rm_id = ""
+        self._engine = engine
+        self._outbox: Outbox[pb.Update] = Outbox(
+            lambda replies: encode.update(replies, self.rm_id), engine.poke, ordered=True
+        )
+        self._barriers: deque[int] = deque()
+        self._ended: StreamError | None = None
+
+    async def handle(self, request: pb.Request) -> None:
+        """Applies a request. Raises StreamError if the stream has ended, or now ends."""
+        await self._outbox.wait_for_room()
+        changes = iter(request.changes)
+        try:
+            self._check_open()
+            if not self.rm_id and (first := next(changes, None)) is not None:
+                await self._register(first)
+            with self._engine.receiving(self):
+                await self._apply(changes)
+        except StreamError as error:
+            self.end(error)
+            raise
+
+    async def next_update(self) -> pb.Update:
+        while not self._outbox.replies:
+            self._check_open()
+            await self._outbox.changed()
+        return self._outbox.take()
+
+    def end(self, error: StreamError) -> None:
+        if self._ended is None:
+            self._ended = error
+            if self._engine.sessions.get(self.rm_id) is self:
+                log.info("resource manager %r disconnected", self.rm_id)
+            self._engine.disconnect(self)
+            self._outbox.clear()
+
+    # Session
+
+    def deliver(self, effects: Sequence[Effect]) -> None:
+        self._outbox.replies.extend(effects)
+        self._outbox.notify()
+
+    def stepped(self) -> None:
+        scheduler = self._engine.scheduler
+        while self._barriers and scheduler.settled(self.rm_id):
+            barrier, due_ns = self._barriers.popleft(), scheduler.next_timer_ns()
+            self._reply(pb.Event(settled=pb.Settled(id=barrier, next_timer_ns=due_ns)))
+
+    def congested(self) -> bool:
+        return len(self._outbox.replies) >= PAUSE_AT
+
+    def superseded(self) -> None:
+        self.end(StreamError(StatusCode.ABORTED, "this resource manager id has registered again"))
+
+    def _check_open(self) -> None:
+        if self._ended:
+            raise StreamError(self._ended.code, str(self._ended))
+
+    def _reply(self, event: pb.Event) -> None:
+        self._engine.flush(self.rm_id)
+        self._outbox.replies.append(event)
+        self._outbox.notify()
+
+    async def _register(self, change: pb.Change) -> None:
+        if not change.HasField("register"):
+            raise StreamError(StatusCode.FAILED_PRECONDITION, "the first change must be `register`")
+        request = change.register.request
+        self.rm_id = request.rmID
+        await self._engine.register(self, request.config, change.register.epoch)
+        if self._ended:  # While its config was being read.
+            self._engine.disconnect(self)
+        self._check_open()
+        log.info("resource manager %r registered on corral.v1", self.rm_id)
+        self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
+
+    async def _apply(self, changes: Iterator[pb.Change]) -> None:
+        control: list[pb.Change] = []
+
+        def inputs() -> Iterator[Input]:
+            """Up to the next change that concerns the stream itself."""
+            for change in changes:
+                item = decode.change(change)
+                if item is None:
+                    control.append(change)
+                    return
+                yield item
+
+        for done in count(1):
+            await self._engine.feed(self, inputs())
+            self._check_open()
+            if not control:
+                return
+            await self._control(control.pop())
+            if not done % INPUT_SLICE:
+                await asyncio.sleep(0)
+
+    async def _control(self, change: pb.Change) -> None:
+        match change.WhichOneof("kind"):
+            case "barrier" if len(self._barriers) >= _MAX_BARRIERS:
+                raise StreamError(StatusCode.RESOURCE_EXHAUSTED, "too many unanswered barriers")
+            case "barrier":
+                self._barriers.append(change.barrier.id)
+            case "synced":
+                self._engine.scheduler.set_synced(self.rm_id, True)
+            case "config":
+                await self._reconfigure(change.config.config)
+            case kind:
+                reason = (
+                    "already registered" if kind else "the change is empty, or of a later release"
+                )
+                self._reply(pb.Event(change_rejected=pb.ChangeRejected(reason=reason)))
+
+    async def _reconfigure(self, text: str) -> None:
+        result = pb.ConfigResult()
+        try:
+            config = await read_sent_config(text)
+        except ConfigError as error:
+            result.error = str(error)
+        else:
+            self._check_open()
+            self._engine.scheduler.reconfigure(self._engine.clock(), self.rm_id, config)
+        self._reply(pb.Event(config_result=result))

@@ -1,0 +1,138 @@
+"""corral.v1.Query: paged lists, and why."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf.message import Message
+from grpc import StatusCode
+from grpc.aio import ServicerContext
+
+from corral_core.intake.checks import quote
+from corral_core.objects.application import Application
+from corral_core.objects.history import Finished
+from corral_core.objects.states import State
+from corral_core.server.calls import abort
+from corral_core.server.engine import Engine, StreamError
+from corral_core.server.views import View
+from corral_proto import query
+from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
+
+M = TypeVar("M", bound=Message)
+Context = ServicerContext[Any, Any]
+
+_PAGE_SIZE = 1000
+_PAGE_BYTES = 2**20
+_PAGE_SECONDS = 0.02  # Scheduling waits while a page is built.
+_MAX_OWNERS = 100  # Many applications may use one ask key.
+_STATES = {state.lower(): state for state in State}
+_ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
+
+
+class QueryService(QueryServicer):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def ListQueues(self, request: query.ListRequest, context: Context) -> query.QueueList:
+        def rows(view: View, after: str) -> Iterator[tuple[str, query.QueueInfo]]:
+            queues = view.partition.queues.by_path
+            for path in queues.irange(after, inclusive=(False, True)):
+                yield path, view.queue(queues[path])
+
+        page, token = await self._page(request, rows, context)
+        return query.QueueList(queues=page, next_page_token=token)
+
+    async def ListNodes(self, request: query.ListRequest, context: Context) -> query.NodeList:
+        def rows(view: View, after: str) -> Iterator[tuple[str, query.NodeInfo]]:
+            nodes = view.partition.nodes.by_id
+            for id in nodes.irange(after, inclusive=(False, True)):
+                yield id, view.node(nodes[id])
+
+        page, token = await self._page(request, rows, context)
+        return query.NodeList(nodes=page, next_page_token=token)
+
+    async def ListApplications(
+        self, request: query.ListApplicationsRequest, context: Context
+    ) -> query.ApplicationList:
+        state, subtree = _STATES.get(request.state.lower()), request.queue.lower()
+        if request.state and not state:
+            text = f"{quote(request.state)} is not a state; the states are {', '.join(State)}"
+            await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, text))
+
+        def rows(view: View, after: str) -> Iterator[tuple[str, query.ApplicationInfo | None]]:
+            for app in _applications(view, after, ended=state in _ENDED):
+                path = app.queue if isinstance(app, Finished) else app.queue.path
+                inside = not subtree or f"{path}.".startswith(f"{subtree}.")
+                wanted = inside and state in (None, app.state)
+                yield app.id, view.application(app) if wanted else None
+
+        page, token = await self._page(request.list, rows, context)
+        return query.ApplicationList(applications=page, next_page_token=token)
+
+    async def Why(self, request: query.WhyRequest, context: Context) -> query.WhyResponse:
+        name, views = request.name, self._views(request.rm_id, request.partition)
+        found = [
+            view.explanation(app)
+            for view in views
+            if (app := view.partition.apps.get(name) or view.partition.history.records.get(name))
+        ]
+        if not found:
+            owners = (
+                (view, app)
+                for view in views
+                for app in view.partition.apps.values()
+                if name in app.asks or name in app.allocations
+            )
+            found = [view.explanation(app, name) for view, app in islice(owners, _MAX_OWNERS)]
+        if not found:
+            text = f"no application, ask or allocation is named {quote(name)}"
+            await abort(context, StreamError(StatusCode.NOT_FOUND, text))
+        return query.WhyResponse(explanations=found)
+
+    def _views(self, rm_id: str, partition_name: str) -> list[View]:
+        paused = self._engine.paused()
+        return [
+            View(name, partition, tenant.synced and name not in paused)
+            for name, tenant in sorted(self._engine.scheduler.tenants.items())
+            if rm_id in ("", name)
+            for partition in sorted(tenant.partitions.values(), key=lambda p: p.name)
+            if not partition_name or partition is tenant.partition(partition_name)
+        ]
+
+    async def _page(
+        self,
+        request: query.ListRequest,
+        rows: Callable[[View, str], Iterable[tuple[str, M | None]]],
+        context: Context,
+    ) -> tuple[list[M], str]:
+        """`rows` gives the names after a name, each with its message unless it is filtered out."""
+        try:
+            last = msgspec.json.decode(
+                request.page_token or '["","",""]', type=tuple[str, str, str]
+            )
+        except (msgspec.DecodeError, RecursionError):
+            await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, "bad page token"))
+        size = min(request.page_size or _PAGE_SIZE, _PAGE_SIZE)
+        deadline, room = time.monotonic() + _PAGE_SECONDS, _PAGE_BYTES
+        page: list[M] = []
+        for view in self._views(request.rm_id, request.partition):
+            where = view.rm_id, view.partition.name
+            if where < last[:2]:
+                continue
+            for name, row in rows(view, last[2] if where == last[:2] else ""):
+                if row is not None:
+                    page.append(row)
+                    room -= row.ByteSize()
+                if len(page) == size or room < 0 or time.monotonic() > deadline:
+                    return page, msgspec.json.encode((*where, name)).decode()
+        return page, ""
+
+
+def _applications(view: View, after: str, *, ended: bool) -> Iterable[Application | Finished]:
+    if ended:
+        records = view.partition.history.records
+        return (records[id] for id in sorted(records) if id > after)
+    apps = view.partition.apps
+    return (apps[id] for id in apps.irange(after, inclusive=(False, True)))

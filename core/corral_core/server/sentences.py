@@ -1,0 +1,81 @@
+"""Reasons in words."""
+
+from datetime import UTC, datetime
+
+from corral_core.config.model import SECOND_NS, WILDCARD
+from corral_core.planner.reasons import Kind, NodeCount, Reason, Shortfall
+
+
+def sentence(reason: Reason) -> str:
+    shortfalls, queue, subject = reason.shortfalls, reason.queue, reason.subject
+    match reason.kind:
+        case Kind.IN_LINE:
+            return "nothing is in the way; its turn is coming"
+        case Kind.RESOURCE_MANAGER:
+            return f"resource manager {subject} is disconnected, replaying, or not reading replies"
+        case Kind.QUEUE_MAX | Kind.USER_MAX | Kind.GROUP_MAX:
+            return f"over the limit of {_holder(reason)}: {'; '.join(map(_quota, shortfalls))}"
+        case Kind.QUEUE_MAX_APPLICATIONS | Kind.USER_MAX_APPLICATIONS | Kind.GROUP_MAX_APPLICATIONS:
+            return f"at the limit of {_holder(reason)}: {shortfalls[0].limit} running at a time"
+        case Kind.STATE_AWARE:
+            return f"queue {queue} starts 1 application at a time, and {subject} is ahead"
+        case Kind.BACKOFF:
+            until = datetime.fromtimestamp(reason.until_ns // SECOND_NS, UTC)
+            return f"its first asks found no node, so {queue} backs it off until {until:%F %T} UTC"
+        case Kind.NO_NODE | Kind.REQUIRED_NODE:
+            return _nodes(reason, shortfalls)
+        case Kind.GANG_INCOMPLETE:
+            needed, asked = shortfalls[0].needed, shortfalls[0].free
+            return f"the gang needs {needed} members, and {asked} have been asked for"
+        case Kind.GANG_NO_ROOM:
+            needed, placed = shortfalls[0].needed, shortfalls[0].free
+            rest = _nodes(reason, shortfalls[1:])
+            return f"room for {placed} of the gang's {needed} members; for the next, {rest}"
+
+
+def _holder(reason: Reason) -> str:
+    if reason.kind in (Kind.QUEUE_MAX, Kind.QUEUE_MAX_APPLICATIONS):
+        return f"queue {reason.queue}"
+    if reason.kind in (Kind.USER_MAX, Kind.USER_MAX_APPLICATIONS):
+        return f"user {reason.subject} in {reason.queue}"
+    group = "all other groups" if reason.subject == WILDCARD else f"group {reason.subject}"
+    return f"{group} in {reason.queue}"
+
+
+def _quota(lack: Shortfall) -> str:
+    needed, free, limit = (_amount(lack.resource, n) for n in (lack.needed, lack.free, lack.limit))
+    return f"needs {needed} {lack.resource}, {free} of {limit} free"
+
+
+def _nodes(reason: Reason, shortfalls: tuple[Shortfall, ...]) -> str:
+    if reason.subject and not reason.nodes:
+        return f"its required node {reason.subject} is unknown"
+    if reason.subject:
+        return (
+            f"its required node {reason.subject} lacks room: {'; '.join(map(_quota, shortfalls))}"
+        )
+    if not reason.nodes:
+        return "the partition has no nodes"
+    by_name = {lack.resource: lack for lack in shortfalls}
+    causes = ", ".join(_cause(count, by_name.get(count.resource)) for count in reason.node_counts)
+    return f"0 of {reason.nodes} nodes fit: {causes}"
+
+
+def _cause(count: NodeCount, lack: Shortfall | None) -> str:
+    if lack is None:
+        return f"{count.nodes} {count.cause}"
+    name = lack.resource
+    needed, free, limit = (_amount(name, n) for n in (lack.needed, lack.free, lack.limit))
+    best = f"the largest has {limit}" if lack.needed > lack.limit else f"at most {free} free"
+    return f"{count.nodes} short of {name} (needs {needed}, {best})"
+
+
+def _amount(resource: str, amount: int) -> str:
+    """As queues.yaml would spell it, rounded only where that would be unreadable."""
+    if resource == "vcore":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource == "memory":
+        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+            if amount >> power:
+                return f"{amount / 2**power:.2f}".rstrip("0").rstrip(".") + suffix
+    return str(amount)

@@ -1,0 +1,173 @@
+"""si.v1.Scheduler: a registration call, and three streams that are not ordered together."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from grpc import StatusCode
+from grpc.aio import ServicerContext
+
+from corral_core.intake.checks import quote
+from corral_core.messages import Accepted, Effect, Input, Rejected, StateChanged
+from corral_core.server import decode, encode
+from corral_core.server.calls import abort, converse
+from corral_core.server.engine import Engine, StreamError
+from corral_core.server.outbox import PAUSE_AT, Outbox
+from corral_proto import si
+from corral_proto.si.v1.si_pb2_grpc import SchedulerServicer
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", si.NodeRequest, si.ApplicationRequest, si.AllocationRequest)
+Context = ServicerContext[Any, Any]
+
+_ENCODERS = {
+    "node": encode.node_response,
+    "application": encode.application_response,
+    "allocation": encode.allocation_response,
+}
+
+
+class _Channel:
+    """One kind of stream of one resource manager. It outlives streams and registrations."""
+
+    def __init__(self, outbox: Outbox[Any]) -> None:
+        self.outbox = outbox
+        self.streams: list[Context] = []  # Replies go to the newest.
+
+
+class _Session:
+    def __init__(self, rm_id: str, channels: dict[str, _Channel]) -> None:
+        self.rm_id = rm_id
+        self.channels = channels
+
+    def deliver(self, effects: Sequence[Effect]) -> None:
+        lists = {kind: channel.outbox.replies for kind, channel in self.channels.items()}
+        applications, allocations = lists["application"], lists["allocation"]
+        for effect in effects:
+            if isinstance(effect, StateChanged):
+                applications.append(effect)
+            elif isinstance(effect, Accepted | Rejected):
+                lists[effect.what].append(effect)
+            else:
+                allocations.append(effect)
+        # A client need not listen to state changes, so with no stream open the oldest give way.
+        if not self.channels["application"].streams:
+            while len(applications) >= PAUSE_AT:
+                applications.popleft()
+        for channel in self.channels.values():
+            if channel.outbox.replies:
+                channel.outbox.notify()
+
+    def stepped(self) -> None:
+        pass
+
+    def congested(self) -> bool:
+        return any(
+            len(channel.outbox.replies) >= PAUSE_AT and (channel.streams or kind == "allocation")
+            for kind, channel in self.channels.items()
+        )
+
+    def superseded(self) -> None:
+        for channel in self.channels.values():
+            channel.outbox.clear()
+
+
+class SiService(SchedulerServicer):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._channels: dict[str, dict[str, _Channel]] = {}
+
+    async def RegisterResourceManager(
+        self, request: si.RegisterResourceManagerRequest, context: Context
+    ) -> si.RegisterResourceManagerResponse:
+        engine, rm_id = self._engine, request.rmID
+        session = _Session(rm_id, {})
+        try:
+            await engine.register(session, request.config, epoch=0)
+        except StreamError as error:
+            await abort(context, error)
+        if rm_id not in self._channels:
+            self._channels[rm_id] = {
+                kind: _Channel(Outbox(partial(encoder, rm_id=rm_id), engine.poke, ordered=False))
+                for kind, encoder in _ENCODERS.items()
+            }
+        session.channels = self._channels[rm_id]
+        # An si.v1 client has no way to end its replay. It adds its nodes draining instead.
+        engine.scheduler.set_synced(rm_id, True)
+        log.info("resource manager %r registered on si.v1", rm_id)
+        return si.RegisterResourceManagerResponse()
+
+    async def UpdateNode(  # type: ignore[override]
+        self, requests: AsyncIterator[si.NodeRequest], context: Context
+    ) -> None:
+        await self._serve("node", decode.node_request, requests, context)
+
+    async def UpdateApplication(  # type: ignore[override]
+        self, requests: AsyncIterator[si.ApplicationRequest], context: Context
+    ) -> None:
+        await self._serve("application", decode.application_request, requests, context)
+
+    async def UpdateAllocation(  # type: ignore[override]
+        self, requests: AsyncIterator[si.AllocationRequest], context: Context
+    ) -> None:
+        await self._serve("allocation", decode.allocation_request, requests, context)
+
+    async def _serve(
+        self,
+        kind: str,
+        inputs: Callable[[R], Iterable[Input]],
+        requests: AsyncIterator[R],
+        context: Context,
+    ) -> None:
+        requests = aiter(requests)
+        first = await anext(requests, None)
+        if first is None:
+            return
+        engine, rm_id = self._engine, first.rmID
+        try:
+            channel = self._session(rm_id).channels[kind]
+        except StreamError as error:
+            await abort(context, error)
+        outbox, finished = channel.outbox, False
+
+        async def read() -> None:
+            nonlocal finished
+            request: R | None = first
+            while request is not None:
+                if request.rmID not in (rm_id, ""):
+                    text = f"this stream belongs to {quote(rm_id)}, not {quote(request.rmID)}"
+                    raise StreamError(StatusCode.INVALID_ARGUMENT, text)
+                await outbox.wait_for_room()
+                session = self._session(rm_id)
+                with engine.receiving(session):
+                    await engine.feed(session, inputs(request))
+                request = await anext(requests, None)
+            # Only nodes get no news unprompted, so only their stream ends with the requests.
+            finished = kind == "node"
+            outbox.notify()
+
+        async def write() -> None:
+            while True:
+                if outbox.replies and channel.streams[-1] is context:
+                    await context.write(outbox.take())
+                elif finished:
+                    return
+                else:
+                    await outbox.changed()
+
+        channel.streams.append(context)
+        try:
+            await converse(context, read(), write())
+        finally:
+            channel.streams.remove(context)
+            outbox.notify()
+            engine.poke()
+
+    def _session(self, rm_id: str) -> _Session:
+        session = self._engine.sessions.get(rm_id)
+        if not isinstance(session, _Session):
+            text = f"resource manager {quote(rm_id)} is not registered on si.v1"
+            raise StreamError(StatusCode.FAILED_PRECONDITION, text)
+        return session

@@ -1,0 +1,161 @@
+"""The core's objects as the messages of corral.v1.Query."""
+
+from collections.abc import Mapping
+from heapq import nsmallest
+
+from msgspec.structs import asdict
+
+from corral_core.config.model import INT32_MIN, INT64_MAX
+from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask
+from corral_core.objects.history import Finished
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.objects.queue import Queue
+from corral_core.objects.resource import Shape, Totals, add
+from corral_core.planner.reasons import Kind, Reason, explain
+from corral_core.server.sentences import sentence
+from corral_proto import query
+
+_MAX_GROUPS = 100
+_SAMPLE = 5
+
+
+class View:
+    """One partition at one moment. `served` is false while nothing is placed for its owner."""
+
+    def __init__(self, rm_id: str, partition: Partition, served: bool) -> None:
+        self.rm_id = rm_id
+        self.partition = partition
+        self._served = served
+
+    def queue(self, queue: Queue) -> query.QueueInfo:
+        quota = queue.quota
+        return query.QueueInfo(
+            rm_id=self.rm_id,
+            partition=self.partition.name,
+            path=queue.path,
+            state="Draining" if queue.draining else "Active",
+            leaf=queue.config.leaf,
+            managed=queue.managed,
+            guaranteed=queue.config.guaranteed,
+            max=_saturated(quota.max),
+            allocated=_saturated(quota.used),
+            pending=_saturated(queue.pending),
+            max_applications=quota.max_running,
+            running_applications=quota.running,
+            applications=quota.members,
+            properties=queue.config.properties,
+            priority=INT32_MIN if queue.priority is None else queue.priority,
+        )
+
+    def node(self, node: Node) -> query.NodeInfo:
+        ours = [allocation for allocation in node.allocations.values() if allocation.app_id]
+        occupied: Totals = {}
+        for allocation in node.allocations.values():
+            if not allocation.app_id:
+                add((occupied,), allocation.amounts, 1)
+        allocated = dict(node.capacity)
+        add((allocated,), (*node.free.items(), *occupied.items()), -1)
+        return query.NodeInfo(
+            rm_id=self.rm_id,
+            partition=self.partition.name,
+            node_id=node.id,
+            schedulable=node.schedulable,
+            ready=node.attributes.get("ready", "true").lower() not in ("false", "f", "0"),
+            attributes=node.attributes,
+            capacity=node.capacity,
+            allocated=allocated,
+            occupied=occupied,
+            available=dict.fromkeys(node.capacity, 0) | node.free,
+            allocations=len(ours),
+            reservations=[
+                query.Reservation(application_id=hold.app.id, ask_key=hold.ask.key)
+                for hold in node.holds
+            ],
+        )
+
+    def application(self, app: Application | Finished) -> query.ApplicationInfo:
+        info = query.ApplicationInfo(
+            rm_id=self.rm_id,
+            partition=self.partition.name,
+            application_id=app.id,
+            user=app.user,
+            groups=app.groups,
+            state=app.state.value,
+            submitted_ns=app.submitted_ns,
+            state_log=[query.StateEntry(state=s.value, time_ns=at) for s, at in app.state_log],
+        )
+        if isinstance(app, Finished):
+            info.queue, info.finished_ns, info.rejection = app.queue, app.finished_ns, app.rejection
+            info.peak_allocated.update(_saturated(app.peak))
+            return info
+        info.queue, info.min_members = app.queue.path, app.min_members
+        info.allocations, info.waiting = len(app.allocations), app.waiting
+        info.reservations = sum(map(len, app.holds.values()))
+        info.allocated.update(_saturated(app.allocated))
+        info.pending.update(_saturated(app.pending))
+        info.peak_allocated.update(_saturated(app.peak()))
+        heads = [*app.holds, *(run.asks.first for run in app.runs.values() if run.asks.first)]
+        if heads:
+            info.reason.CopyFrom(self._reason(app, min(heads, key=Ask.rank).shape))
+        return info
+
+    def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:
+        """Of all that the application waits for, or of one ask or allocation."""
+        answer = query.Explanation(application=self.application(app))
+        if isinstance(app, Finished):
+            return answer
+        if key in app.allocations:
+            answer.node_id = app.allocations[key].node_id
+            return answer
+        groups: dict[tuple[Shape, int], list[Ask]] = {}
+        for ask in [app.asks[key]] if key else app.asks.values():
+            if ask.remaining:
+                groups.setdefault((ask.shape, ask.priority), []).append(ask)
+        for asks in nsmallest(_MAX_GROUPS, groups.values(), key=lambda g: min(map(Ask.rank, g))):
+            # A gang has one reason for all its asks, and finding it takes a trial.
+            reason = answer.application.reason if app.gang else self._reason(app, asks[0].shape)
+            answer.waiting.append(_waiting(app, asks, reason))
+        if not key:
+            answer.omitted = app.waiting - sum(group.count for group in answer.waiting)
+        return answer
+
+    def _reason(self, app: Application, shape: Shape) -> query.Reason:
+        reason = explain(self.partition, app, shape)
+        if reason.kind is Kind.IN_LINE and not self._served:
+            reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
+        return query.Reason(
+            kind=query.Reason.Kind.Value(reason.kind.name),
+            message=sentence(reason),
+            queue=reason.queue,
+            subject=reason.subject,
+            shortfalls=[
+                query.Shortfall(
+                    resource=lack.resource,
+                    **_saturated({"needed": lack.needed, "free": lack.free, "limit": lack.limit}),
+                )
+                for lack in reason.shortfalls
+            ],
+            nodes=reason.nodes,
+            node_counts=[query.NodeCount(**asdict(count)) for count in reason.node_counts],
+            until_ns=reason.until_ns,
+        )
+
+
+def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
+    shape, priority = asks[0].shape, asks[0].priority
+    held = (hold.node.id for ask in asks for hold in app.holds.get(ask, ()))
+    return query.WaitingAsks(
+        ask_keys=[ask.key for ask in nsmallest(_SAMPLE, asks, key=Ask.rank)],
+        count=sum(ask.remaining for ask in asks),
+        resources=dict(shape.amounts),
+        priority=priority,
+        reason=reason,
+        reserved_nodes=nsmallest(_SAMPLE, held),
+    )
+
+
+def _saturated(totals: Mapping[str, int]) -> Totals:
+    """Sums are exact inside the core, and stop at 64 bits only on the wire."""
+    return {name: min(amount, INT64_MAX) for name, amount in totals.items()}

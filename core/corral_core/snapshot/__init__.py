@@ -1,0 +1,1 @@
+"""Saving a core, and restoring one that makes the same later decisions."""

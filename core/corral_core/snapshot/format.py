@@ -1,0 +1,180 @@
+"""The snapshot format: JSON that holds facts only. Totals and orders are worked out on loading.
+
+Every later release must read this. Add fields with defaults; for anything else, raise VERSION and
+migrate in `decode`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from msgspec import Struct
+
+FORMAT = "corral-snapshot"
+VERSION = 1
+
+Resources = dict[str, int]
+
+
+class SnapshotError(Exception):
+    pass
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Limit(Record):
+    max_resources: Resources
+    max_applications: int
+
+
+class Queue(Record):
+    """One that the config does not list: dynamic, or draining."""
+
+    path: str
+    managed: bool
+    draining: bool
+    leaf: bool
+    guaranteed: Resources
+    max: Resources
+    max_applications: int
+    properties: dict[str, str]
+    user_limits: dict[str, Limit]
+    group_limits: dict[str, Limit]
+
+
+class Node(Record):
+    id: str
+    capacity: Resources
+    attributes: dict[str, str]
+    schedulable: bool
+
+
+class Traits(Record):
+    tags: dict[str, str] = {}
+    task_group: str = ""
+    placeholder: bool = False
+    originator: bool = False
+    preemption: tuple[bool, bool] | None = None
+
+
+class Allocation(Record):
+    app_id: str
+    key: str
+    node_id: str
+    resources: Resources
+    priority: int
+    placed_ns: int
+    seq: int
+    traits: Traits | None = None
+
+
+class Hold(Record):
+    node_id: str
+    seq: int
+    review_ns: int
+
+
+class Ask(Record):
+    key: str
+    resources: Resources
+    priority: int
+    created_ns: int
+    seq: int
+    remaining: int
+    next_index: int | None = None
+    required_node: str = ""
+    traits: Traits | None = None
+    holds: list[Hold] = []
+
+
+class Application(Record):
+    id: str
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    tags: dict[str, str]
+    submitted_ns: int
+    seq: int
+    state_log: list[tuple[str, int]]
+    group: str
+    started: bool
+    min_members: int
+    gang_stuck: bool
+    peak: Resources
+    state_ends_ns: int | None
+    backoff_ends_ns: int | None
+    asks: list[Ask]
+
+
+class Finished(Record):
+    id: str
+    state: str
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    submitted_ns: int
+    finished_ns: int
+    state_log: list[tuple[str, int]]
+    peak: Resources = {}
+    rejection: str = ""
+
+
+class Partition(Record):
+    name: str
+    seq: int
+    turn: int
+    sweep_ns: int | None
+    queues: list[Queue]
+    nodes: list[Node]
+    applications: list[Application]
+    allocations: list[Allocation]  # Foreign ones too.
+    finished: list[Finished]
+
+
+class Tenant(Record):
+    rm_id: str
+    epoch: int
+    synced: bool
+    config: str | None
+    partitions: list[Partition]
+
+
+class Core(Record):
+    now_ns: int
+    seed: int
+    reservations: bool
+    config: str
+    next_partition: int
+    tenants: list[Tenant]
+
+
+class _Envelope(Struct):
+    format: str
+    version: int
+    core: msgspec.Raw
+
+
+def encode(core: Core) -> bytes:
+    return msgspec.json.encode({"format": FORMAT, "version": VERSION, "core": core})
+
+
+def decode(data: bytes) -> Core:
+    envelope = msgspec.json.decode(data, type=_Envelope)
+    if envelope.format != FORMAT:
+        raise SnapshotError("this is not a Corral snapshot")
+    if envelope.version != VERSION:
+        raise SnapshotError(f"snapshot version {envelope.version} needs a later release of Corral")
+    return msgspec.json.decode(envelope.core, type=Core)
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Records that are malformed, or that refer to what is not there, fail in many ways."""
+    try:
+        yield
+    except SnapshotError:
+        raise
+    except Exception as error:
+        raise SnapshotError(f"the snapshot is damaged: {error!r}") from error
