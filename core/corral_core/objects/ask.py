@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from corral_core.objects.application import Application
 
 INDEX_SEPARATOR = "#"
+_NOT_COUNTED_YET = Shape(())
 
 
 class Ask(Struct, eq=False, gc=False):
@@ -58,6 +59,7 @@ class Gang(Entry):
     def __init__(self, app: "Application") -> None:
         self.app = app
         self.rank = ()
+        self.shape = _NOT_COUNTED_YET
 
 
 class Hold(Entry):

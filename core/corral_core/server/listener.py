@@ -1,5 +1,6 @@
 """The gRPC server."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -54,10 +55,12 @@ async def listen(core: Core, address: str) -> AsyncIterator[str]:
     except RuntimeError:
         cause = "the port is in use, or the host is not this machine"
         raise ListenError(f"cannot listen on {address!r}: {cause}") from None
-    await server.start()
+    starting = asyncio.ensure_future(server.start())
     try:
+        await asyncio.shield(starting)  # gRPC cannot be interrupted while it starts.
         yield f"{host}:{bound}"
     finally:
+        await starting
         await checks.enter_graceful_shutdown()
         # The streams never end by themselves, so there is nothing to wait for.
         await server.stop(grace=None)
