@@ -152,10 +152,11 @@ class _Bunk:
 class Ward:
     """The entries of one line that sleep behind one gate."""
 
-    __slots__ = ("_bunks", "_floor", "_gate", "_line", "_order", "cursor")
+    __slots__ = ("_bunks", "_floor", "_gate", "_line", "_order", "_ticket", "cursor")
 
     def __init__(self, gate: Gate, line: Line, floor: Shape) -> None:
         self.cursor: Key = ()  # While stirred: the turns before this have been looked at.
+        self._ticket = 0  # Goes with the cursor, since outdated turns can be equal.
         self._gate = gate
         self._line = line
         self._bunks: dict[Shape, _Bunk] = {}
@@ -190,7 +191,7 @@ class Ward:
     def look(self) -> None:
         """Wakes the next sleeper if the gate admits it, and otherwise passes over its shape."""
         gate = self._gate
-        filed = self._next_from((self.cursor,))
+        filed = self._next_from((self.cursor, self._ticket))
         if filed is None or (
             gate.by_size and len(self._bunks) > _MANY_SHAPES and not gate.admits(self._floor)
         ):
@@ -200,9 +201,7 @@ class Ward:
         entry = bunk.sleepers.first
         if entry and gate.admits(bunk.shape):
             bunk.lanes[entry].offer(entry)
-            self._move_to(self._next_from((filed[0],)))
-        else:
-            self._move_to(self._next_from((filed[0], filed[1] + 1)))
+        self._move_to(self._next_from((filed[0], filed[1] + 1)))
 
     def _next_from(self, start: Key) -> Key | None:
         return next(self._order.irange(start), None)
@@ -211,7 +210,7 @@ class Ward:
         if filed is None:
             self._line.stirred.discard(self)
         else:
-            self.cursor = filed[0]
+            self.cursor, self._ticket = filed[:2]
             self._line.stirred.put(self, self.cursor)
 
     def _refile(self, bunk: _Bunk) -> None:
