@@ -1,0 +1,113 @@
+"""Measures `corral serve` over gRPC, beside an echo server and the plain reference scheduler.
+
+Exits with 1 if an answer is wrong, or if a target is missed at full scale.
+"""
+
+import argparse
+import asyncio
+import gc
+import json
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import uvloop
+
+from benchmarks import measure, report, targets, traces
+from benchmarks.verify import BenchmarkError
+from benchmarks.workloads import WORKLOADS
+
+REFERENCE_S = 2.0
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add, known = parser.add_argument, ", ".join(WORKLOADS)
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all)")
+    add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
+    add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
+    add("--json", action="store_true", help="print only JSON on standard output")
+    add("--kth", type=Path, metavar="FILE", help="also simulate KTH-SP2-1996-2.1-cln.swf")
+    add("--openb", type=Path, metavar="DIR", help="also simulate the openb CSVs in DIR")
+    arguments = parser.parse_intermixed_args()
+    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload {unknown[0]!r}; choose from {known}")
+    if arguments.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if not 0.01 <= arguments.scale <= 100:
+        parser.error("--scale must be from 0.01 to 100")
+    files = [arguments.kth] if arguments.kth else []
+    if arguments.openb:
+        files += [arguments.openb / n for n in (traces.OPENB_NODES, *traces.OPENB_PODS.values())]
+    if missing := [str(path) for path in files if not path.is_file()]:
+        parser.error(f"no file {missing[0]!r}")
+    return arguments
+
+
+async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
+    # Ending as on Ctrl-C takes the servers with us.
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+    work = WORKLOADS[name](scale)
+    runs: dict[str, list[measure.Figures]] = {scheduler: [] for scheduler in report.SCHEDULERS}
+    for turn in range(repeat):
+        print(f"{name}: run {turn + 1} of {repeat}", file=sys.stderr)
+        # The client's own collections would count as the server's time.
+        gc.collect()
+        gc.disable()
+        runs["corral"].append(await measure.core(work))
+        runs["echo"].append(await measure.echo(work))
+        gc.enable()
+        runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
+    medians = {scheduler: _medians(figures) for scheduler, figures in runs.items()}
+    sizes = {"nodes": len(work.nodes), "asks": len(work.asks) + len(work.singles)}
+    return {**sizes, **medians, "yunikorn_quoted": report.YUNIKORN.get(name), "runs": runs}
+
+
+def _medians(runs: list[measure.Figures]) -> measure.Figures:
+    figures = {key: median(run[key] for run in runs) for key in runs[0]}
+    if "health_ms" in figures:  # One slow answer is one too many.
+        figures["health_ms"] = max(run["health_ms"] for run in runs)
+    return figures
+
+
+def main() -> int:
+    arguments = _arguments()
+    scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads or WORKLOADS)
+    if "large" in names:
+        names.add("identical")  # Its target is relative to that.
+    workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in WORKLOADS if name in names}
+    simulated = {}
+    if arguments.kth:
+        print("kth: two runs", file=sys.stderr)
+        simulated["kth"] = traces.kth(arguments.kth)
+    if arguments.openb:
+        print("openb: four runs", file=sys.stderr)
+        simulated |= traces.openb(arguments.openb)
+    scaled, unscaled = list(targets.for_workloads(workloads)), list(targets.for_traces(simulated))
+    results = {
+        "scale": scale,
+        "repeat": repeat,
+        "workloads": workloads,
+        "traces": simulated,
+        "targets": [asdict(target) for target in scaled + unscaled],
+    }
+    if arguments.json:
+        print(json.dumps(results, indent=2))
+    else:
+        report.show(results)
+    binding = scaled + unscaled if scale == 1 else unscaled
+    return 0 if all(target.met for target in binding) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

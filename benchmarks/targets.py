@@ -1,0 +1,56 @@
+"""What the core must reach at full scale on a two-core machine."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+RATES = {"identical": 30_000, "packed": 30_000, "mixed": 20_000, "unique": 8_000}
+KTH_JOBS = 28_475
+# The workload (None for all), the figure, its name, and what it must stay under.
+_CEILINGS = (
+    ("trickle", "p99_ms", "p99, ms", 5),
+    ("full", "idle_percent", "idle CPU, % of a core", 1),
+    ("full", "refill_ms", "refill, ms", 100),
+    ("large", "peak_mib", "peak memory, MiB", 1024),
+    (None, "health_ms", "slowest health check, ms", 250),
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    workload: str
+    figure: str
+    measured: float
+    wanted: str
+    met: bool
+
+
+def for_workloads(results: Mapping[str, Any]) -> Iterator[Target]:
+    for name, result in results.items():
+        figures = result["corral"]
+        rate = figures["per_s"]
+        if name in RATES:
+            yield Target(name, "allocations/s", rate, f">= {RATES[name]:,}", rate >= RATES[name])
+        if name == "large":
+            percent = 100 * rate / results["identical"]["corral"]["per_s"]
+            yield Target(name, "% of identical's rate", percent, ">= 50", percent >= 50)
+        for workload, key, label, most in _CEILINGS:
+            if workload in (name, None):
+                yield Target(name, label, figures[key], f"< {most:,}", figures[key] < most)
+
+
+def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
+    for name, run in runs.items():
+        report = run["report"]
+        if name == "kth":
+            done, outputs = report["completed"], 1 if run["same_output"] else 2
+            yield Target(name, "seconds", run["seconds"], "< 60", run["seconds"] < 60)
+            yield Target(name, "jobs completed", done, f"= {KTH_JOBS:,}", done == KTH_JOBS)
+            yield Target(name, "distinct outputs of two runs", outputs, "= 1", outputs == 1)
+        else:
+            # Nothing ends in a packing run, and some jobs are meant not to fit.
+            packing = report.get("gpu_allocation_percent") is not None
+            fates = ("started", "unplaced") if packing else ("completed",)
+            ended = sum(report[fate] for fate in (*fates, "too_large", "rejected"))
+            jobs = report["jobs"]
+            yield Target(name, "jobs seen to the end", ended, f"= {jobs:,}", ended == jobs)

@@ -1,0 +1,42 @@
+"""Times `corral simulate` on real traces, which are not part of this repository."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from benchmarks.processes import CORRAL
+from benchmarks.verify import BenchmarkError
+
+OPENB_NODES = "openb_node_list_gpu_node.csv"
+OPENB_PODS = {name: f"openb_pod_list_{name}.csv" for name in ("default", "gpuspec33")}
+
+Run = dict[str, Any]
+
+
+def kth(log: Path) -> Run:
+    """Run twice, to see that hash order changes nothing. The slower run counts."""
+    runs = [_simulate(["--nodes", "100", "--jobs", str(log)], seed) for seed in (1, 2)]
+    (_, first), (_, second) = runs
+    return {"seconds": max(runs)[0], "same_output": first == second, "report": json.loads(first)}
+
+
+def openb(directory: Path) -> dict[str, Run]:
+    runs = {}
+    for name, pods in OPENB_PODS.items():
+        files = ["--nodes", str(directory / OPENB_NODES), "--jobs", str(directory / pods)]
+        for suffix, options in (("", []), (" fill 130", ["--fill", "130"])):
+            seconds, output = _simulate(files + options, 1)
+            runs[f"openb {name}{suffix}"] = {"seconds": seconds, "report": json.loads(output)}
+    return runs
+
+
+def _simulate(arguments: list[str], hash_seed: int) -> tuple[float, bytes]:
+    env = os.environ | {"PYTHONHASHSEED": str(hash_seed)}
+    start = perf_counter()
+    done = subprocess.run([CORRAL, "simulate", "--json", *arguments], env=env, capture_output=True)
+    if done.returncode:
+        raise BenchmarkError(f"corral simulate failed:\n{done.stderr.decode()}")
+    return perf_counter() - start, done.stdout

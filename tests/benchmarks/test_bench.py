@@ -1,0 +1,77 @@
+"""The benchmarks run, count right and notice wrong answers. Nothing here asserts a speed."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import report, targets
+from benchmarks.verify import BenchmarkError, verify
+from benchmarks.workloads import GIB, Ask, Workload
+from corral_proto import si
+from tests.cli.process import corral
+
+ROOT = Path(__file__).parents[2]
+# Nodes, asks and allocations.
+COUNTS = {
+    "identical": (50, 500, 500),
+    "packed": (50, 500, 500),
+    "mixed": (50, 500, 500),
+    "full": (10, 800, 320 + 10),
+    "unique": (50, 500, 500),
+    "trickle": (50, 820, 820),
+    "large": (500, 5000, 5000),
+}
+
+
+@pytest.mark.slow
+async def test_every_workload_runs_at_a_small_scale(capsys):
+    arguments = "-m", "benchmarks", "--scale", "0.01", "--repeat", "1", "--json"
+    done = await corral(*arguments, program=sys.executable, env={"PYTHONPATH": str(ROOT)})
+    assert done.code == 0, done.err
+    workloads = done.json()["workloads"]
+    assert {
+        name: (result["nodes"], result["asks"], result["corral"]["allocations"])
+        for name, result in workloads.items()
+    } == COUNTS
+    for result in workloads.values():
+        assert result["echo"]["allocations"] == result["asks"]
+        assert 0 < result["reference"]["allocations"] <= result["corral"]["allocations"]
+        assert result["corral"]["health_checks"] > 0
+    report.show(done.json())
+    assert capsys.readouterr().out.count("slowest health check") == len(COUNTS)
+
+
+def placed(key, node="n1", cpu_milli=20_000):
+    amounts = {"vcore": si.Quantity(value=cpu_milli), "memory": si.Quantity(value=GIB)}
+    size = si.Resource(resources=amounts)
+    new = si.Allocation(applicationID="app", allocationKey=key, nodeID=node, resourcePerAlloc=size)
+    return si.AllocationResponse(new=[new])
+
+
+WRONG = {
+    "placed twice": [placed("a"), placed("a", "n2")],
+    "never asked for": [placed("a"), placed("c", "n2")],
+    "n1 was overfilled": [placed("a"), placed("b")],
+    "unknown node": [placed("a"), placed("b", "n3")],
+    "wrong size": [placed("a"), placed("b", "n2", 1)],
+    "1 asks were placed, not 2": [placed("a")],
+}
+
+
+@pytest.mark.parametrize(("message", "responses"), WRONG.items(), ids=list(WRONG))
+def test_a_wrong_answer_is_noticed(message, responses):
+    work = Workload("", ["n1", "n2"], {}, [Ask("app", key, 20_000, GIB) for key in "ab"])
+    with pytest.raises(BenchmarkError, match=message):
+        verify(work, responses, 2, capacity=True)
+
+
+def test_targets_tell_met_from_missed():
+    results = {
+        "identical": {"corral": {"per_s": 40_000, "health_ms": 251}},
+        "large": {"corral": {"per_s": 19_000, "health_ms": 249, "peak_mib": 1000}},
+    }
+    assert [(t.workload, t.figure) for t in targets.for_workloads(results) if not t.met] == [
+        ("identical", "slowest health check, ms"),
+        ("large", "% of identical's rate"),
+    ]
