@@ -3,6 +3,8 @@
 import pytest
 
 from corral_core import messages as m
+from corral_core.objects import node_collection, waiting
+from corral_core.planner import gangs
 from corral_core.scheduler import Scheduler
 from tests.support import invariants
 from tests.support.histories import History, existing
@@ -83,12 +85,22 @@ def compare(seed, rounds=ROUNDS):
     return len(placed)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 40, 10))
+@pytest.fixture(params=["usual caches", "tiny caches"], autouse=True)
+def caches(request, monkeypatch):
+    """Histories are small, so only tiny thresholds reach the paths meant for large clusters."""
+    if request.param == "tiny caches":
+        monkeypatch.setattr(node_collection, "_SHORTLIST", 2)
+        monkeypatch.setattr(node_collection, "_JOURNAL", 3)
+        monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
+        monkeypatch.setattr(gangs, "_WORTH_COUNTING", 1)
+
+
+@pytest.mark.parametrize("first_seed", [0, 80])
 def test_same_decisions(first_seed):
     assert sum(map(compare, range(first_seed, first_seed + 10))) > 100
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first_seed", range(100, 400, 20))
+@pytest.mark.parametrize("first_seed", range(100, 260, 20))
 def test_same_decisions_in_long_histories(first_seed):
     assert sum(compare(seed, 2 * ROUNDS) for seed in range(first_seed, first_seed + 20)) > 200

@@ -100,7 +100,7 @@ def time_out(partition: Partition, app: Application) -> None:
         app.submitted_ns,
         partition.now_ns,
         app.state_log,
-        app.peak(),
+        dict(sorted(app.peak().items())),
     )
     remember(partition, record)
 
