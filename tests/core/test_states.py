@@ -1,11 +1,11 @@
 """Every pair of state and event."""
 
-from types import SimpleNamespace
+from contextlib import suppress
 
 import pytest
 from transitions import MachineError
 
-from corral_core.objects.states import Event, State, advance
+from corral_core.objects.states import Event, State, after
 
 LEGAL = {
     "New": {"run": "Accepted", "reject": "Rejected", "fail": "Failing", "resume": "Resuming"},
@@ -28,19 +28,13 @@ LEGAL = {
 
 
 @pytest.mark.parametrize("state", State)
-def test_only_the_listed_moves_change_the_state(state):
+def test_only_the_listed_moves_are_legal(state):
     moves = {}
     for event in Event:
-        model = SimpleNamespace(state=state, starts_slowly=False)
-        try:
-            advance(model, event)
-            moves[event.removesuffix("Application")] = model.state
-        except MachineError:
-            assert model.state is state
+        with suppress(MachineError):
+            moves[event.removesuffix("Application")] = after(state, event)
     assert moves == LEGAL[state]
 
 
 def test_stateaware_applications_pass_through_starting():
-    model = SimpleNamespace(state=State.ACCEPTED, starts_slowly=True)
-    advance(model, Event.RUN)
-    assert model.state is State.STARTING
+    assert after(State.ACCEPTED, Event.RUN, state_aware=True) is State.STARTING

@@ -1,4 +1,4 @@
-"""Seeded random configs and inputs. Small numbers, so that limits, ties and collisions are common."""
+"""Seeded random configs and inputs, in small numbers so that limits and ties are common."""
 
 import json
 import random

@@ -89,7 +89,7 @@ def _nodes(partition):
         ordinary = [hold for hold in node.holds if not hold.shape.required_node]
         assert not ordinary or (len(node.holds) == 1 and node.schedulable)
     open_ids = [node.id for node in nodes if node.schedulable and not node.holds]
-    assert sorted(id for _, id, _ in partition.nodes.order) == open_ids
+    assert [node.id for node in nodes if node.standing] == open_ids
 
     owned = [a for app in partition.apps.values() for a in app.allocations.values()]
     booked = [a for node in nodes for a in node.allocations.values()]
@@ -103,7 +103,7 @@ def _applications(partition):
     for app in partition.apps.values():
         assert partition.queues.by_path[app.queue.path].apps[app.id] is app
         assert app.allocated == _used([app])
-        assert app.pending == _pending([app])
+        assert app.pending() == _pending([app])
         assert app.waiting == sum(ask.remaining for ask in app.asks.values())
         assert not app.asks.keys() & app.allocations.keys()
         idle = not app.waiting and not app.allocations
@@ -129,10 +129,11 @@ def _queues(partition):
     for path, queue in partition.queues.by_path.items():
         apps = _under(partition, path)
         assert queue.quota.used == _used(apps), path
-        assert queue.pending == _pending(apps), path
+        assert queue.pending() == _pending(apps), path
+        assert queue.backlog == _pending(apps).total()
         assert queue.quota.members == len(apps)
         assert queue.quota.running == sum(map(_counts_as_running, apps))
-        assert (queue.priority is None) == (not queue.pending)
+        assert (queue.priority is None) == (not queue.backlog)
         assert not queue.parent or partition.queues.by_path[queue.parent.path] is queue.parent
 
 

@@ -92,8 +92,9 @@ class Reference(State):
             nodes = [self.nodes[ask.required]] if ask.required in self.nodes else []
         else:
             nodes = sorted(self.open_nodes(), key=lambda node: (self.score(node), node.id))
-            start = self.iterator.start(self.turn, len(nodes)) if nodes else 0
-            nodes = nodes[start:] + nodes[:start]
+            if nodes and self.config.settings.node_iteration == "roundrobin":
+                start = self.iterator.position(self.turn, len(nodes))
+                nodes = nodes[start:] + nodes[:start]
         return next((node for node in nodes if node.fits(ask.need)), None)
 
     def node_to_hold(self, ask):

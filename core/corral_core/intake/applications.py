@@ -27,7 +27,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.placement import RECOVERY_QUEUE, Applicant, PlacementError, place
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Totals
-from corral_core.objects.states import Event, State, advance
+from corral_core.objects.states import Event, State, after
 
 CREATED_TAG = "yunikorn.apache.org/creationTime"
 FORCE_TAG = "application.create.force"
@@ -99,7 +99,7 @@ def _remember_rejection(partition: Partition, add: AddApplication, reason: str) 
     now_ns = partition.now_ns
     record = Finished(
         add.app_id,
-        State.NEW,
+        after(State.NEW, Event.REJECT),
         add.queue[:MAX_NAME_LENGTH],
         add.user[:MAX_NAME_LENGTH],
         add.groups[:MAX_GROUPS],
@@ -108,7 +108,6 @@ def _remember_rejection(partition: Partition, add: AddApplication, reason: str) 
         [(State.NEW, now_ns), (State.REJECTED, now_ns)],
         rejection=reason,
     )
-    advance(record, Event.REJECT)
     lifecycle.remember(partition, record)
 
 

@@ -8,8 +8,8 @@ from corral_core.objects.ask import Ask, Gang, Hold, Run
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
-from corral_core.objects.resource import Shape, Totals, add
-from corral_core.objects.states import State
+from corral_core.objects.resource import Shape, Totals, add, total
+from corral_core.objects.states import ACCEPTED, NEW, RUNNING, STARTING, State
 from corral_core.objects.waiting import Entry, Lane
 
 
@@ -31,7 +31,7 @@ class Application:
         self.tags = tags  # Keys in lower case.
         self.submitted_ns = submitted_ns
         self.seq = seq
-        self.state = State.NEW
+        self.state = NEW
         self.state_log: list[tuple[State, int]] = []
         self.group = ""  # The one that its usage is charged to.
         self.started = False  # It has had an allocation since it was last idle.
@@ -46,14 +46,13 @@ class Application:
         self.holds: dict[Ask, dict[Hold, None]] = {}  # Oldest first.
         self.allocations: dict[str, Allocation] = {}
         self.waiting = 0  # Allocations still wanted.
-        self.pending: Totals = {}
+        self.wanted: dict[tuple[Shape, int], int] = {}  # By shape and priority.
         self.allocated: Totals = {}
         self.past_peak: Totals = {}  # Brought up to date only before `allocated` falls.
         self._priorities = Peak()
 
-    @property
-    def starts_slowly(self) -> bool:
-        return self.queue.state_aware
+    def pending(self) -> Totals:
+        return total((shape, count) for (shape, _), count in self.wanted.items())
 
     def peak(self) -> Totals:
         peak = dict(self.past_peak)
@@ -67,11 +66,12 @@ class Application:
         self.allowances = allowances
         self.quotas = (*allowances, *(above.quota for above in queue.chain))
         self.used_totals = (self.allocated, *(quota.used for quota in self.quotas))
-        self._pending_totals = (self.pending, *(above.pending for above in queue.chain))
         add(self.used_totals[1:], self.allocated.items(), 1)
-        add(self._pending_totals[1:], self.pending.items(), 1)
+        for (shape, _), count in self.wanted.items():
+            queue.want(shape, count)
         queue.swap_priority(None, self._priorities.top)
         self._fair = queue.settings.sort_policy is SortPolicy.FAIR
+        self._watchful = self._fair or bool(queue.settings.backoff_asks)
         self.lane = Lane(queue.line, self._key())
         self.counted_by_queues = self.counted_by_user = False
         self._left = False
@@ -96,18 +96,21 @@ class Application:
 
     def set_remaining(self, ask: Ask, remaining: int) -> None:
         """The one way to change how many allocations an ask waits for."""
-        before, ask.remaining = ask.remaining, remaining
-        self.waiting += remaining - before
-        add(self._pending_totals, ask.shape.need, remaining - before)
-        if not before or not remaining:
-            priorities = self._priorities
-            top = priorities.top
-            priorities.swap(ask.priority if before else None, ask.priority if remaining else None)
-            if priorities.top != top:
-                self.queue.swap_priority(top, priorities.top)
-                self.rekey()
+        more, ask.remaining = remaining - ask.remaining, remaining
+        if more:
+            self.waiting += more
+            self.queue.want(ask.shape, more)
+            name = ask.shape, ask.priority
+            before = self.wanted.get(name, 0)
+            self.wanted[name] = before + more
+            if not before:
+                self._swap_priority(None, ask.priority)
+            elif before == -more:
+                del self.wanted[name]
+                self._swap_priority(ask.priority, None)
         self.refile(ask)
-        self.changed()
+        if self._watchful or self.min_members:
+            self.changed()
 
     def unheld(self, ask: Ask) -> int:
         """How much of the ask takes its turn in the queue. The rest does so through holds."""
@@ -125,6 +128,7 @@ class Application:
         name = ask.shape, ask.priority
         run = self.runs.get(name)
         if run is None:
+            self._catch_up()
             run = self.runs[name] = Run(self, ask.shape)
         was_first = run.asks.first
         if wanted:
@@ -138,7 +142,7 @@ class Application:
         elif first is not was_first:
             run.rank = first.rank()
             # Losing its first ask gives a sleeping run no reason to wake.
-            if not self.gang and (wanted or run not in self.lane.asleep):
+            if not self.gang and (wanted or (len(self.runs) > 1 and run not in self.lane.asleep)):
                 self.lane.offer(run)
 
     def changed(self) -> None:
@@ -163,9 +167,7 @@ class Application:
     def recount(self) -> None:
         """Keeps the counts of running applications, and stateaware order, up to date."""
         state, queue = None if self._left else self.state, self.queue
-        by_queues = state in (State.STARTING, State.RUNNING) or (
-            state is State.ACCEPTED and bool(self.holds)
-        )
+        by_queues = state in (STARTING, RUNNING) or (state is ACCEPTED and bool(self.holds))
         if by_queues != self.counted_by_queues:
             self.counted_by_queues = by_queues
             _count(self.quotas[len(self.allowances) :], by_queues)
@@ -176,12 +178,26 @@ class Application:
             starter = queue.next_starter()
             queue.accepted.discard(self)
             queue.starting.pop(self, None)
-            if state is State.ACCEPTED:
+            if state is ACCEPTED:
                 queue.accepted.put(self, (self.submitted_ns, self.seq))
-            elif state is State.STARTING:
+            elif state is STARTING:
                 queue.starting[self] = None
             if (follower := queue.next_starter()) and follower is not starter:
                 follower.lane.wake_all()
+
+    def _catch_up(self) -> None:
+        """An only run need not move within its lane as it advances, until it gets company."""
+        if len(self.runs) == 1 and not self.gang and (run := self.lane.ready.first):
+            self.lane.offer(run)
+
+    def _swap_priority(self, old: int | None, new: int | None) -> None:
+        priorities = self._priorities
+        top = priorities.top
+        priorities.swap(old, new)
+        if priorities.top != top:
+            self.queue.swap_priority(top, priorities.top)
+            if self.waiting:
+                self.rekey()
 
     def _review_gang(self) -> None:
         short = len(self.allocations) < self.min_members

@@ -8,7 +8,16 @@ from corral_core.objects.allowances import charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.history import Finished
 from corral_core.objects.partition import Partition
-from corral_core.objects.states import Event, State, advance
+from corral_core.objects.states import (
+    ACCEPTED,
+    COMPLETING,
+    NEW,
+    RUNNING,
+    STARTING,
+    Event,
+    State,
+    after,
+)
 from corral_core.objects.timers import Timer
 
 STARTING_NS = 300 * SECOND_NS
@@ -29,13 +38,13 @@ def enter(partition: Partition, app: Application) -> None:
 
 def asked(partition: Partition, app: Application) -> None:
     """The application has a new ask, or work that is already running."""
-    if app.state is State.NEW or app.state is State.COMPLETING:
+    if app.state is NEW or app.state is COMPLETING:
         move(partition, app, Event.RUN)
 
 
 def allocated(partition: Partition, app: Application, allocation: Allocation) -> None:
     partition.effects.append(allocation)
-    if app.state is not State.RUNNING or not app.started:
+    if not app.started or app.state is not RUNNING:
         _count_allocations(partition, app, 1)
 
 
@@ -47,7 +56,7 @@ def gang_allocated(partition: Partition, app: Application, members: Sequence[All
 def _count_allocations(partition: Partition, app: Application, count: int) -> None:
     app.started = True
     app.recount()
-    while count and app.state is not State.RUNNING:
+    while count and app.state is not RUNNING:
         move(partition, app, Event.RUN)
         count -= 1
 
@@ -58,35 +67,32 @@ def release(partition: Partition, app: Application, allocation: Allocation, mess
 
 
 def complete_if_idle(partition: Partition, app: Application) -> None:
-    if not app.waiting and not app.allocations and app.state not in (State.NEW, State.COMPLETING):
+    if not app.waiting and not app.allocations and app.state not in (NEW, COMPLETING):
         app.started = False
         move(partition, app, Event.COMPLETE)
 
 
 def move(partition: Partition, app: Application, event: Event, message: str = "") -> None:
     before, now = app.state, partition.now_ns
-    advance(app, event)
-    state = app.state
+    state = app.state = after(before, event, state_aware=app.queue.state_aware)
     app.state_log.append((state, now))
     del app.state_log[:-_LOG_LENGTH]
-    partition.effects.append(
-        StateChanged(partition.name, app.id, state.value, now, message or event.value)
-    )
+    partition.effects.append(StateChanged(partition.name, app.id, state, now, message or event))
     partition.timers.cancel(Timer.STATE, app)
     app.recount()
-    if before is State.ACCEPTED:
+    if before is ACCEPTED:
         partition.wake(app)  # The limits on starting no longer apply to it.
-    if state is State.COMPLETING:
+    if state is COMPLETING:
         timeout_ns = partition.config.settings.completing_timeout_ns
         partition.timers.set(Timer.STATE, app, now + timeout_ns)
-    elif state is State.STARTING and app.tags.get(SKIP_STARTING_TAG):
+    elif state is STARTING and app.tags.get(SKIP_STARTING_TAG):
         move(partition, app, Event.RUN)
-    elif state is State.STARTING:
+    elif state is STARTING:
         partition.timers.set(Timer.STATE, app, now + STARTING_NS)
 
 
 def time_out(partition: Partition, app: Application) -> None:
-    if app.state is State.STARTING:
+    if app.state is STARTING:
         move(partition, app, Event.RUN)
         return
     move(partition, app, Event.COMPLETE)
@@ -122,7 +128,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
 
 
 def fail(partition: Partition, app: Application, message: str) -> None:
-    if app.state is State.COMPLETING:
+    if app.state is COMPLETING:
         move(partition, app, Event.COMPLETE, message)
         remove(partition, app, message)
         return
@@ -140,7 +146,7 @@ def expire_oldest(partition: Partition) -> None:
     _, record = partition.history.records.popitem(last=False)
     # The news would be taken for that of a newer application with the same id.
     announce = record.state is not State.REJECTED and record.id not in partition.apps
-    advance(record, Event.EXPIRE)
+    record.state = after(record.state, Event.EXPIRE)
     if announce:
         partition.effects.append(
             StateChanged(

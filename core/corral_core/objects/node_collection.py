@@ -6,12 +6,12 @@ from heapq import heapify, heappop, heappush
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sortedcontainers import SortedDict, SortedList
+from sortedcontainers import SortedDict
 
 from corral_core.config.model import NodePolicy
 from corral_core.objects.columns import Columns
 from corral_core.objects.node import Node, Standing
-from corral_core.objects.node_iterators import DefaultIterator, NodeIterator
+from corral_core.objects.node_iterators import DefaultIterator
 from corral_core.objects.resource import Shape, Totals, add, fits
 
 _SHORTLIST = 64  # Candidates kept from one scan.
@@ -34,11 +34,10 @@ class NodeCollection:
     def __init__(self) -> None:
         self.by_id: SortedDict[str, Node] = SortedDict()
         self.capacity: Totals = {}
-        self.order: SortedList[Standing] = SortedList()  # The open nodes, best first.
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens or is resized.
         self.scans = 0
-        self._iterator: NodeIterator = DefaultIterator()
+        self._iterator = DefaultIterator()
         self._packing = False
         self._weights: list[tuple[str, float]] = []
         self._columns = Columns(self.by_id, self.capacity)
@@ -47,9 +46,12 @@ class NodeCollection:
         self._forgotten = 0  # Changes before those.
 
     def set_policy(
-        self, policy: NodePolicy, weights: Mapping[str, float], iterator: NodeIterator
+        self, policy: NodePolicy, weights: Mapping[str, float], iterator: DefaultIterator
     ) -> None:
-        self._iterator = iterator
+        if type(iterator) is not type(self._iterator):
+            self._iterator = iterator
+            for node in self.by_id.values():
+                iterator.move(None, node.standing)
         scoring = policy is NodePolicy.BINPACKING, sorted(weights.items())
         if scoring != (self._packing, self._weights):
             self._packing, self._weights = scoring
@@ -79,19 +81,18 @@ class NodeCollection:
 
     def changed(self, node: Node) -> None:
         """Moves the node to its new place in the order. This is the one node ranking."""
-        if node.standing:
-            self.order.remove(node.standing)
-        else:
+        old = node.standing
+        if old is None:
             self.openings += 1
         if node.schedulable and not node.holds:
             free, usage = node.free, 0.0
             for name, weight, capacity in node.terms:
-                usage += weight * (1 - free.get(name, 0) / capacity)
+                usage += weight * (1.0 - free.get(name, 0) / capacity)
             usage /= node.weight
-            node.standing = (1 - usage if self._packing else usage, node.id, node)
-            self.order.add(node.standing)
+            node.standing = (1.0 - usage if self._packing else usage, node.id, node)
         else:
             node.standing = None
+        self._iterator.move(old, node.standing)
         self._columns.changed.add(node)
         journal = self._journal
         journal.append(node)
@@ -109,14 +110,15 @@ class NodeCollection:
             node = self.by_id.get(shape.required_node)
             return node if node and fits(shape.need, node.free) else None
         best = self.best_with_room(shape)
-        if best and (start := self._iterator.start(self.turn, len(self.order))):
-            return self._first_from(self.order[start], shape) or best
+        if best and (start := self._iterator.start(self.turn)):
+            return self._first_from(start, shape) or best
         return best
 
     def best_with_room(self, shape: Shape) -> Node | None:
-        if not self.order:
+        order = self._iterator.heap
+        if not order:
             return None
-        node = self.order[0][2]
+        node = order[0][2]
         if fits(shape.need, node.free):
             return node
         shortlist = self._shortlists.get(shape)
@@ -150,7 +152,7 @@ class NodeCollection:
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
             return node if node and fits(shape.need, node.capacity) else None
-        if not self.order or shape.too_big_at == self.openings:
+        if not self._iterator.heap or shape.too_big_at == self.openings:
             return None
         columns = self.columns()
         rows = columns.big_enough(shape.need)

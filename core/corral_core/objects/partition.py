@@ -96,7 +96,8 @@ class Partition:
             for gate in self._eased:
                 gate.stir()
             self._eased.clear()
-        return self.held.line if self.held.line.busy() else self.queues.root.first_line()
+        held = self.held.line
+        return held if held.ready.first or held.stirred.first else self.queues.root.first_line()
 
     def wake(self, app: Application) -> None:
         app.lane.wake_all()

@@ -1,12 +1,13 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
 from corral_core.config.model import INT32_MAX, INT32_MIN, QueueConfig, SortPolicy
 from corral_core.objects.quota import Holder, Quota
 from corral_core.objects.ranking import Key, Peak, Ranking
-from corral_core.objects.resource import Totals
+from corral_core.objects.resource import Shape, Totals, total
 from corral_core.objects.waiting import Gate, Line
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Queue:
         self.draining = False
         self.path: str = f"{parent.path}.{config.name}" if parent else config.name
         self.chain: tuple[Queue, ...] = (self, *parent.chain) if parent else (self,)
+        self._root = self.chain[-1]
         self.children: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
         self._eased = eased
@@ -35,12 +37,15 @@ class Queue:
         """Forgets all that follows from the config and the applications, which then join anew."""
         self.quota = Quota(Holder.QUEUE, "", self.path, self._eased)
         self.adopt(self.config)
-        self.pending: Totals = {}
+        # The sum of all amounts that are pending below it. Order needs no more than that.
+        self.backlog = 0
+        self.wanted: dict[Shape, int] = {}  # By its own applications.
         self.priority: int | None = None  # None while nothing is pending.
         self.line = Line(self.wake)
         self._priorities = Peak()  # Of its applications and children.
         self._busy: Ranking[Queue] = Ranking()  # Children that may have something to try.
-        self.moved: set[Queue] = set()  # Children whose key may have changed.
+        self._stale: set[Queue] = set()  # Children whose key may have changed.
+        self._moved: set[Queue] = self.parent._stale if self.parent else set()
         # For stateaware order only.
         self.accepted: Ranking[Application] = Ranking()
         self.starting: dict[Application, None] = {}
@@ -73,17 +78,30 @@ class Queue:
             if self.parent:
                 self.parent.swap_priority(old, shown)
 
+    def want(self, shape: Shape, more: int) -> None:
+        """One of its applications waits for more, or fewer, of the shape."""
+        wanted = self.wanted
+        if count := wanted.get(shape, 0) + more:
+            wanted[shape] = count
+        else:
+            wanted.pop(shape, None)
+        more *= shape.weight
+        for queue in self.chain:
+            queue.backlog += more
+            queue._moved.add(queue)
+
+    def pending(self) -> Totals:
+        return total(self._wanted_below())
+
     def touch(self) -> None:
-        """Its totals changed, and so did those of its ancestors."""
-        queue, parent = self, self.parent
-        while parent:
-            parent.moved.add(queue)
-            queue, parent = parent, parent.parent
+        """Its usage changed, and so did that of its ancestors."""
+        for queue in self.chain:
+            queue._moved.add(queue)
 
     def touch_busy(self) -> None:
         """The cluster's capacity changed, and with it any share."""
         for child in self._busy.items:
-            self.moved.add(child)
+            self._stale.add(child)
             child.touch_busy()
 
     def wake(self) -> None:
@@ -95,26 +113,35 @@ class Queue:
     def forget(self, child: "Queue") -> None:
         del self.children[child.config.name]
         self._busy.discard(child)
-        self.moved.discard(child)
+        self._stale.discard(child)
 
     def first_line(self) -> Line | None:
         """The line whose turn it is, depth first."""
-        if self.line.busy():
-            return self.line
-        busy = self._busy
-        if self.moved and len(busy.items) > 1:
-            for moved in self.moved:
-                if moved in busy.items:
-                    busy.put(moved, moved._key(self))
-            self.moved.clear()
-        while child := busy.first:
-            if line := child.first_line():
-                return line
-            busy.discard(child)
-        return None
+        queue = self
+        while not (queue.line.ready.first or queue.line.stirred.first):
+            busy, stale = queue._busy, queue._stale
+            if stale and len(busy.items) > 1:
+                for moved in stale:
+                    if moved in busy.items:
+                        busy.put(moved, moved._key(queue))
+                stale.clear()
+            if busy.first:
+                queue = busy.first
+            elif queue.parent and queue is not self:
+                queue.parent._busy.discard(queue)
+                queue = queue.parent
+            else:
+                return None
+        return queue.line
+
+    def _wanted_below(self) -> Iterator[tuple[Shape, int]]:
+        yield from self.wanted.items()
+        for child in self.children.values():
+            if child.backlog:
+                yield from child._wanted_below()
 
     def _key(self, parent: "Queue") -> Key:
-        entitled, capacity = self._entitled, self.chain[-1].quota.max
+        entitled, capacity = self._entitled, self._root.quota.max
         share = 0.0
         for name, used in self.quota.used.items():
             whole = entitled[name] if name in entitled else capacity.get(name)
@@ -124,7 +151,6 @@ class Queue:
                     share = part
         urgency = -(INT32_MIN if self.priority is None else self.priority)
         # A queue with more pending in every type also has the larger sum, and sums always compare.
-        backlog = -sum(self.pending.values())
         if parent.settings.sort_by_priority:
-            return urgency, share, backlog, self.path
-        return share, urgency, backlog, self.path
+            return urgency, share, -self.backlog, self.path
+        return share, urgency, -self.backlog, self.path

@@ -31,8 +31,6 @@ class Quota:
 
     def admits(self, shape: Shape) -> bool:
         limits, used, otherwise = self.max, self.used, self.otherwise
-        if not limits and otherwise:
-            return True
         for name, amount in shape.need:
             if used.get(name, 0) + amount > limits.get(name, otherwise):
                 return False

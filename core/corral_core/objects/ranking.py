@@ -14,30 +14,38 @@ tickets = count()
 class Ranking(Generic[T]):
     """A heap whose items can move or leave. `first` is the one with the lowest key."""
 
-    __slots__ = ("_heap", "first", "items")
+    __slots__ = ("_heap", "_outdated", "first", "items")
 
     def __init__(self) -> None:
         self.first: T | None = None
         self.items: dict[T, Key] = {}  # Each item's heap entry: its key, a ticket and itself.
         self._heap: list[Key] = []
+        self._outdated = 0
 
     def put(self, item: T, key: Key) -> None:
         heap = self._heap
         old = self.items.get(item)
-        entry = self.items[item] = (*key, next(tickets), item)
-        if old is None:
-            heappush(heap, entry)
-            self.first = heap[0][-1]
-            return
-        if heap[0] is old:
+        entry = self.items[item] = key + (next(tickets), item)  # noqa: RUF005 (it is quicker)
+        if old is not None and heap[0] is old:
             heapreplace(heap, entry)
         else:
             heappush(heap, entry)
-        self._settle()
+            self._outdated += old is not None
+        if self._outdated:
+            self._settle()
+        self.first = heap[0][-1]
 
     def discard(self, item: T) -> None:
-        if self.items.pop(item, None) is not None:
+        old, heap = self.items.pop(item, None), self._heap
+        if old is None:
+            return
+        if heap[0] is old:
+            heappop(heap)
+        else:
+            self._outdated += 1
+        if self._outdated:
             self._settle()
+        self.first = heap[0][-1] if heap else None
 
     def lowest(self, limit: int) -> list[T]:
         return [entry[-1] for entry in nsmallest(limit, self.items.values())]
@@ -45,16 +53,13 @@ class Ranking(Generic[T]):
     def _settle(self) -> None:
         """Outdated entries stay in the heap until they surface, or outnumber the live ones."""
         heap, items = self._heap, self.items
-        if len(heap) > 2 * len(items) + 8:
+        if self._outdated > len(items):
             heap[:] = items.values()
             heapify(heap)
-        while heap:
-            top = heap[0]
-            if items.get(top[-1]) is top:
-                self.first = top[-1]
-                return
+            self._outdated = 0
+        while heap and items.get(heap[0][-1]) is not heap[0]:
             heappop(heap)
-        self.first = None
+            self._outdated -= 1
 
 
 class Peak:

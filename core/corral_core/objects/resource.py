@@ -14,11 +14,21 @@ def add(targets: Iterable[Totals], amounts: Iterable[tuple[str, int]], times: in
     for name, amount in amounts:
         amount *= times
         for totals in targets:
-            value = totals.get(name, 0) + amount
-            if value:
+            if name not in totals:
+                if amount:
+                    totals[name] = amount
+            elif value := totals[name] + amount:
                 totals[name] = value
-            elif amount:
+            else:
                 del totals[name]
+
+
+def total(counts: Iterable[tuple["Shape", int]]) -> Totals:
+    totals: Totals = {}
+    for shape, count in counts:
+        for name, amount in shape.need:
+            totals[name] = totals.get(name, 0) + amount * count
+    return totals
 
 
 def fits(need: Amounts, room: Mapping[str, int]) -> bool:
@@ -31,13 +41,25 @@ def fits(need: Amounts, room: Mapping[str, int]) -> bool:
 class Shape:
     """All that decides where something fits. Equal asks share one, and compare by identity."""
 
-    __slots__ = ("__weakref__", "amounts", "checked", "need", "required_node", "too_big_at")
+    __slots__ = (
+        "__weakref__",
+        "amounts",
+        "checked",
+        "need",
+        "required_node",
+        "too_big_at",
+        "weight",
+    )
 
     def __init__(self, amounts: Amounts, required_node: str = "") -> None:
         self.amounts = amounts
         # Asking for none of a type fits even where that type is overdrawn.
-        need = tuple([pair for pair in amounts if pair[1]])
-        self.need = amounts if len(need) == len(amounts) else need
+        self.need = amounts
+        self.weight = 0  # The sum of the amounts.
+        for _, amount in amounts:
+            self.weight += amount
+            if not amount:
+                self.need = tuple(pair for pair in self.need if pair[1])
         self.required_node = required_node
         self.checked = False  # Intake has found it valid, and need not look again.
         # When it was last found larger than every open node, in NodeCollection.openings.

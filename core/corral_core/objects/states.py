@@ -1,6 +1,8 @@
 """An application's life: every legal move, in one table."""
 
 from enum import StrEnum
+from functools import cache
+from types import SimpleNamespace
 
 from transitions import Machine
 
@@ -19,6 +21,11 @@ class State(StrEnum):
     EXPIRED = "Expired"
 
 
+# For the paths that every ask takes: looking up an enum member costs as much as a call.
+NEW, ACCEPTED, STARTING = State.NEW, State.ACCEPTED, State.STARTING
+RUNNING, COMPLETING = State.RUNNING, State.COMPLETING
+
+
 class Event(StrEnum):
     RUN = "runApplication"
     REJECT = "rejectApplication"
@@ -32,7 +39,7 @@ class Event(StrEnum):
 _MOVES: list[tuple[Event, list[State], State, str | None]] = [
     (Event.REJECT, [State.NEW], State.REJECTED, None),
     (Event.RUN, [State.NEW, State.RESUMING], State.ACCEPTED, None),
-    (Event.RUN, [State.ACCEPTED], State.STARTING, "starts_slowly"),
+    (Event.RUN, [State.ACCEPTED], State.STARTING, "state_aware"),
     (Event.RUN, [State.ACCEPTED, State.STARTING, State.COMPLETING], State.RUNNING, None),
     (Event.RUN, [State.RUNNING], State.RUNNING, None),
     (Event.COMPLETE, [State.ACCEPTED, State.STARTING, State.RUNNING], State.COMPLETING, None),
@@ -55,7 +62,10 @@ _MACHINE = Machine(
 )
 
 
-def advance(model: object, event: Event) -> None:
-    """Moves `model.state`. An illegal move raises MachineError and changes nothing."""
-    # Models are never added to the machine, since adding one takes time in proportion to the rest.
+@cache
+def after(state: State, event: Event, *, state_aware: bool = False) -> State:
+    """Where the event leads. An illegal move raises MachineError."""
+    # The machine has no side effects, and running it costs as much as placing an ask.
+    model = SimpleNamespace(state=state, state_aware=state_aware)
     _MACHINE.events[event].trigger(model)
+    return State(model.state)

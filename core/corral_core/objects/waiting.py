@@ -123,9 +123,6 @@ class Line:
         self.stirred: Ranking[Ward] = Ranking()
         self.on_work = on_work  # Called when it may have stopped being idle.
 
-    def busy(self) -> bool:
-        return self.ready.first is not None or self.stirred.first is not None
-
     def next_entry(self) -> Entry | None:
         """The entry whose turn it is, or None if this turn went on looking at a sleeper."""
         lane, ward = self.ready.first, self.stirred.first

@@ -6,7 +6,7 @@ from corral_core.objects.ask import Ask, Gang, Hold, Run
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import fits
-from corral_core.objects.states import State
+from corral_core.objects.states import ACCEPTED
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, fit, reservations
@@ -51,7 +51,7 @@ def take_turns(partition: Partition, budget: int) -> int:
 def _try_run(partition: Partition, run: Run) -> None:
     app, ask = run.app, run.asks.first
     assert ask is not None
-    if _kept_out(partition, run):
+    if (app.state is ACCEPTED or app.queue.settings.backoff_asks) and _kept_out(partition, run):
         return
     if quota := fit.without_room(app, run.shape):
         _sleep(partition, run, quota.room)
@@ -116,17 +116,15 @@ def _try_gang(partition: Partition, gang: Gang) -> int:
 def _kept_out(partition: Partition, entry: Run | Gang) -> bool:
     """Puts the entry to sleep if its application as a whole may not be served now."""
     app = entry.app
-    if app.state is State.ACCEPTED:
-        if fit.out_of_turn(app):
-            app.lane.sleep(entry, None)
-            return True
-        if quota := fit.without_slot(app):
-            app.lane.sleep(entry, quota.slots)
-            return True
-    if app.queue.settings.backoff_asks and backoff.backs_off(partition, app):
+    if fit.out_of_turn(app):
         app.lane.sleep(entry, None)
-        return True
-    return False
+    elif quota := fit.without_slot(app):
+        app.lane.sleep(entry, quota.slots)
+    elif app.queue.settings.backoff_asks and backoff.backs_off(partition, app):
+        app.lane.sleep(entry, None)
+    else:
+        return False
+    return True
 
 
 def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None:

@@ -3,18 +3,18 @@
 from corral_core.objects.application import Application
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape
-from corral_core.objects.states import State
+from corral_core.objects.states import ACCEPTED
 
 
 def out_of_turn(app: Application) -> bool:
     """Whether stateaware order keeps the application from starting."""
     queue = app.queue
-    return queue.state_aware and app.state is State.ACCEPTED and queue.next_starter() is not app
+    return queue.state_aware and app.state is ACCEPTED and queue.next_starter() is not app
 
 
 def without_slot(app: Application) -> Quota | None:
     """The limit on running applications that keeps this one from starting."""
-    if app.state is State.ACCEPTED:
+    if app.state is ACCEPTED:
         for quota in app.allowances if app.counted_by_queues else app.quotas:
             if not quota.has_slot():
                 return quota
@@ -24,6 +24,6 @@ def without_slot(app: Application) -> Quota | None:
 def without_room(app: Application, shape: Shape) -> Quota | None:
     """The first limit that the shape would exceed: a user's or group's, then leaf to root."""
     for quota in app.quotas:
-        if not quota.admits(shape):
+        if (quota.max or not quota.otherwise) and not quota.admits(shape):
             return quota
     return None

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import GangShape, Shape, Totals, add
+from corral_core.objects.resource import GangShape, Shape, total
 from corral_core.planner.trial import Trial
 
 # Below this many members, simply trying is quicker than counting the room on every node.
@@ -58,10 +58,7 @@ class Members:
     def _total(self) -> Shape:
         if len(self.shapes) == 1:
             return self._partition.shapes.gang_of(next(iter(self.shapes)), self.count)
-        total: Totals = {}
-        for shape, count in self.shapes.items():
-            add((total,), shape.need, count)
-        return self._partition.shapes.of(tuple(sorted(total.items())))
+        return self._partition.shapes.of(tuple(sorted(total(self.shapes.items()).items())))
 
     def _difficulty(self, member: tuple[Ask, int]) -> tuple[bool, float]:
         """Those with the least choice go first, so that small members do not take their room."""

@@ -1,7 +1,6 @@
 """From protobuf to the scheduler's inputs. Whether they make sense is for the scheduler to say."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from sys import intern
 
 from corral_core.messages import (
@@ -24,22 +23,22 @@ PARTITION_ATTRIBUTE = "si/node-partition"
 _ACTIONS = {action.value: action for action in NodeAction}
 _CONFIRMATIONS = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
 _CACHED_BYTES = 512
+_CACHED_SIZES = 4096
+_known_amounts: dict[bytes, Amounts] = {}
 
 
 def _amounts(resource: si.Resource) -> Amounts:
     # Walking a protobuf map costs several times as much as serialising it, and sizes repeat.
     data = resource.SerializeToString()
-    return _cached_amounts(data) if len(data) <= _CACHED_BYTES else _read_amounts(resource)
-
-
-@lru_cache(maxsize=4096)
-def _cached_amounts(data: bytes) -> Amounts:
-    return _read_amounts(si.Resource.FromString(data))
-
-
-def _read_amounts(resource: si.Resource) -> Amounts:
-    quantities = resource.resources
-    return tuple([(intern(name), quantities[name].value) for name in sorted(quantities)])
+    amounts = _known_amounts.get(data)
+    if amounts is None:
+        quantities = resource.resources
+        amounts = tuple([(intern(name), quantities[name].value) for name in sorted(quantities)])
+        if len(_known_amounts) >= _CACHED_SIZES:
+            _known_amounts.clear()
+        if len(data) <= _CACHED_BYTES:
+            _known_amounts[data] = amounts
+    return amounts
 
 
 def _text_map(entries: Mapping[str, str]) -> dict[str, str]:

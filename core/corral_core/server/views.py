@@ -41,7 +41,7 @@ class View:
             guaranteed=queue.config.guaranteed,
             max=_saturated(quota.max),
             allocated=_saturated(quota.used),
-            pending=_saturated(queue.pending),
+            pending=_saturated(queue.pending()),
             max_applications=quota.max_running,
             running_applications=quota.running,
             applications=quota.members,
@@ -94,7 +94,7 @@ class View:
         info.allocations, info.waiting = len(app.allocations), app.waiting
         info.reservations = sum(map(len, app.holds.values()))
         info.allocated.update(_saturated(app.allocated))
-        info.pending.update(_saturated(app.pending))
+        info.pending.update(_saturated(app.pending()))
         info.peak_allocated.update(_saturated(app.peak()))
         heads = [*app.holds, *(run.asks.first for run in app.runs.values() if run.asks.first)]
         if heads:
