@@ -106,7 +106,7 @@ class State:
     def __init__(self, config, seed=0):
         self.seed, self.now, self.turn, self.seq = seed, 0, 0, count()
         self.queues, self.nodes, self.apps, self.foreign, self.holds = {}, {}, {}, {}, []
-        self.sweep_at = None
+        self.sweep_at = self.total = None
         self.placed = []  # Application, key and node of every allocation so far.
         self.config = None
         self.configure(0, config)
@@ -192,6 +192,7 @@ class State:
                     del self.queues[empty[0].path]
 
     def change_node(self, change):
+        self.total = None
         node, action = self.nodes.get(change.node_id), change.action.name
         capacity = nonzero(change.capacity or ())
         if action.startswith("CREATE") and not node:
@@ -374,10 +375,11 @@ class State:
     # Limits
 
     def capacity(self):
-        total = Counter()
-        for node in self.nodes.values():
-            total.update(node.capacity)
-        return total
+        if self.total is None:
+            self.total = Counter()
+            for node in self.nodes.values():
+                self.total.update(node.capacity)
+        return self.total
 
     def apps_under(self, queue):
         inside = f"{queue.path}."

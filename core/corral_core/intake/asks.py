@@ -1,5 +1,7 @@
 """Asks, resizes, work that is already running, and releases."""
 
+from typing import TypeVar
+
 from corral_core.intake.checks import (
     MAX_COUNT,
     MAX_NAME_LENGTH,
@@ -19,6 +21,8 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
+
+T = TypeVar("T")
 
 CREATED_TAG = "creationTime"
 FOREIGN_TAG = "foreign"
@@ -76,18 +80,18 @@ def release(partition: Partition, request: Release) -> None:
     """What is unknown is ignored, since it may be a repeat of a release that was done."""
     if not request.app_id:
         if foreign := partition.foreign.get(request.key):
-            partition.free(None, foreign)
+            partition.free(None, [foreign])
         return
     app = partition.apps.get(request.app_id)
     if app is None:
         return
-    for key in [request.key] if request.key else [*app.asks, *app.allocations]:
-        if ask := app.asks.get(key):
-            partition.remove_ask(app, ask)
-        elif (allocation := app.allocations.get(key)) and request.confirmation:
-            partition.free(app, allocation)
-        elif allocation:
-            lifecycle.release(partition, app, allocation, "released by the resource manager")
+    for ask in _named(app.asks, request.key):
+        partition.remove_ask(app, ask)
+    allocations = _named(app.allocations, request.key)
+    if allocations and request.confirmation:
+        partition.free(app, allocations)
+    else:
+        lifecycle.release(partition, app, allocations, "released by the resource manager")
     lifecycle.complete_if_idle(partition, app)
 
 
@@ -96,6 +100,13 @@ def application(partition: Partition, app_id: str) -> Application:
     if app is None:
         raise InvalidInputError(f"application {quote(app_id)} is unknown")
     return app
+
+
+def _named(items: dict[str, T], key: str) -> list[T]:
+    """An empty key names them all."""
+    if not key:
+        return list(items.values())
+    return [items[key]] if key in items else []
 
 
 def _shape(partition: Partition, put: PutAsk) -> Shape:
@@ -187,6 +198,6 @@ def _put_foreign(partition: Partition, put: PutAsk) -> None:
         return
     check_bookable(node, put.amounts)
     if known:
-        partition.free(None, known)
+        partition.free(None, [known])
     partition.book(None, node, put.amounts, 1)
     partition.record(None, put.key, node, put.amounts, put.priority, put.traits)

@@ -40,7 +40,7 @@ def _create(partition: Partition, change: ChangeNode) -> None:
     node = Node(change.node_id, capacity, change.attributes, change.action is NodeAction.CREATE)
     partition.nodes.add(node)
     partition.capacity_changed()
-    partition.node_eased(node)
+    partition.nodes_eased([node])
     partition.effects.append(Accepted(partition.name, "node", node.id))
 
 
@@ -55,7 +55,7 @@ def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
         if not fits(hold.shape.need, capacity):
             partition.unhold(hold)
     partition.capacity_changed()
-    partition.node_eased(node)
+    partition.nodes_eased([node])
 
 
 def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> None:
@@ -64,7 +64,7 @@ def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> Non
     node.schedulable = schedulable
     partition.nodes.changed(node)
     if schedulable:
-        partition.node_eased(node)
+        partition.nodes_eased([node])
     else:
         partition.clear_ordinary_holds(node)
 
@@ -75,10 +75,10 @@ def _remove(partition: Partition, node: Node) -> None:
     for allocation in list(node.allocations.values()):
         if allocation.app_id:
             app = partition.apps[allocation.app_id]
-            lifecycle.release(partition, app, allocation, f"node {quote(node.id)} was removed")
+            lifecycle.release(partition, app, [allocation], f"node {quote(node.id)} was removed")
             lifecycle.complete_if_idle(partition, app)
         else:
-            partition.free(None, allocation)
+            partition.free(None, [allocation])
     partition.nodes.remove(node)
     partition.capacity_changed()
 

@@ -61,9 +61,12 @@ def _count_allocations(partition: Partition, app: Application, count: int) -> No
         count -= 1
 
 
-def release(partition: Partition, app: Application, allocation: Allocation, message: str) -> None:
-    partition.free(app, allocation)
-    partition.effects.append(Released(partition.name, app.id, allocation.key, message))
+def release(
+    partition: Partition, app: Application, allocations: Sequence[Allocation], message: str
+) -> None:
+    if allocations:
+        partition.free(app, allocations)
+        partition.effects += [Released(partition.name, app.id, a.key, message) for a in allocations]
 
 
 def complete_if_idle(partition: Partition, app: Application) -> None:
@@ -115,8 +118,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     """Takes the application away with all that it has, and announces only the releases."""
     for ask in list(app.asks.values()):
         partition.remove_ask(app, ask)
-    for allocation in list(app.allocations.values()):
-        release(partition, app, allocation, message)
+    release(partition, app, list(app.allocations.values()), message)
     app.leave()
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)

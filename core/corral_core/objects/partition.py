@@ -1,6 +1,6 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 from sortedcontainers import SortedDict
@@ -15,7 +15,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.queue_tree import QueueTree
-from corral_core.objects.resource import GangShape, Shape, Shapes, add
+from corral_core.objects.resource import GangShape, Shape, Shapes, Totals, add
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.waiting import Gate, Lane, Line
 
@@ -104,14 +104,15 @@ class Partition:
         for hold in holds_of(app):
             self.held.offer(hold)
 
-    def node_eased(self, node: Node) -> None:
-        """The node may take something now that it would not before."""
+    def nodes_eased(self, nodes: Iterable[Node]) -> None:
+        """The nodes may take something now that they would not before."""
         self.room.ease()
         self.room_or_hold.ease()
         self.required_room.ease()
         self.gang_room.ease()
-        for hold in node.holds:
-            self.held.offer(hold)
+        for node in nodes:
+            for hold in node.holds:
+                self.held.offer(hold)
         while self.restless:
             app, _ = self.restless.popitem()
             app.gang_stuck = False
@@ -177,11 +178,13 @@ class Partition:
             self.clear_ordinary_holds(node)
         return allocation
 
-    def free(self, app: Application | None, allocation: Allocation) -> None:
-        node = self.nodes.by_id[allocation.node_id]
-        del node.allocations[allocation.seq]
-        del (app.allocations if app else self.foreign)[allocation.key]
-        self._give_back(app, node, allocation.amounts)
+    def free(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+        """Ends allocations of one owner. Each node and quota is updated once, however many go."""
+        owned = app.allocations if app else self.foreign
+        for allocation in allocations:
+            del self.nodes.by_id[allocation.node_id].allocations[allocation.seq]
+            del owned[allocation.key]
+        self._give_back(app, allocations)
         if app:
             self.app_changed(app)
 
@@ -189,18 +192,26 @@ class Partition:
         node = self.nodes.by_id[allocation.node_id]
         resized = node.allocations[allocation.seq] = replace(allocation, amounts=amounts)
         (app.allocations if app else self.foreign)[allocation.key] = resized
-        self._give_back(app, node, allocation.amounts)
+        self._give_back(app, [allocation])
         self.book(app, node, amounts, 1)
         if app:
             app.changed()
 
-    def _give_back(self, app: Application | None, node: Node, amounts: Amounts) -> None:
+    def _give_back(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+        freed: Totals = {}
+        nodes: dict[Node, None] = {}
+        for allocation in allocations:
+            node = self.nodes.by_id[allocation.node_id]
+            nodes[node] = None
+            add((node.free, freed), allocation.amounts, 1)
+        for node in nodes:
+            self.nodes.changed(node)
+        self.nodes_eased(nodes)
         if app:
             app.past_peak = app.peak()
+            add(app.used_totals, freed.items(), -1)
             for quota in app.quotas:
                 quota.room.ease()
-        self.book(app, node, amounts, -1)
-        self.node_eased(node)
 
     def app_changed(self, app: Application) -> None:
         app.changed()
@@ -243,7 +254,7 @@ class Partition:
         self.held.withdraw(hold)
         self._holds_changed(hold)
         if not node.holds:
-            self.node_eased(node)
+            self.nodes_eased([node])
 
     def clear_ordinary_holds(self, node: Node) -> None:
         """Asks that could go elsewhere give way to one that requires this node."""

@@ -65,8 +65,13 @@ _NO_SLOT = {
 }
 
 
-def explain(partition: Partition, app: Application, shape: Shape) -> Reason:
-    """Why the application's asks of this shape wait. A gang's all wait for the same reason."""
+def explain(
+    partition: Partition, app: Application, shape: Shape, known: dict[Shape, Reason | None]
+) -> Reason:
+    """Why the application's asks of this shape wait. A gang's all wait for the same reason.
+
+    `known` keeps what the nodes say of each shape, for as long as nothing changes.
+    """
     have = app.waiting + len(app.allocations)
     if app.gang and have < app.min_members:
         return Reason(
@@ -80,7 +85,13 @@ def explain(partition: Partition, app: Application, shape: Shape) -> Reason:
     # Root's limit is only the sum of the nodes, and they tell the story better.
     if quota and quota is not partition.queues.root.quota:
         return _over_max(quota, total)
-    reason = _no_gang_room(partition, members) if members else _no_node(partition.nodes, shape)
+    if members and not members.uniform:
+        reason = _no_gang_room(partition, members)
+    elif total in known:
+        reason = known[total]
+    else:
+        reason = _no_gang_room(partition, members) if members else _no_node(partition.nodes, shape)
+        known[total] = reason
     return reason or (_over_max(quota, total) if quota else Reason(Kind.IN_LINE))
 
 

@@ -74,7 +74,7 @@ class Trial:
                 self._apply(step, -1)
         evictions = [step for step in log if isinstance(step, _Evicted)]
         for app, allocation, message in evictions:
-            lifecycle.release(partition, app, allocation, message)
+            lifecycle.release(partition, app, [allocation], message)
         granted: dict[Application, list[Allocation]] = {}
         for step in log:
             if isinstance(step, _Placed):

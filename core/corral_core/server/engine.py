@@ -1,6 +1,7 @@
 """The loop that owns the scheduler: apply what arrives, decide a little, send, and yield."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -20,6 +21,7 @@ from corral_core.server.groups import GroupResolver, UnknownUserError
 # sets how quickly it is answered under load.
 STEP_BUDGET = 256
 INPUT_SLICE = 500
+_SLICE_EFFECTS = 2000
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
 
@@ -124,12 +126,20 @@ class Engine:
         rm_id, source = session.rm_id, iter(inputs)
         while batch := list(islice(source, INPUT_SLICE)):
             await self._look_up_groups(rm_id, batch)
-            if self.sessions.get(rm_id) is not session:
-                return
-            self.scheduler.apply(self.clock(), rm_id, batch)
-            self.flush(rm_id)
-            if len(batch) == INPUT_SLICE:
-                await asyncio.sleep(0)
+            left = deque(batch)
+            while left:
+                if self.sessions.get(rm_id) is not session:
+                    return
+                self.scheduler.apply(self.clock(), rm_id, self._within_bounds(rm_id, left))
+                self.flush(rm_id)
+                if left or len(batch) == INPUT_SLICE:
+                    await asyncio.sleep(0)
+
+    def _within_bounds(self, rm_id: str, inputs: deque[Input]) -> Iterator[Input]:
+        """Stops early after inputs that do much, such as the removal of a large application."""
+        effects = self.scheduler.tenants[rm_id].effects
+        while inputs and len(effects) < _SLICE_EFFECTS:
+            yield inputs.popleft()
 
     async def _look_up_groups(self, rm_id: str, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""

@@ -1,6 +1,6 @@
 """The core's objects as the messages of corral.v1.Query."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from heapq import nsmallest
 
 from msgspec.structs import asdict
@@ -28,6 +28,8 @@ class View:
         self.rm_id = rm_id
         self.partition = partition
         self._served = served
+        self._node_reasons: dict[Shape, Reason | None] = {}
+        self._messages: dict[Reason, query.Reason] = {}
 
     def queue(self, queue: Queue) -> query.QueueInfo:
         quota = queue.quota
@@ -96,7 +98,7 @@ class View:
         info.allocated.update(_saturated(app.allocated))
         info.pending.update(_saturated(app.pending()))
         info.peak_allocated.update(_saturated(app.peak()))
-        heads = [*app.holds, *(run.asks.first for run in app.runs.values() if run.asks.first)]
+        heads = [*app.holds, *_first_asks(app)]
         if heads:
             info.reason.CopyFrom(self._reason(app, min(heads, key=Ask.rank).shape))
         return info
@@ -122,25 +124,35 @@ class View:
         return answer
 
     def _reason(self, app: Application, shape: Shape) -> query.Reason:
-        reason = explain(self.partition, app, shape)
+        reason = explain(self.partition, app, shape, self._node_reasons)
         if reason.kind is Kind.IN_LINE and not self._served:
             reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
-        return query.Reason(
-            kind=query.Reason.Kind.Value(reason.kind.name),
-            message=sentence(reason),
-            queue=reason.queue,
-            subject=reason.subject,
-            shortfalls=[
-                query.Shortfall(
-                    resource=lack.resource,
-                    **_saturated({"needed": lack.needed, "free": lack.free, "limit": lack.limit}),
-                )
-                for lack in reason.shortfalls
-            ],
-            nodes=reason.nodes,
-            node_counts=[query.NodeCount(**asdict(count)) for count in reason.node_counts],
-            until_ns=reason.until_ns,
-        )
+        if reason not in self._messages:
+            self._messages[reason] = _reason_message(reason)
+        return self._messages[reason]
+
+
+def _first_asks(app: Application) -> Iterator[Ask]:
+    return (run.asks.first for run in app.runs.values() if run.asks.first)
+
+
+def _reason_message(reason: Reason) -> query.Reason:
+    return query.Reason(
+        kind=query.Reason.Kind.Value(reason.kind.name),
+        message=sentence(reason),
+        queue=reason.queue,
+        subject=reason.subject,
+        shortfalls=[
+            query.Shortfall(
+                resource=lack.resource,
+                **_saturated({"needed": lack.needed, "free": lack.free, "limit": lack.limit}),
+            )
+            for lack in reason.shortfalls
+        ],
+        nodes=reason.nodes,
+        node_counts=[query.NodeCount(**asdict(count)) for count in reason.node_counts],
+        until_ns=reason.until_ns,
+    )
 
 
 def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
