@@ -217,3 +217,20 @@ async def test_a_replay_restores_work_and_its_order(start):
     assert ([a.key for a in outcome.recovered], outcome.allocated) == (["z"], [])
     c.release("z")
     assert await c.placed() == ["y"]
+
+
+async def test_expired_is_pushed_like_any_other_state(start):
+    c = await start(n1=1)
+    c.job("x")
+    await c.sync()
+    c.release("x")
+    states = [change.state for change in (await c.after(73 * HOUR)).states]
+    assert states == ["Completing", "Completed", "Expired"]
+
+
+async def test_a_counted_key_does_not_collide_with_a_plain_one(start):
+    c = await start(n1=9)
+    c.app("x")
+    c.ask("x", "k#1", size(50))
+    c.ask("x", "k", size(1), 2)
+    assert await c.placed() == ["k#0", "k#2"]

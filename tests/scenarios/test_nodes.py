@@ -41,7 +41,7 @@ RUNS = {
     "fair goes by the part that is used": ("fair", {"a": 2, "b": 7}, "abbbb"),
     "binpacking fills one node at a time": ("binpacking", {"c": 2, "a": 2, "b": 2}, "aabbc"),
     "a node without the type is passed over": ("fair", {"a": (None, 9), "b": 9}, "bbbbb"),
-    "scraps on different nodes do not add up": ("fair", dict.fromkeys("ab", {"vcore": 1500}), "ab"),
+    "scraps on different nodes do not add up": ("fair", {n: {"vcore": 1500} for n in "ab"}, "ab"),
 }
 
 
