@@ -62,10 +62,7 @@ def simulate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a trace through the scheduler in virtual time, and report waits and utilisation.
-
-    Try: corral simulate --nodes examples/nodes.csv --jobs examples/jobs.csv
-    """
+    """Run a trace through the scheduler in virtual time, and report waits and utilisation."""
     from dataclasses import asdict
 
     from corral_core.server import tune_garbage_collector

@@ -85,6 +85,8 @@ def _applicant(add: AddApplication) -> Applicant:
     user, groups = add.user, add.groups
     if forced and not user:
         user, groups = "nobody", ("nogroup",)
+    elif forced and add.lookup_error:
+        groups = ("nogroup",)
     check_name("user name", user)
     check_at_most("the number of groups", len(groups), MAX_GROUPS)
     # A forced application is running already, and refusing it would only hide its usage.
