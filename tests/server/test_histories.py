@@ -83,7 +83,8 @@ class History:
             app = pick(list(live))
         node = pick([*self.nodes, "unknown"])
         options = pick([{}, {"count": 2}, {"count": 4}, {"required_node": node}, {"node": node}])
-        rm.ask(app, self.name("k"), self.amount(), priority=pick([0, 0, 1]), **options)
+        key = self.name("counted" if "count" in options else "k")
+        rm.ask(app, key, self.amount(), priority=pick([0, 0, 1]), **options)
 
     def change_work(self, rm):
         pick = self.random.choice
@@ -96,11 +97,13 @@ class History:
             lambda: rm.release(app),
             lambda: rm.remove_application(app),
             lambda: rm.resize(app, key, self.amount()),
-            lambda: rm.change_count(app, key, pick([-2, -1, 2])),
             lambda: rm.set_min_members(app, pick([0, 1, 3])),
             lambda: rm.add_foreign(pick(["f1", "f2"]), node, self.amount()),
             lambda: rm.release("", pick(["f1", "f2"])),
         ]
+        # Only deltas that are valid: the mock blames a rejection on the key's last change.
+        if key.startswith("counted") and (app, key) in rm.pending:
+            actions += [lambda: rm.change_count(app, key, pick([-2, -1, 2]))] * 3
         pick(actions)()
 
     def change(self, rm):
