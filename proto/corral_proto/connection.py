@@ -14,7 +14,7 @@ from corral_proto.corral.v1.corral_pb2_grpc import CoreStub
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", -1),  # A gang's decision is one message, however large.
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     # A core is dialled directly, whatever proxy the environment names for the web.
     ("grpc.enable_http_proxy", 0),

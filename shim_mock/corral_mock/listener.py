@@ -1,6 +1,6 @@
 """Applies a core's events to the record, and collects them as an outcome."""
 
-from collections import deque
+from collections import Counter, deque
 from typing import TypeVar
 
 from corral_mock.entries import Application, Node, Spec
@@ -26,12 +26,15 @@ class Listener:
         self.offered_configs: deque[str] = deque()
         # What unanswered changes have replaced. Each rejection takes back the latest.
         self.replaced: dict[Name, list[Version]] = {}
+        # Changes that are sure to be rejected, and that the record therefore never took in.
+        self.futile: Counter[Name] = Counter()
 
     def expect_replay(self) -> None:
         self.offered_nodes = deque(self._record.nodes.values())
         self.offered_applications = deque(self._record.applications.values())
         self.offered_configs.clear()
         self.replaced.clear()
+        self.futile.clear()
 
     def expect_change(self, name: Name) -> None:
         if version := self._record.version(name):
@@ -133,8 +136,10 @@ class Listener:
     def _ask_rejected(self, message: si.RejectedAllocation) -> None:
         name = (message.applicationID, message.allocationKey)
         versions = self.replaced.get(name)
+        if self.futile[name]:
+            self.futile[name] -= 1
         # With the application gone, there is no earlier version to go back to.
-        if versions and (not name[0] or name[0] in self._record.applications):
+        elif versions and (not name[0] or name[0] in self._record.applications):
             self._record.restore(name, versions.pop())
         else:
             self._record.drop(name)

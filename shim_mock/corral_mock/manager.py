@@ -147,7 +147,7 @@ class ResourceManager:
             entry.removed = True
         self._record.states.pop(application, None)
         if application:
-            self._record.drop_work(application)
+            self._drop_work(application)
 
     def set_min_members(self, application: str, min_members: int) -> None:
         gang = pb.GangChange(
@@ -210,9 +210,11 @@ class ResourceManager:
             delta=delta,
         )
         self._buffer(pb.Change(count=change))
-        self._expect_change(name)
         if ask and ask.counted:
+            self._expect_change(name)
             record.set_waiting(name, waiting + delta)
+        elif self._link:
+            self._listener.futile[name] += 1
 
     def add_foreign(self, key: str, node: str, resources: Resources) -> None:
         """Reports, or resizes, another scheduler's work. `release("", key)` ends it."""
@@ -235,7 +237,7 @@ class ResourceManager:
             self._listener.replaced.pop(name, None)
             record.drop(name)
         elif application:
-            record.drop_work(application)
+            self._drop_work(application)
 
     async def sync(self) -> Outcome:
         """Sends the buffered changes and waits until the core can place nothing more.
@@ -300,6 +302,7 @@ class ResourceManager:
             await self._read()
         if not self._changes:
             self._listener.replaced.clear()
+            self._listener.futile.clear()
 
     async def _read(self) -> None:
         try:
@@ -322,6 +325,10 @@ class ResourceManager:
         # Without a connection the record is enough: the next one starts with a replay.
         if self._link:
             self._changes.append(change)
+
+    def _drop_work(self, application: str) -> None:
+        for name in self._record.drop_work(application):
+            self._listener.replaced.pop(name, None)
 
     def _expect_change(self, name: Name) -> None:
         if self._link:

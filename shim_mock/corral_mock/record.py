@@ -112,9 +112,11 @@ class Record:
             _discard(self._by_node, allocation.node, name)
         _discard(self._by_application, name[0], name)
 
-    def drop_work(self, application: str) -> None:
-        for name in self._by_application.pop(application, ()):
+    def drop_work(self, application: str) -> list[Name]:
+        names = list(self._by_application.pop(application, ()))
+        for name in names:
             self.drop(name)
+        return names
 
     def drop_spent_asks(self, application: str) -> None:
         for name in list(self._by_application.get(application, ())):

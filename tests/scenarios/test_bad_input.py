@@ -134,3 +134,23 @@ async def test_a_senseless_creation_time_means_now(start, seconds):
     c.app("y", tags={"yunikorn.apache.org/creationTime": seconds})
     c.ask("y", "y", ONE, tags={"creationTime": seconds})
     assert await c.placed() == ["x", "y"]
+
+
+async def test_a_rejection_does_not_bring_back_work_that_the_mock_has_released(start):
+    c = await start()
+    c.job("x")
+    await c.sync()
+    c.change_count("x", "x", 1)
+    c.release("x")
+    await c.sync()
+    assert c.pending == {}
+
+
+async def test_a_rejected_delta_does_not_undo_the_mock_s_later_resize(start):
+    c = await start(n1=4)
+    c.job("x")
+    await c.sync()
+    c.change_count("x", "x", 1)
+    c.resize("x", "x", size(2))
+    await c.sync()
+    assert c.allocations["x", "x"].resources == (await c.nodes())["n1"].allocated

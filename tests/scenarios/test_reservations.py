@@ -208,3 +208,12 @@ async def test_there_is_no_backoff_if_no_ask_remains(start):
     await c.sync()
     c.add_node("n3", size(9))
     assert await c.placed() == ["x"]
+
+
+async def test_an_ask_with_a_node_reserved_says_why_it_waits(start):
+    c = await start(n1=4)
+    c.add_foreign("f", "n1", size(1))
+    c.job("x", 4)
+    assert await c.reserved(after=3) == {"n1": "x"}
+    reason = await c.why("x")
+    assert [(s.needed, s.free) for s in reason.shortfalls] == [(4000, 3000)], reason.message

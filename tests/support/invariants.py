@@ -114,7 +114,7 @@ def _applications(partition):
         for ask, holds in app.holds.items():
             assert app.asks[ask.key] is ask
             assert 0 < len(holds) <= ask.remaining
-        in_runs = {ask for run in app.runs.values() for ask in run.asks.items}
+        in_runs = {ask for run in app.runs.values() for ask in run.asks}
         assert in_runs == {ask for ask in app.asks.values() if _unheld(app, ask)}
         entries = [app.gang] * bool(app.waiting) if app.gang else app.runs.values()
         assert Counter(entries) == Counter([*app.lane.ready.items, *app.lane.asleep])

@@ -93,7 +93,7 @@ def _applicant(add: AddApplication) -> Applicant:
     if not forced and not valid_user(user):
         raise InvalidInputError(f"{quote(user)} is not a valid user name")
     if not forced and add.lookup_error:
-        raise InvalidInputError(f"cannot find the groups of {quote(user)}: {add.lookup_error}")
+        raise InvalidInputError(add.lookup_error)
     return Applicant(user, groups or (user,), add.queue, tags, forced)
 
 

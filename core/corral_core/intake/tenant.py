@@ -6,7 +6,7 @@ from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
 from corral_core.intake import applications, asks, nodes
-from corral_core.intake.checks import InvalidInputError, quote
+from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
     ChangeCount,
@@ -116,11 +116,14 @@ def _may_be_a_repeat(item: Input) -> bool:
 
 
 def _rejection(partition: str, item: Input, reason: str) -> Rejected:
+    # An overlong name is cut, or the reply could be more than the client accepts.
+    cut = slice(4 * MAX_NAME_LENGTH)
+    partition = partition[cut]
     match item:
         case ChangeNode():
-            return Rejected(partition, "node", item.node_id, reason)
+            return Rejected(partition, "node", item.node_id[cut], reason)
         case AddApplication():
-            return Rejected(partition, "application", item.app_id, reason)
+            return Rejected(partition, "application", item.app_id[cut], reason)
         case PutAsk() | ChangeCount():
-            return Rejected(partition, "allocation", item.key, reason, item.app_id)
-    return Rejected(partition, "change", item.app_id, reason)
+            return Rejected(partition, "allocation", item.key[cut], reason, item.app_id[cut])
+    return Rejected(partition, "change", item.app_id[cut], reason)

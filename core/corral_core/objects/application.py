@@ -132,9 +132,9 @@ class Application:
             run = self.runs[name] = Run(self, ask.shape)
         was_first = run.asks.first
         if wanted:
-            run.asks.put(ask, (ask.created_ns, ask.seq))
+            run.asks.add(ask)
         else:
-            run.asks.discard(ask)
+            run.asks.remove(ask)
         first = run.asks.first
         if first is None:
             del self.runs[name]

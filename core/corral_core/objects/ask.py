@@ -1,5 +1,8 @@
 """Asks, and the three forms in which they take turns: in a run, in a gang, or with a hold."""
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -36,6 +39,45 @@ class Ask(Struct, eq=False, gc=False):
         return -self.priority, self.created_ns, self.seq
 
 
+class AskOrder:
+    """Asks from the oldest on. Nearly all arrive in that order, and those need no heap."""
+
+    __slots__ = ("_in_order", "_newest", "_stragglers", "first")
+
+    def __init__(self) -> None:
+        self.first: Ask | None = None
+        self._in_order: OrderedDict[Ask, None] = OrderedDict()
+        self._newest = (0, 0)
+        self._stragglers: Ranking[Ask] | None = None
+
+    def __iter__(self) -> Iterator[Ask]:
+        """In no particular order."""
+        return chain(self._in_order, self._stragglers.items if self._stragglers else ())
+
+    def add(self, ask: Ask) -> None:
+        age = ask.created_ns, ask.seq
+        if age > self._newest:
+            self._newest = age
+            self._in_order[ask] = None
+            self.first = self.first or ask
+        else:
+            self._stragglers = self._stragglers or Ranking()
+            self._stragglers.put(ask, age)
+            self._find_first()
+
+    def remove(self, ask: Ask) -> None:
+        if self._stragglers:
+            self._stragglers.discard(ask)
+        self._in_order.pop(ask, None)
+        self._find_first()
+
+    def _find_first(self) -> None:
+        first = next(iter(self._in_order), None)
+        if self._stragglers and (late := self._stragglers.first):
+            first = first if first and first.rank() < late.rank() else late
+        self.first = first
+
+
 class Run(Entry):
     """An application's asks of one shape and priority. If the first cannot be placed, none can."""
 
@@ -44,7 +86,7 @@ class Run(Entry):
     def __init__(self, app: "Application", shape: Shape) -> None:
         self.app = app
         self.shape = shape
-        self.asks: Ranking[Ask] = Ranking()
+        self.asks = AskOrder()
 
     @property
     def seq(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import NodePolicy
+from corral_core.messages import Amounts
 from corral_core.objects.columns import Columns
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.node_iterators import DefaultIterator
@@ -44,6 +45,9 @@ class NodeCollection:
         self._shortlists: WeakKeyDictionary[Shape, _Shortlist] = WeakKeyDictionary()
         self._journal: list[Node] = []  # The latest changes.
         self._forgotten = 0  # Changes before those.
+        # The last search's answer, for as long as nothing else changes and it does not fall back.
+        self._winner: Standing | None = None
+        self._winner_need: Amounts = ()
 
     def set_policy(
         self, policy: NodePolicy, weights: Mapping[str, float], iterator: DefaultIterator
@@ -92,7 +96,10 @@ class NodeCollection:
             node.standing = (1.0 - usage if self._packing else usage, node.id, node)
         else:
             node.standing = None
-        self._iterator.move(old, node.standing)
+        new = node.standing
+        self._iterator.move(old, new)
+        if self._winner:
+            self._winner = new if old is self._winner and new and new <= old else None
         self._columns.changed.add(node)
         journal = self._journal
         journal.append(node)
@@ -115,22 +122,14 @@ class NodeCollection:
         return best
 
     def best_with_room(self, shape: Shape) -> Node | None:
-        order = self._iterator.heap
+        need, winner, order = shape.need, self._winner, self._iterator.heap
         if not order:
             return None
-        node = order[0][2]
-        if fits(shape.need, node.free):
+        node = winner[2] if winner and need is self._winner_need else order[0][2]
+        if fits(need, node.free):
             return node
-        shortlist = self._shortlists.get(shape)
-        if shortlist and self._catch_up(shortlist, shape):
-            heap = shortlist.heap
-            while heap and heap[0][2].standing is not heap[0]:
-                heappop(heap)
-            if heap or shortlist.bound is None:
-                return heap[0][2] if heap else None
-        # Many shapes are asked for only once, so the first scan keeps only the winner.
-        shortlist = self._shortlists[shape] = self._scan(shape, _SHORTLIST if shortlist else 1)
-        return shortlist.heap[0][2] if shortlist.heap else None
+        self._winner, self._winner_need = self._search(shape), need
+        return self._winner[2] if self._winner else None
 
     def room_for(self, shape: Shape, most: int) -> int:
         """How many of the shape the nodes could take now, counting no further than `most`."""
@@ -173,6 +172,18 @@ class NodeCollection:
         node.weight = sum(weight for _, weight, _ in node.terms) or 1.0
         self.changed(node)
 
+    def _search(self, shape: Shape) -> Standing | None:
+        shortlist = self._shortlists.get(shape)
+        if shortlist and self._catch_up(shortlist, shape):
+            heap = shortlist.heap
+            while heap and heap[0][2].standing is not heap[0]:
+                heappop(heap)
+            if heap or shortlist.bound is None:
+                return heap[0] if heap else None
+        # Many shapes are asked for only once, so the first scan keeps only the winner.
+        shortlist = self._shortlists[shape] = self._scan(shape, _SHORTLIST if shortlist else 1)
+        return shortlist.heap[0] if shortlist.heap else None
+
     def _catch_up(self, shortlist: _Shortlist, shape: Shape) -> bool:
         now = self._forgotten + len(self._journal)
         behind, bound = now - shortlist.seen, shortlist.bound
@@ -181,7 +192,7 @@ class NodeCollection:
             return False
         if behind:
             shortlist.seen = now
-            for node in self._journal[-behind:]:
+            for node in dict.fromkeys(self._journal[-behind:]):
                 standing = node.standing
                 if standing and (not bound or standing <= bound) and fits(shape.need, node.free):
                     heappush(shortlist.heap, standing)

@@ -1,6 +1,6 @@
 """Orders that are kept up to date, so that nothing has to be sorted."""
 
-from heapq import heapify, heappop, heappush, heapreplace, nsmallest
+from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -46,9 +46,6 @@ class Ranking(Generic[T]):
         if self._outdated:
             self._settle()
         self.first = heap[0][-1] if heap else None
-
-    def lowest(self, limit: int) -> list[T]:
-        return [entry[-1] for entry in nsmallest(limit, self.items.values())]
 
     def _settle(self) -> None:
         """Outdated entries stay in the heap until they surface, or outnumber the live ones."""

@@ -1,6 +1,9 @@
 """`application.unschedasks.backoff`: an application whose first asks find no node sits out."""
 
+from heapq import nsmallest
+
 from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, reservations
@@ -34,11 +37,13 @@ def _too_many_failures(partition: Partition, app: Application) -> bool:
             placeable = run.rank
             break
         if not run.shape.required_node:
-            failed += [(ask.rank(), app.unheld(ask)) for ask in run.asks.lowest(limit)]
+            failed += [
+                (ask.rank(), app.unheld(ask)) for ask in nsmallest(limit, run.asks, key=Ask.rank)
+            ]
     for rank, count in sorted(failed):
         if placeable and placeable < rank:
             return False
         limit -= count
         if limit <= 0:
-            return limit < 0 or any(ask.rank() > rank for run in runs for ask in run.asks.items)
+            return limit < 0 or any(ask.rank() > rank for run in runs for ask in run.asks)
     return False

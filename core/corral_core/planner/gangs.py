@@ -20,7 +20,7 @@ class Members:
         self._partition = partition
         self._app = app
         self.count = missing = app.min_members - len(app.allocations)
-        waiting = (ask for run in app.runs.values() for ask in run.asks.items)
+        waiting = (ask for run in app.runs.values() for ask in run.asks)
         self._asks: list[tuple[Ask, int]] = []
         self.shapes: Counter[Shape] = Counter()
         for ask in nsmallest(missing, waiting, key=Ask.rank):

@@ -137,8 +137,10 @@ def _no_node(nodes: NodeCollection, shape: Shape) -> Reason | None:
         largest = int(columns.capacity(name).max(initial=0))
         lacking = int((free < amount).sum())
         counts.append(NodeCount("lacks", lacking, name))
+        # With no node open, what the reserved ones have freed so far is the telling figure.
+        most = int((free if len(free) else columns.free(name)[columns.schedulable]).max(initial=0))
         if lacking or not len(free):
-            shortfalls.append(Shortfall(name, amount, int(free.max(initial=0)), largest))
+            shortfalls.append(Shortfall(name, amount, most, largest))
     counted = tuple(count for count in counts if count.nodes)
     return Reason(Kind.NO_NODE, shortfalls=tuple(shortfalls), nodes=total, node_counts=counted)
 
