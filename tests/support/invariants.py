@@ -130,10 +130,10 @@ def _queues(partition):
         apps = _under(partition, path)
         assert queue.quota.used == _used(apps), path
         assert queue.pending() == _pending(apps), path
-        assert queue.backlog == _pending(apps).total()
+        assert not queue.parent or queue.backlog == _pending(apps).total()
         assert queue.quota.members == len(apps)
         assert queue.quota.running == sum(map(_counts_as_running, apps))
-        assert (queue.priority is None) == (not queue.backlog)
+        assert (queue.priority is None) == (not _pending(apps))
         assert not queue.parent or partition.queues.by_path[queue.parent.path] is queue.parent
 
 

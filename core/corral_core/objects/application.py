@@ -14,6 +14,14 @@ from corral_core.objects.waiting import Entry, Lane
 
 
 class Application:
+    __slots__ = (
+        "_fair", "_left", "_priorities", "_watchful", "allocated", "allocations",
+        "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
+        "gang_stuck", "group", "groups", "holds", "id", "lane", "min_members", "past_peak",
+        "queue", "quotas", "runs", "seq", "started", "state", "state_log", "submitted_ns",
+        "tags", "used_totals", "user", "waiting", "wanted",
+    )  # fmt: skip
+
     def __init__(
         self,
         id: str,

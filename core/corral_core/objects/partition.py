@@ -131,12 +131,19 @@ class Partition:
 
     # Bookings
 
-    def book(self, app: Application | None, node: Node, amounts: Amounts, times: int) -> None:
-        """Takes room and quota, or gives them back, and does nothing else: a trial can undo it."""
-        add((node.free,), amounts, -times)
+    def book(self, app: Application | None, node: Node, amounts: Amounts, sign: int) -> None:
+        """Takes room and quota (+1) or gives them back (-1), and no more: a trial can undo it."""
+        free, used_totals = node.free, app.used_totals if app else ()
+        if sign < 0:
+            add((free,), amounts, 1)
+            add(used_totals, amounts, -1)
+        else:  # The same, spelt out for the path that every allocation takes.
+            for name, amount in amounts:
+                if amount:
+                    free[name] = free.get(name, 0) - amount
+                    for used in used_totals:
+                        used[name] = used[name] + amount if name in used else amount
         self.nodes.changed(node)
-        if app:
-            add(app.used_totals, amounts, times)
 
     def record(
         self,

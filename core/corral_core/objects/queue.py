@@ -1,6 +1,7 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
 from collections.abc import Iterator
+from math import inf
 from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
@@ -18,6 +19,13 @@ class Queue:
     """A reload can turn a leaf into a parent or back, so any queue may have both applications
     and children until the ones that it should not have are gone."""
 
+    __slots__ = (
+        "_busy", "_eased", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale",
+        "accepted", "apps", "backlog", "chain", "children", "config", "draining", "line",
+        "managed", "parent", "path", "priority", "quota", "settings", "starting",
+        "state_aware", "wanted",
+    )  # fmt: skip
+
     def __init__(
         self, config: QueueConfig, parent: "Queue | None", managed: bool, eased: dict[Gate, None]
     ) -> None:
@@ -28,6 +36,7 @@ class Queue:
         self.path: str = f"{parent.path}.{config.name}" if parent else config.name
         self.chain: tuple[Queue, ...] = (self, *parent.chain) if parent else (self,)
         self._root = self.chain[-1]
+        self._ranked = self.chain[:-1]  # Root has no rivals.
         self.children: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
         self._eased = eased
@@ -37,7 +46,7 @@ class Queue:
         """Forgets all that follows from the config and the applications, which then join anew."""
         self.quota = Quota(Holder.QUEUE, "", self.path, self._eased)
         self.adopt(self.config)
-        # The sum of all amounts that are pending below it. Order needs no more than that.
+        # The sum of all amounts that are pending below it, which is all that order needs.
         self.backlog = 0
         self.wanted: dict[Shape, int] = {}  # By its own applications.
         self.priority: int | None = None  # None while nothing is pending.
@@ -86,7 +95,7 @@ class Queue:
         else:
             wanted.pop(shape, None)
         more *= shape.weight
-        for queue in self.chain:
+        for queue in self._ranked:
             queue.backlog += more
             queue._moved.add(queue)
 
@@ -95,7 +104,7 @@ class Queue:
 
     def touch(self) -> None:
         """Its usage changed, and so did that of its ancestors."""
-        for queue in self.chain:
+        for queue in self._ranked:
             queue._moved.add(queue)
 
     def touch_busy(self) -> None:
@@ -118,7 +127,7 @@ class Queue:
     def first_line(self) -> Line | None:
         """The line whose turn it is, depth first."""
         queue = self
-        while not (queue.line.ready.first or queue.line.stirred.first):
+        while not (queue.apps and (queue.line.ready.first or queue.line.stirred.first)):
             busy, stale = queue._busy, queue._stale
             if stale and len(busy.items) > 1:
                 for moved in stale:
@@ -141,14 +150,14 @@ class Queue:
                 yield from child._wanted_below()
 
     def _key(self, parent: "Queue") -> Key:
-        entitled, capacity = self._entitled, self._root.quota.max
-        share = 0.0
+        entitled, share = self._entitled, 0.0
         for name, used in self.quota.used.items():
-            whole = entitled[name] if name in entitled else capacity.get(name)
-            if whole is not None:
-                part = used / whole if whole > 0 else 1.0
-                if part > share:
-                    share = part
+            if name in entitled:
+                part = used / (entitled[name] or used)
+            else:
+                part = used / self._root.quota.max.get(name, inf)
+            if part > share:
+                share = part
         urgency = -(INT32_MIN if self.priority is None else self.priority)
         # A queue with more pending in every type also has the larger sum, and sums always compare.
         if parent.settings.sort_by_priority:

@@ -15,6 +15,11 @@ class Holder(StrEnum):
 
 
 class Quota:
+    __slots__ = (
+        "holder", "max", "max_running", "members", "name", "otherwise", "path", "room",
+        "running", "slots", "used",
+    )  # fmt: skip
+
     def __init__(self, holder: Holder, name: str, path: str, eased: dict[Gate, None]) -> None:
         self.holder = holder
         self.name = name  # Of the user or group.

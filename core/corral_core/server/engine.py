@@ -22,6 +22,7 @@ from corral_core.server.groups import GroupResolver, UnknownUserError
 STEP_BUDGET = 256
 INPUT_SLICE = 500
 _SLICE_EFFECTS = 2000
+_STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
 
@@ -64,11 +65,14 @@ class Engine:
 
     async def run(self) -> NoReturn:
         loop, scheduler = asyncio.get_running_loop(), self.scheduler
+        steps = 0
         while True:
             self._work.clear()
             more = scheduler.step(self.clock(), STEP_BUDGET, self.paused())
-            for rm_id in scheduler.tenants:
-                self.flush(rm_id)
+            steps += 1
+            if not more or not steps % _STEPS_PER_BATCH:
+                for rm_id in scheduler.tenants:
+                    self.flush(rm_id)
             for session in self.sessions.values():
                 if session not in self._receiving:
                     session.stepped()

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import islice, takewhile
+from itertools import groupby, islice
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -50,8 +50,7 @@ class Outbox(Generic[M]):
         replies, waiting = self.replies, len(self.replies)
         head: Iterable[Reply] = islice(replies, _BATCH)
         if not self._mix_kinds:
-            kind = type(replies[0])
-            head = takewhile(lambda reply: type(reply) is kind, head)
+            _, head = next(groupby(head, type))
         batch = list(head)
         message = self._encode(batch)
         while len(batch) > 1 and message.ByteSize() > _BATCH_BYTES:

@@ -46,9 +46,9 @@ class _Session:
         lists = {kind: channel.outbox.replies for kind, channel in self.channels.items()}
         applications, allocations = lists["application"], lists["allocation"]
         for effect in effects:
-            if isinstance(effect, StateChanged):
+            if type(effect) is StateChanged:
                 applications.append(effect)
-            elif isinstance(effect, Accepted | Rejected):
+            elif type(effect) is Accepted or type(effect) is Rejected:
                 lists[effect.what].append(effect)
             else:
                 allocations.append(effect)
