@@ -6,6 +6,8 @@ ordered stream. docs/protocol.md describes the conversation.
 """
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import predicates_pb2 as _predicates_pb2
+from corral_proto.corral.v1 import query_pb2 as _query_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -60,6 +62,8 @@ class Change(_message.Message):
     GANG_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     BARRIER_FIELD_NUMBER: _builtins.int
+    PREDICATE_CLASS_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -84,6 +88,10 @@ class Change(_message.Message):
 
     @_builtins.property
     def barrier(self) -> Global___Barrier: ...
+    @_builtins.property
+    def predicate_class(self) -> _predicates_pb2.ClassChange: ...
+    @_builtins.property
+    def attributes(self) -> Global___NodeAttributes: ...
     def __init__(
         self,
         *,
@@ -98,12 +106,14 @@ class Change(_message.Message):
         gang: Global___GangChange | None = ...,
         config: _si_pb2.UpdateConfigurationRequest | None = ...,
         barrier: Global___Barrier | None = ...,
+        predicate_class: _predicates_pb2.ClassChange | None = ...,
+        attributes: Global___NodeAttributes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -115,8 +125,11 @@ class Register(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
+    REPORT_WAITING_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each new leader. A lower one than the core has seen for this rmID is refused."""
+    report_waiting: _builtins.bool
+    """Whether to send `waiting` events."""
     @_builtins.property
     def request(self) -> _si_pb2.RegisterResourceManagerRequest: ...
     def __init__(
@@ -124,10 +137,11 @@ class Register(_message.Message):
         *,
         request: _si_pb2.RegisterResourceManagerRequest | None = ...,
         epoch: _builtins.int = ...,
+        report_waiting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "report_waiting", b"report_waiting", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,30 +224,88 @@ class Ask(_message.Message):
     ALLOCATION_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     FIRST_INDEX_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """Asks for this many allocations, keyed "<allocationKey>#<index>". Sending the key again
     replaces the ask. Unset, the ask means exactly what it means in si.v1.
     """
     first_index: _builtins.int
     """The lowest index to use, so that a replay does not reuse the keys of ended allocations."""
+    name: _builtins.str
+    """What people call it. `Why` finds it by this, or by what follows its last "/"."""
     @_builtins.property
     def allocation(self) -> _si_pb2.Allocation: ...
+    @_builtins.property
+    def constraints(self) -> _predicates_pb2.Constraints:
+        """Sending the key again replaces these. Of an allocation's, only the memberships matter."""
+
     def __init__(
         self,
         *,
         allocation: _si_pb2.Allocation | None = ...,
         count: _builtins.int | None = ...,
         first_index: _builtins.int = ...,
+        constraints: _predicates_pb2.Constraints | None = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "count", b"count"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "count", b"count", "first_index", b"first_index"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "first_index", b"first_index", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
 
 Global___Ask: _TypeAlias = Ask  # noqa: Y015
+
+@_typing.final
+class NodeAttributes(_message.Message):
+    """Replaces all of a node's attributes, whereas an si.v1 update can only add and change them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    node_id: _builtins.str
+    @_builtins.property
+    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        attributes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "node_id", b"node_id", "partition", b"partition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeAttributes: _TypeAlias = NodeAttributes  # noqa: Y015
 
 @_typing.final
 class CountChange(_message.Message):
@@ -326,6 +398,7 @@ class Event(_message.Message):
     CONFIG_RESULT_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
     CHANGE_REJECTED_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
     @_builtins.property
@@ -356,6 +429,8 @@ class Event(_message.Message):
     def change_rejected(self) -> Global___ChangeRejected:
         """A change that no other rejection covers, such as one of an unknown kind."""
 
+    @_builtins.property
+    def waiting(self) -> Global___Waiting: ...
     def __init__(
         self,
         *,
@@ -373,12 +448,13 @@ class Event(_message.Message):
         config_result: Global___ConfigResult | None = ...,
         settled: Global___Settled | None = ...,
         change_rejected: Global___ChangeRejected | None = ...,
+        waiting: Global___Waiting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "registered", b"registered", "released", b"released", "settled", b"settled", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -469,6 +545,43 @@ class Settled(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__next_timer_ns) -> _WhichOneofReturnType__next_timer_ns | None: ...
 
 Global___Settled: _TypeAlias = Settled  # noqa: Y015
+
+@_typing.final
+class Waiting(_message.Message):
+    """Sent within about a second of asks being refused, and again only when the kind of reason, the
+    limit or filters in the way, or needs_node changes. It may cross with a release on the stream.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    ASK_KEYS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NEEDS_NODE_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.str
+    needs_node: _builtins.bool
+    """Quota admits these asks, after those that wait ahead of them, and only a node is missing:
+    an autoscaler should act. Never set for an ask with a required node.
+    """
+    @_builtins.property
+    def ask_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def reason(self) -> _query_pb2.Reason: ...
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.str = ...,
+        ask_keys: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _query_pb2.Reason | None = ...,
+        needs_node: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "ask_keys", b"ask_keys", "needs_node", b"needs_node", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Waiting: _TypeAlias = Waiting  # noqa: Y015
 
 @_typing.final
 class ChangeRejected(_message.Message):

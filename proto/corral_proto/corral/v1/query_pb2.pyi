@@ -679,7 +679,7 @@ class WhyRequest(_message.Message):
     rm_id: _builtins.str
     partition: _builtins.str
     name: _builtins.str
-    """An application id or, failing that, the key of an ask or allocation."""
+    """An application id or, failing that, the key or name of an ask or allocation."""
     def __init__(
         self,
         *,
@@ -938,27 +938,32 @@ Global___Shortfall: _TypeAlias = Shortfall  # noqa: Y015
 
 @_typing.final
 class NodeCount(_message.Message):
-    """A node is counted under every resource that it lacks, unless it is draining or reserved."""
+    """A node is counted under the first cause that applies, but under every resource that it lacks."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CAUSE_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
-    """"draining", "reserved" or "lacks"."""
+    """In the order of checking: "draining", "filter", "reserved", "lacks" or "rule"."""
     resource: _builtins.str
+    """For "lacks"."""
     nodes: _builtins.int
+    refusal: _builtins.str
+    """For "filter" and "rule": the resource manager's own words."""
     def __init__(
         self,
         *,
         cause: _builtins.str = ...,
         resource: _builtins.str = ...,
         nodes: _builtins.int = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "nodes", b"nodes", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "nodes", b"nodes", "refusal", b"refusal", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
