@@ -1,0 +1,259 @@
+"""Kubernetes objects, cut down to the fields that the shim reads.
+
+Structs are frozen, and lists are tuples, so that parts of a pod can serve as cache keys. Nothing
+here can form a cycle, so the garbage collector is told to leave them alone.
+"""
+
+import msgspec
+
+# A string such as "500m". Servers send strings; people write bare numbers too.
+Quantity = str | int | float
+
+
+class Object(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class OwnerReference(Object):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Object):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    # RFC 3339, such as "2026-01-02T03:04:05Z".
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class Named(Object):
+    name: str = ""
+
+
+class Requirement(Object):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Object):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class NodeSelectorTerm(Object):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Object):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class PreferredNodeTerm(Object):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Object):
+    required: NodeSelector | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class PodAffinityTerm(Object):
+    label_selector: LabelSelector | None = None
+    topology_key: str = ""
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PreferredPodTerm(Object):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+class PodAffinity(Object):
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[PreferredPodTerm, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(Object):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Object):
+    max_skew: int = 1
+    topology_key: str = ""
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class Toleration(Object):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Taint(Object):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Resources(Object):
+    requests: dict[str, Quantity] = {}
+
+
+class ContainerPort(Object):
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = ""
+
+
+class Container(Object):
+    name: str = ""
+    resources: Resources | None = None
+    ports: tuple[ContainerPort, ...] = ()
+    # "Always" makes an init container a sidecar.
+    restart_policy: str = ""
+
+
+class ClaimSource(Object):
+    claim_name: str = ""
+    read_only: bool = False
+
+
+class EphemeralSource(Object):
+    """The claim is named after the pod and the volume."""
+
+
+class DiskSource(Object):
+    """A disk named in the pod itself. Each kind sets the fields that identify it."""
+
+    volume_id: str = msgspec.field(default="", name="volumeID")
+    pd_name: str = ""
+    iqn: str = ""
+    monitors: tuple[str, ...] = ()
+    pool: str = ""
+    image: str = ""
+    disk_uri: str = msgspec.field(default="", name="diskURI")
+    share_name: str = ""
+    volume_path: str = ""
+    read_only: bool = False
+
+
+class Volume(Object):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+    aws_elastic_block_store: DiskSource | None = None
+    gce_persistent_disk: DiskSource | None = None
+    iscsi: DiskSource | None = None
+    rbd: DiskSource | None = None
+    azure_disk: DiskSource | None = None
+    azure_file: DiskSource | None = None
+    cinder: DiskSource | None = None
+    vsphere_volume: DiskSource | None = None
+    portworx_volume: DiskSource | None = None
+
+
+class PodSpec(Object):
+    scheduler_name: str = ""
+    node_name: str = ""
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    image_pull_secrets: tuple[Named, ...] = ()
+    # The two spellings of Kubernetes' own gangs. Only their presence is read.
+    workload_ref: Named | None = None
+    scheduling_group: Named | None = None
+
+
+class PodCondition(Object):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerStatus(Object):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] | None = None
+
+
+class PodStatus(Object):
+    phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object):
+    metadata: Meta = Meta()
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+
+class NodeSpec(Object):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Object):
+    allocatable: dict[str, Quantity] = {}
+
+
+class Node(Object):
+    metadata: Meta = Meta()
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class Namespace(Object):
+    metadata: Meta = Meta()
+
+
+class PriorityClass(Object):
+    metadata: Meta = Meta()
+
+
+class ConfigMap(Object):
+    metadata: Meta = Meta()
+    data: dict[str, str] = {}
+    # Decoded from base64.
+    binary_data: dict[str, bytes] = {}

@@ -1,0 +1,1 @@
+"""kube-scheduler's filters and preferences, as classes and rules for the core."""
