@@ -1,0 +1,250 @@
+"""Lists one kind of object, then follows its changes for ever."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from corral_k8s.api import backoff
+from corral_k8s.api.client import Client
+from corral_k8s.api.errors import ApiError, UnreachableError, parse_failure
+
+PAGE_SIZE = 2000
+WATCH_S = (300, 600)
+WATCH_GRACE_S = 30
+HEALTHY_WATCH_S = 1.0
+RECHECK_OPTIONAL_S = 60.0
+YIELD_EVERY_S = 0.01
+
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+log = logging.getLogger(__name__)
+
+
+class _Identified(Protocol):
+    @property
+    def uid(self) -> str: ...
+    @property
+    def resource_version(self) -> str: ...
+
+
+class _Resource(Protocol):
+    @property
+    def metadata(self) -> _Identified: ...
+
+
+T = TypeVar("T", bound=_Resource)
+
+
+class _Meta(msgspec.Struct, rename="camel", gc=False):
+    uid: str = ""
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Header(msgspec.Struct, gc=False):
+    metadata: _Meta
+
+
+class _Page(msgspec.Struct, gc=False):
+    metadata: _Meta
+    items: list[msgspec.Raw] | None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_header = msgspec.json.Decoder(_Header).decode
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Informer(Generic[T]):
+    """Calls `on_put` for each new or changed object, and `on_delete` with the uid of each that goes.
+
+    It keeps no objects. One that cannot be decoded, or whose callback raises, is logged and holds
+    up no other. An `optional` kind that is not served, or not permitted, counts as synced.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        kind: type[T],
+        on_put: Callable[[T], None],
+        on_delete: Callable[[str], None],
+        *,
+        field_selector: str = "",
+        optional: bool = False,
+    ) -> None:
+        self.path = path
+        self.synced = asyncio.Event()  # Set once the first whole list has been delivered.
+        self._client = client
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._on_put = on_put
+        self._on_delete = on_delete
+        self._filter = {"fieldSelector": field_selector} if field_selector else {}
+        self._optional = optional
+        self._absent = False
+        self._versions: dict[str, str] = {}  # By uid, for what `on_put` was given.
+        self._resume_from = ""  # Empty when a list is due.
+        self._yield_at = 0.0
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            error: Exception | None = None
+            watching_since = None
+            try:
+                if not self._resume_from:
+                    await self._list()
+                watching_since = time.monotonic()
+                await self._watch()
+            except (ApiError, UnreachableError, *_UNDECODABLE) as failure:
+                error = failure
+            # Even a watch that ends cleanly must not be reopened in a tight loop.
+            if watching_since and time.monotonic() - watching_since >= HEALTHY_WATCH_S:
+                failures = 0
+            failures += 1
+            await asyncio.sleep(self._recover(error) or backoff.delay_s(failures, error))
+
+    def _recover(self, error: Exception | None) -> float:
+        """Decide whether to list again. Returns a wait that replaces the usual one, or 0."""
+        if error is None:
+            return 0
+        status = error.status if isinstance(error, ApiError) else 0
+        # 504 is how the server says that our version lies in its future.
+        if not isinstance(error, UnreachableError) and status not in (401, 429, 502, 503):
+            self._resume_from = ""
+        if self._optional and status in (403, 404):
+            if not self._absent:
+                level = logging.WARNING if status == 403 else logging.INFO
+                log.log(level, "going on without %s: %s", self.path, error)
+            self._absent = True
+            for uid in list(self._versions) if status == 404 else ():
+                self._delete(uid)
+            self.synced.set()
+            return RECHECK_OPTIONAL_S
+        level = logging.INFO if status == 410 else logging.WARNING
+        log.log(level, "watching %s failed, trying again: %s", self.path, error)
+        return 0
+
+    async def _list(self) -> None:
+        gone = set(self._versions)
+        newcomers: list[T] = []
+        async with aclosing(self._pages()) as pages:
+            async for page in pages:
+                for raw in page.items or ():
+                    item, meta = self._read(raw)
+                    gone.discard(meta.uid)
+                    if item is not None and gone and meta.uid not in self._versions:
+                        # It may have taken the name of one that is gone, which must leave first.
+                        newcomers.append(item)
+                    elif item is not None:
+                        self._put(item)
+                    await self._share_the_loop()
+                version = page.metadata.resource_version
+        for uid in sorted(gone):
+            self._delete(uid)
+            await self._share_the_loop()
+        for item in newcomers:
+            self._put(item)
+            await self._share_the_loop()
+        self._resume_from = version
+        self._absent = False
+        self.synced.set()
+
+    async def _pages(self) -> AsyncGenerator[_Page, None]:
+        """The server prepares each page while the one before it is worked through."""
+
+        def fetch(token: str) -> asyncio.Task[bytes]:
+            params = {**self._filter, "limit": str(PAGE_SIZE)}
+            if token:
+                params["continue"] = token
+            # A list that is under way is worth retrying; before that, `run` does it and says why.
+            request = self._client.request("GET", self.path, params=params, retry=bool(token))
+            return asyncio.create_task(request)
+
+        coming = fetch("")
+        try:
+            while (page := _decode_page(await coming)).metadata.next_page:
+                coming = fetch(page.metadata.next_page)
+                yield page
+            yield page
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
+
+    async def _watch(self) -> None:
+        timeout_s = random.randint(*WATCH_S)
+        params = self._filter | {
+            "watch": "true",
+            "resourceVersion": self._resume_from,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(timeout_s),
+        }
+        stream = self._client.stream(self.path, params, timeout_s + WATCH_GRACE_S)
+        async with aclosing(stream):
+            async for lines in stream:
+                for line in lines:
+                    if line and not line.isspace():
+                        self._apply(_decode_event(line))
+                    await self._share_the_loop()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise parse_failure(bytes(event.object))
+        if event.type in ("ADDED", "MODIFIED"):
+            item, meta = self._read(event.object)
+            if item is not None:
+                self._put(item)
+        else:
+            meta = _decode_header(event.object).metadata
+            if event.type == "DELETED":
+                self._delete(meta.uid)
+        self._resume_from = meta.resource_version or self._resume_from
+
+    def _read(self, raw: msgspec.Raw) -> tuple[T | None, _Identified]:
+        try:
+            item = self._decode(raw)
+        except _UNDECODABLE as error:
+            try:
+                meta = _decode_header(raw).metadata
+            except _UNDECODABLE:
+                meta = _Meta()
+            name = f"{meta.namespace}/{meta.name}".lstrip("/")
+            log.error("cannot read %r in %s, so it stays as it was: %s", name, self.path, error)
+            return None, meta
+        return item, item.metadata
+
+    def _put(self, item: T) -> None:
+        uid, version = item.metadata.uid, item.metadata.resource_version
+        if version and self._versions.get(uid) == version:
+            return
+        self._versions[uid] = version
+        try:
+            self._on_put(item)
+        except Exception:
+            self._versions[uid] = ""  # The next list offers it again.
+            log.exception("could not take in %r of %s", uid, self.path)
+
+    def _delete(self, uid: str) -> None:
+        if self._versions.pop(uid, None) is not None:
+            try:
+                self._on_delete(uid)
+            except Exception:
+                log.exception("could not remove %r of %s", uid, self.path)
+
+    async def _share_the_loop(self) -> None:
+        if time.monotonic() >= self._yield_at:
+            await asyncio.sleep(0)
+            self._yield_at = time.monotonic() + YIELD_EVERY_S

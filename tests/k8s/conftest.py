@@ -1,0 +1,113 @@
+"""One real control plane for the whole run, and a helper that cleans up after each test."""
+
+import asyncio
+import inspect
+import json
+import time
+
+import pytest
+
+from corral_k8s.api import ApiError, Client, load_credentials
+from tests.k8s.control_plane import ControlPlane
+
+PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+# What the code under test, or the server on its behalf, may have made.
+SWEPT = [
+    ("/api/v1", "pods"),
+    ("/api/v1", "nodes"),
+    ("/api/v1", "persistentvolumeclaims"),
+    ("/api/v1", "persistentvolumes"),
+    ("/api/v1", "configmaps"),
+    ("/api/v1", "events"),
+]
+
+
+class Kube:
+    """Plain dicts in and out. Paths are the API's own: "/api/v1/namespaces/default/pods"."""
+
+    def __init__(self, client):
+        self.client = client
+        self._made = []
+
+    async def create(self, collection, body):
+        made = json.loads(await self.client.request("POST", collection, body))
+        if name := made.get("metadata", {}).get("name"):  # A Binding answers with a Status.
+            self._made.append(f"{collection}/{name}")
+        return made
+
+    async def get(self, path):
+        """The object, or None if there is none."""
+        try:
+            return json.loads(await self.client.request("GET", path))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def list(self, collection, **params):
+        return json.loads(await self.client.request("GET", collection, params=params))["items"]
+
+    async def patch(self, path, body, kind="merge"):
+        reply = await self.client.request("PATCH", path, body, content_type=PATCH_TYPES[kind])
+        return json.loads(reply)
+
+    async def delete(self, path, grace_s=0):
+        """With no kubelet, a bound pod goes only if its grace period is 0."""
+        await self.client.request("DELETE", path, NOW | {"gracePeriodSeconds": grace_s})
+
+    async def wait_until(self, condition, timeout_s=30):
+        """Return the first true result of `condition`, which may be async."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            result = condition()
+            if inspect.isawaitable(result):
+                result = await result
+            if result:
+                return result
+            assert time.monotonic() < deadline, f"still {result!r} after {timeout_s} s"
+            await asyncio.sleep(0.05)
+
+    async def wipe(self):
+        paths = set(self._made)
+        for group, plural in SWEPT:
+            for item in await self.list(f"{group}/{plural}"):
+                name, namespace = item["metadata"]["name"], item["metadata"].get("namespace")
+                scope = f"/namespaces/{namespace}" if namespace else ""
+                if namespace != "kube-system":
+                    paths.add(f"{group}{scope}/{plural}/{name}")
+        namespaces = {path for path in paths if path.rpartition("/")[0] == "/api/v1/namespaces"}
+        await asyncio.gather(*map(self._remove, paths - namespaces))
+        await asyncio.gather(*map(self._remove, namespaces))
+        self._made.clear()
+
+    async def _remove(self, path):
+        """No controller runs to lift finalizers, so that is done here."""
+        try:
+            left = json.loads(await self.client.request("DELETE", path, NOW))
+            if left.get("metadata", {}).get("finalizers"):
+                left = await self.patch(path, {"metadata": {"finalizers": None}})
+            if left.get("kind") == "Namespace":
+                left["spec"]["finalizers"] = []
+                await self.client.request("PUT", f"{path}/finalize", left)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+        yield plane
+
+
+@pytest.fixture
+async def kube(control_plane):
+    async with Client(load_credentials(control_plane.kubeconfig)) as client:
+        helper = Kube(client)
+        yield helper
+        await helper.wipe()
