@@ -23,9 +23,57 @@ class Traits(Message, frozen=True):
     originator: bool = False
     # May be preempted, may preempt. None if the resource manager did not say.
     preemption: tuple[bool, bool] | None = None
+    name: str = ""  # What people call it.
 
 
 NO_TRAITS = Traits()
+
+
+# Where an ask may go. predicates.proto says what the fields mean.
+
+
+class Verdict(Message, frozen=True):
+    refusal: str = ""
+    score: int = 0
+
+
+class RuleKind(Enum):
+    UNKNOWN = 0
+    AT_MOST = 1
+    AT_LEAST_ONE = 2
+    SKEW = 3
+    DISTINCT_ITEMS = 4
+    PREFER = 5
+
+
+class Scope(Enum):
+    UNKNOWN = -1
+    ATTRIBUTE = 0
+    NODE = 1
+    PARTITION = 2
+
+
+class Rule(Message, frozen=True):
+    kind: RuleKind
+    group: int
+    scope: Scope = Scope.ATTRIBUTE
+    key: str = ""
+    limit: int = 0
+    eligible_class: int = 0
+    min_domains: int = 0
+    weight: int = 0
+    outside_last: bool = False
+    refusal: str = ""
+
+
+# A group, and the items that its member brings.
+Membership = tuple[int, tuple[str, ...]]
+
+
+class Constraints(Message, frozen=True, cache_hash=True):
+    class_id: int = 0
+    rules: tuple[Rule, ...] = ()
+    memberships: tuple[Membership, ...] = ()
 
 
 # Inputs. Each names its partition as the resource manager spelt it.
@@ -47,6 +95,20 @@ class ChangeNode(Message, frozen=True):
     action: NodeAction
     capacity: Amounts | None = None
     attributes: Mapping[str, str] = {}
+
+
+class SetAttributes(Message, frozen=True):
+    partition: str
+    node_id: str
+    attributes: Mapping[str, str]
+
+
+class ChangeClass(Message, frozen=True):
+    partition: str
+    id: int
+    otherwise: Verdict | None = None
+    nodes: tuple[tuple[Verdict, tuple[str, ...]], ...] = ()
+    drop: bool = False
 
 
 class AddApplication(Message, frozen=True):
@@ -84,6 +146,7 @@ class PutAsk(Message, frozen=True):
     traits: Traits = NO_TRAITS
     count: int | None = None
     first_index: int = 0
+    constraints: Constraints | None = None
 
 
 class ChangeCount(Message, frozen=True):
@@ -102,7 +165,15 @@ class Release(Message, frozen=True):
 
 
 Input = (
-    ChangeNode | AddApplication | RemoveApplication | ChangeGang | PutAsk | ChangeCount | Release
+    ChangeNode
+    | SetAttributes
+    | ChangeClass
+    | AddApplication
+    | RemoveApplication
+    | ChangeGang
+    | PutAsk
+    | ChangeCount
+    | Release
 )
 
 
@@ -121,6 +192,7 @@ class Allocation(Message, frozen=True):
     traits: Traits
     placed_ns: int
     seq: int  # Unique in the partition, and rising.
+    memberships: tuple[Membership, ...] = ()
 
 
 class GangAllocated(Message, frozen=True):

@@ -3,7 +3,7 @@
 import pytest
 
 from corral_core import messages as m
-from corral_core.objects import node_collection, waiting
+from corral_core.objects import counters, node_collection, waiting
 from corral_core.planner import gangs
 from corral_core.scheduler import Scheduler
 from tests.support import invariants
@@ -21,8 +21,8 @@ def placements(effects):
 
 def decide_once(core, partition, now_ns):
     """Steps until the core has made one decision, and checks it. False if it makes none."""
-    before = partition.seq
-    while partition.seq == before:
+    before = partition.seq, len(partition.holds())
+    while (partition.seq, len(partition.holds())) == before:
         if core.settled("rm"):
             return False
         core.step(now_ns, 1)
@@ -91,6 +91,7 @@ def caches(request, monkeypatch):
     if request.param == "tiny caches":
         monkeypatch.setattr(node_collection, "_SHORTLIST", 2)
         monkeypatch.setattr(node_collection, "_JOURNAL", 3)
+        monkeypatch.setattr(counters, "_KEEP_COLUMN_FROM", 2)
         monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
         monkeypatch.setattr(gangs, "_WORTH_COUNTING", 1)
 

@@ -25,6 +25,8 @@ class History:
         self.gangs = rng.choice([0, 0.2, 0.7])
         self.queues = rng.sample(QUEUES, rng.choice([1, 2, len(QUEUES)]))
         self.keys = 0
+        self.picky = rng.choice([0, 0, 0.3, 0.9])
+        self.constraints = [self._constraints() for _ in range(rng.choice([1, 3, 10]))]
 
     def maybe(self, chance):
         return self.rng.random() < chance
@@ -42,7 +44,8 @@ class History:
 
     def opening(self):
         nodes = [self._node(id, m.NodeAction.CREATE) for id in self.nodes]
-        return nodes + [self._application(id) for id in self.apps]
+        classes = [self._class(id, fresh=True) for id in (1, 2)]
+        return nodes + classes + [self._application(id) for id in self.apps]
 
     def inputs(self, asks, allocations):
         """`asks` and `allocations` are the (application, key) pairs that exist."""
@@ -61,6 +64,9 @@ class History:
             lambda: m.Release("", self._app(), ""): 1,
             lambda: m.ChangeGang("", self._app(), self.rng.randrange(4)): 3 * self.gangs,
             self._foreign: 2,
+            lambda: self._class(self.rng.randint(1, 3), fresh=self.maybe(0.3)): 4 * self.picky,
+            lambda: m.ChangeClass("", 3, drop=True): self.picky,
+            lambda: m.SetAttributes("", self._node_id(), self._attributes()): 3 * self.picky,
         }
         chosen = self.rng.choices(list(makers), list(makers.values()), k=self.rng.choice([1, 2, 9]))
         return [make() for make in chosen]
@@ -83,7 +89,42 @@ class History:
             "memory": 8,
             "vcore": self.rng.choice([4, 8]),
         }
-        return m.ChangeNode("", id, action, tuple(capacity.items()))
+        return m.ChangeNode("", id, action, tuple(capacity.items()), self._attributes())
+
+    def _attributes(self):
+        chosen = {"zone": self.rng.choice("abc"), "disks": self.rng.choice("123x")}
+        return {key: value for key, value in chosen.items() if self.maybe(0.85)}
+
+    def _class(self, id, fresh):
+        def verdict():
+            return m.Verdict("unsuited" if self.maybe(0.3) else "", self.rng.choice([0, 0, 0, 2]))
+
+        nodes = tuple((verdict(), (self._node_id(), self._node_id())) for _ in range(2))
+        return m.ChangeClass("", id, verdict() if fresh else None, nodes)
+
+    def _constraints(self):
+        pick = self.rng.choice
+        rules = []
+        for _ in range(pick([0, 0, 1, 1, 2])):
+            kind = pick(list(m.RuleKind)[1:])
+            rule = m.Rule(
+                kind,
+                group=pick([1, 2]),
+                scope=pick([m.Scope.ATTRIBUTE, m.Scope.ATTRIBUTE, m.Scope.NODE, m.Scope.PARTITION]),
+                key="disks" if kind is m.RuleKind.DISTINCT_ITEMS else "zone",
+                limit=pick([0, 1, 1, 2]),
+                eligible_class=pick([0, 1]) if kind.name in ("SKEW", "PREFER") else 0,
+                min_domains=pick([0, 0, 3]),
+                weight=pick([-2, 1]),
+                outside_last=self.maybe(0.5),
+            )
+            rules.append(rule)
+        items = tuple(sorted(self.rng.sample("pqrs", pick([0, 1, 2]))))
+        memberships = tuple((group, items) for group in (1, 2) if self.maybe(0.6))
+        return m.Constraints(pick([0, 0, 1, 2, 3]), tuple(rules), memberships)
+
+    def _some_constraints(self):
+        return self.rng.choice(self.constraints) if self.maybe(self.picky) else None
 
     def _application(self, id):
         user, tags = self.rng.choice(list(USERS)), {}
@@ -107,7 +148,9 @@ class History:
             node = self._node_id()
         size, priority = self.rng.choice(self.sizes), self.rng.choice(self.priorities)
         count = self.rng.choice([1, 2, 3, 6, 20]) if counted else None
-        return m.PutAsk("", app, key, size, priority, node, m.Traits(tags), count)
+        return m.PutAsk(
+            "", app, key, size, priority, node, m.Traits(tags), count, 0, self._some_constraints()
+        )
 
     def _new_ask(self):
         self.keys += 1
@@ -129,7 +172,18 @@ class History:
         if self.maybe(0.4):
             return m.Release("", "", key)
         traits = m.Traits({"foreign": "default"})
-        return m.PutAsk("", "", key, self._amounts(3), 0, self._node_id(), traits)
+        return m.PutAsk(
+            "",
+            "",
+            key,
+            self._amounts(3),
+            0,
+            self._node_id(),
+            traits,
+            None,
+            0,
+            self._some_constraints(),
+        )
 
     def _partition(self):
         rng = self.rng

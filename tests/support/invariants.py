@@ -4,6 +4,7 @@ from collections import Counter
 
 from corral_core.objects.ask import Gang
 from corral_core.objects.resource import Shape
+from tests.support.reference_rules import Rules
 
 
 def check(scheduler):
@@ -14,6 +15,7 @@ def check(scheduler):
             _applications(partition)
             _queues(partition)
             _allowances(partition)
+            _groups(partition)
             if tenant.synced and scheduler.settled(tenant.rm_id):
                 _nothing_asleep_could_move(partition, scheduler.now_ns)
 
@@ -147,15 +149,39 @@ def _allowances(partition):
     assert wanted == {name: (q.max, q.used, q.running) for name, q in quotas.items()}
 
 
+def _placed(partition):
+    nodes = partition.nodes.by_id.values()
+    return [(n.id, a.memberships) for n in nodes for a in n.allocations.values() if a.memberships]
+
+
+def _groups(partition):
+    groups = partition.nodes.filters.counters.groups
+    members = [(id, node, items) for node, own in _placed(partition) for id, items in own]
+    assert Counter((id, node) for id, node, _ in members) == {
+        (id, node): count for id, group in groups.items() for node, count in group.counts.items()
+    }
+    assert Counter((id, node, item) for id, node, items in members for item in items) == {
+        (id, node, item): count
+        for id, group in groups.items()
+        for node, items in group.items.items()
+        for item, count in items.items()
+    }
+    assert all(group.counts for group in groups.values())
+
+
 def _nothing_asleep_could_move(partition, now_ns):
     nodes = list(partition.nodes.by_id.values())
     free = {node: _free(node) for node in nodes}
     delay_ns = partition.config.settings.reservation_delay_ns
 
+    classes = {id: (c.otherwise, c.exceptions) for id, c in partition.nodes.filters.classes.items()}
+    rules = Rules({node.id: node.attributes for node in nodes}, classes, _placed(partition))
+
     def candidates(shape):
+        found = [node for node in nodes if node.schedulable and not node.holds]
         if shape.required_node:
-            return [node for node in nodes if node.id == shape.required_node]
-        return [node for node in nodes if node.schedulable and not node.holds]
+            found = [node for node in nodes if node.id == shape.required_node]
+        return [node for node in found if rules.allows(shape.constraints, node.id)]
 
     def room(shape, node):
         return max(0, min(free[node][name] // amount for name, amount in shape.need))
@@ -176,7 +202,10 @@ def _nothing_asleep_could_move(partition, now_ns):
             total = Shape(tuple(_sum(shape.need for shape in shapes).items()))
             if len(shapes) == missing and _within_quota(partition, app, total):
                 slots = sum(room(shapes[0], node) for node in candidates(shapes[0]))
-                assert app.gang_stuck if len(set(shapes)) > 1 else slots < missing, "a gang fits"
+                alike = len(set(shapes)) == 1 and not (
+                    shapes[0].filtered and shapes[0].filtered.rules
+                )
+                assert slots < missing if alike else app.gang_stuck, "a gang fits"
             continue
         for ask in waiting:
             if not _within_quota(partition, app, ask.shape):

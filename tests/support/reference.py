@@ -6,7 +6,7 @@ and the iterator's random numbers with it, and trusts its inputs to be well form
 
 from collections import Counter
 
-from tests.support.reference_state import SECOND, Hold, State
+from tests.support.reference_state import SECOND, Hold, State, groups_of
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
@@ -95,7 +95,17 @@ class Reference(State):
             if nodes and self.config.settings.node_iteration == "roundrobin":
                 start = self.iterator.position(self.turn, len(nodes))
                 nodes = nodes[start:] + nodes[:start]
+        if ask.constraints:
+            rules = self.rules()
+            nodes = sorted(
+                self.allowed(ask, nodes),
+                key=lambda node: -rules.preference(ask.constraints, node.id),
+            )
         return next((node for node in nodes if node.fits(ask.need)), None)
+
+    def allowed(self, ask, nodes):
+        rules = self.rules() if ask.constraints else None
+        return [node for node in nodes if not rules or rules.allows(ask.constraints, node.id)]
 
     def node_to_hold(self, ask):
         delay, nodes = self.config.settings.reservation_delay_ns, []
@@ -109,7 +119,9 @@ class Reference(State):
             return sum(max(0, amount - node.free(name)) / amount for name, amount in need), node.id
 
         return min(
-            (node for node in nodes if node.could_fit(ask.need)), key=shortfall, default=None
+            (node for node in self.allowed(ask, nodes) if node.could_fit(ask.need)),
+            key=shortfall,
+            default=None,
         )
 
     # Decisions
@@ -118,6 +130,9 @@ class Reference(State):
         app, ask = hold.app, hold.ask
         if not self.may_start(app) or not self.within_quota(app, ask.need):
             return False
+        if hold.node.fits(ask.need) and not self.allowed(ask, [hold.node]):
+            self.unhold(lambda other: other is hold)
+            return True
         node = hold.node if hold.node.fits(ask.need) else self.find_node(ask)
         if node:
             self.unhold(lambda other: other is hold)
@@ -167,17 +182,17 @@ class Reference(State):
                 plan.append((ask, node))
                 continue
             for taken, node in plan:
-                self.book(app, node, taken.need, -1, trial=True)
+                self.book(app, node, taken.need, groups_of(taken), -1, trial=True)
                 self.turn -= 1
-            # An unchanged failure is not tried again. For equal members that changes nothing.
-            app.stuck = any((a.need, a.required) != (ask.need, ask.required) for a in members)
+            # An unchanged failure is not tried again. Only for these gangs does that matter.
+            app.stuck = any(other.shape != ask.shape or other.rules for other in members)
             return False
         for ask, node in plan:
             self.grant(app, ask, node)
         return True
 
     def take(self, app, ask, node):
-        self.book(app, node, ask.need, 1)
+        self.book(app, node, ask.need, groups_of(ask), 1)
         self.turn += 1
 
     def grant(self, app, ask, node):
@@ -188,7 +203,7 @@ class Reference(State):
         while key in app.asks or key in app.allocations:
             key, ask.index = f"{ask.key}#{ask.index}", ask.index + 1
         self.clear_for_required(node)
-        self.record(app, key, node, ask.need)
+        self.record(app, key, node, ask.need, groups_of(ask))
 
     def clear_for_required(self, node):
         self.unhold(lambda hold: hold.node is node and not hold.ask.required)

@@ -9,6 +9,7 @@ from corral_core import messages as m
 from corral_core.config import QueueConfig, Template, queue_settings
 from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.placement import RECOVERY_QUEUE, Applicant, PlacementError, place
+from tests.support.reference_rules import Rules
 
 SECOND = 10**9
 
@@ -35,7 +36,9 @@ class Node:
     id: str
     capacity: dict
     schedulable: bool
+    attributes: dict
     used: Counter = field(default_factory=Counter)
+    members: list = field(default_factory=list)  # The memberships of each allocation.
 
     def free(self, name):
         return self.capacity.get(name, 0) - self.used[name]
@@ -57,6 +60,15 @@ class Ask:
     required: str
     remaining: int
     index: int | None
+    constraints: m.Constraints | None
+
+    @property
+    def shape(self):
+        return self.need, self.required, self.constraints
+
+    @property
+    def rules(self):
+        return self.constraints.rules if self.constraints else ()
 
 
 @dataclass(eq=False)
@@ -76,7 +88,7 @@ class App:
     state_ends: int | None = None
     backoff_ends: int | None = None
     asks: dict = field(default_factory=dict)
-    allocations: dict = field(default_factory=dict)  # Key to node and need.
+    allocations: dict = field(default_factory=dict)  # Key to node, need and memberships.
     used: Counter = field(default_factory=Counter)
 
     @property
@@ -98,6 +110,10 @@ class Hold:
     review: int
 
 
+def groups_of(work):
+    return work.constraints.memberships if work.constraints else ()
+
+
 def nonzero(amounts):
     return {name: amount for name, amount in amounts if amount}
 
@@ -107,6 +123,7 @@ class State:
         self.seed, self.now, self.turn, self.seq = seed, 0, 0, count()
         self.queues, self.nodes, self.apps, self.foreign, self.holds = {}, {}, {}, {}, []
         self.sweep_at = self.total = None
+        self.classes = {}
         self.placed = []  # Application, key and node of every allocation so far.
         self.config = None
         self.configure(0, config)
@@ -144,6 +161,10 @@ class State:
         match item:
             case m.ChangeNode():
                 self.change_node(item)
+            case m.SetAttributes() if node := self.nodes.get(item.node_id):
+                self.set_attributes(node, item.attributes)
+            case m.ChangeClass() if item.otherwise or item.drop or item.id in self.classes:
+                self.change_class(item)
             case m.AddApplication() if not app:
                 self.add_application(item)
             case m.RemoveApplication() if app:
@@ -196,14 +217,18 @@ class State:
         node, action = self.nodes.get(change.node_id), change.action.name
         capacity = nonzero(change.capacity or ())
         if action.startswith("CREATE") and not node:
-            self.nodes[change.node_id] = Node(change.node_id, capacity, action == "CREATE")
+            self.nodes[change.node_id] = Node(
+                change.node_id, capacity, action == "CREATE", change.attributes
+            )
             self.room_freed()
         elif not node:
             return
-        elif action == "UPDATE" and capacity != node.capacity:
-            node.capacity = capacity
-            self.unhold(lambda hold: hold.node is node and not node.could_fit(hold.ask.need))
-            self.room_freed()
+        elif action == "UPDATE":
+            self.set_attributes(node, node.attributes | change.attributes)
+            if capacity != node.capacity:
+                node.capacity = capacity
+                self.unhold(lambda hold: hold.node is node and not node.could_fit(hold.ask.need))
+                self.room_freed()
         elif action == "DRAIN":
             node.schedulable = False
             self.unhold(lambda hold: hold.node is node and not hold.ask.required)
@@ -213,11 +238,40 @@ class State:
         elif action == "REMOVE":
             self.unhold(lambda hold: hold.node is node)
             for app in self.apps.values():
-                self.release(app, [key for key, (on, _) in app.allocations.items() if on is node])
+                self.release(app, [key for key, (on, *_) in app.allocations.items() if on is node])
                 self.complete_if_idle(app)
-            for key in [key for key, (on, _) in self.foreign.items() if on is node]:
+            for key in [key for key, (on, *_) in self.foreign.items() if on is node]:
                 self.book(None, *self.foreign.pop(key), -1)
             del self.nodes[node.id]
+            for _, listed in self.classes.values():
+                listed.pop(node.id, None)
+            self.room_freed()
+
+    def set_attributes(self, node, attributes):
+        if attributes != node.attributes:
+            node.attributes = attributes
+            self.room_freed()
+
+    def change_class(self, change):
+        if change.otherwise:
+            self.classes[change.id] = change.otherwise, {}
+        for verdict, nodes in () if change.drop else change.nodes:
+            self.classes[change.id][1].update(dict.fromkeys(nodes, verdict))
+        if change.drop:
+            self.classes.pop(change.id, None)
+        rules = self.rules()
+        self.unhold(
+            lambda hold: (
+                hold.ask.constraints
+                and hold.ask.constraints.class_id == change.id
+                and rules.verdict(change.id, hold.node.id).refusal
+            )
+        )
+        self.room_freed()
+
+    def rules(self):
+        placed = [(node.id, groups) for node in self.nodes.values() for groups in node.members]
+        return Rules({id: node.attributes for id, node in self.nodes.items()}, self.classes, placed)
 
     def add_application(self, add):
         groups, forced = add.groups or (add.user,), "application.create.force" in add.tags
@@ -268,43 +322,54 @@ class State:
             self.sweep_at = self.now + 10 * SECOND
 
     def put_foreign(self, put):
-        new = self.nodes.get(put.node_id), nonzero(put.amounts)
+        new = self.nodes.get(put.node_id), nonzero(put.amounts), groups_of(put)
         if new[0] and new != self.foreign.get(put.key):
             if put.key in self.foreign:
                 self.book(None, *self.foreign[put.key], -1)
             self.foreign[put.key] = new
             self.book(None, *new, 1)
+            self.joined(new[2])
 
     def put_ask(self, app, put):
         need, ask, tags = nonzero(put.amounts), app.asks.get(put.key), put.traits.tags
         created = int(tags["creationTime"]) * SECOND if "creationTime" in tags else self.now
         required = tags.get("yunikorn.apache.org/requiredNode", "")
         if put.key in app.allocations:
-            node, old = app.allocations[put.key]
-            if need != old:
-                self.book(app, node, old, -1)
-                self.book(app, node, need, 1)
-                app.allocations[put.key] = node, need
+            old = app.allocations[put.key]
+            new = app.allocations[put.key] = old[0], need, groups_of(put)
+            if new != old:
+                self.book(app, *old, -1)
+                self.book(app, *new, 1)
         elif put.node_id and put.node_id in self.nodes:
             self.release(app, [put.key])
             app.submitted = min(app.submitted, created)
             self.asked(app)
-            self.book(app, self.nodes[put.node_id], need, 1)
-            self.record(app, put.key, self.nodes[put.node_id], need)
+            self.book(app, self.nodes[put.node_id], need, groups_of(put), 1)
+            self.record(app, put.key, self.nodes[put.node_id], need, groups_of(put))
         elif put.node_id:
             return
         elif ask:
-            wish = need, ask.priority, ask.required
+            wish = need, ask.required, put.constraints, ask.priority
             if ask.index is not None:
-                wish = need, put.priority, required
-            if wish != (ask.need, ask.priority, ask.required):
+                wish = need, required, put.constraints, put.priority
+            if wish != (*ask.shape, ask.priority):
                 self.set_remaining(app, ask, 0)
-                ask.need, ask.priority, ask.required = wish
+                ask.need, ask.required, ask.constraints, ask.priority = wish
             self.set_remaining(app, ask, put.count or 1)
         else:
             app.submitted = min(app.submitted, created)
             index = None if put.count is None else put.first_index
-            ask = Ask(put.key, need, put.priority, created, next(self.seq), required, 0, index)
+            ask = Ask(
+                put.key,
+                need,
+                put.priority,
+                created,
+                next(self.seq),
+                required,
+                0,
+                index,
+                put.constraints,
+            )
             app.asks[put.key] = ask
             self.set_remaining(app, ask, put.count or 1)
 
@@ -330,7 +395,9 @@ class State:
         if app.missing:
             self.unhold(lambda hold: hold.app is app)
 
-    def book(self, app, node, need, sign, trial=False):
+    def book(self, app, node, need, groups, sign, trial=False):
+        if groups:
+            (node.members.append if sign > 0 else node.members.remove)(groups)
         for name, amount in need.items():
             node.used[name] += sign * amount
             if app:
@@ -338,8 +405,9 @@ class State:
         if sign < 0 and not trial:
             self.room_freed()
 
-    def record(self, app, key, node, need):
-        app.allocations[key] = node, need
+    def record(self, app, key, node, need, groups):
+        app.allocations[key] = node, need, groups
+        self.joined(groups)
         app.started, app.stuck = True, False
         self.placed.append((app.id, key, node.id))
         slow = app.queue.settings.sort_policy == "stateaware"
@@ -351,6 +419,13 @@ class State:
         self.holds = [hold for hold in self.holds if not which(hold)]
         if nodes - {hold.node for hold in self.holds}:
             self.room_freed()
+
+    def joined(self, groups):
+        """A new member of a group may be what a gang's rule was waiting for."""
+        for app in self.apps.values() if groups else ():
+            for rule in (rule for ask in app.waiting for rule in ask.rules):
+                if rule.group in dict(groups) and rule.kind.name not in ("AT_MOST", "PREFER"):
+                    app.stuck = False
 
     def room_freed(self):
         for app in self.apps.values():

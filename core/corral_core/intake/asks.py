@@ -14,6 +14,7 @@ from corral_core.intake.checks import (
     time_ns,
 )
 from corral_core.intake.nodes import check_bookable
+from corral_core.intake.predicates import check_constraints
 from corral_core.messages import Allocation, ChangeCount, PutAsk, Release
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
@@ -34,7 +35,7 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
         check_name("allocation key", put.key)
     shape = _shape(partition, put)
     if FOREIGN_TAG in put.traits.tags:
-        _put_foreign(partition, put)
+        _put_foreign(partition, shape, put)
         return
     app = application(partition, put.app_id)
     ask = app.asks.get(put.key)
@@ -47,9 +48,9 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
         raise InvalidInputError("the key is in use by an ask with a count")
 
     if allocation:
-        _resize(partition, app, allocation, put)
+        _resize(partition, app, allocation, shape)
     elif put.node_id:
-        _recover(partition, app, ask, put)
+        _recover(partition, app, ask, shape, put)
     elif ask:
         _amend(partition, app, ask, shape, put)
     else:
@@ -112,12 +113,14 @@ def _named(items: dict[str, T], key: str) -> list[T]:
 def _shape(partition: Partition, put: PutAsk) -> Shape:
     tags = put.traits.tags
     required = tags.get(REQUIRED_NODE_TAG, "") if tags else ""
-    shape = partition.shapes.of(put.amounts, required)
+    shape = partition.shapes.of(put.amounts, required, put.constraints)
     if not shape.checked:
         check_amounts(put.amounts)
-        if not shape.need:
-            raise InvalidInputError("it asks for no resources")
+        if put.constraints:
+            check_constraints(put.constraints)
         shape.checked = True
+    if not shape.need and not (shape.memberships and FOREIGN_TAG in tags):
+        raise InvalidInputError("it asks for no resources")
     return shape
 
 
@@ -151,9 +154,12 @@ def _note_arrival(partition: Partition, app: Application, put: PutAsk) -> int:
 
 
 def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: PutAsk) -> None:
-    """A plain ask is only resized, and one with a count is replaced. Both keep their age."""
+    """A plain ask takes the new size and constraints, and one with a count is replaced whole.
+
+    Both keep their age.
+    """
     if ask.next_index is None:
-        shape = partition.shapes.of(put.amounts, ask.shape.required_node)
+        shape = partition.shapes.of(put.amounts, ask.shape.required_node, put.constraints)
         priority = ask.priority
     else:
         priority, ask.traits = put.priority, put.traits
@@ -166,38 +172,40 @@ def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: 
         partition.set_remaining(app, ask, remaining)
 
 
-def _recover(partition: Partition, app: Application, ask: Ask | None, put: PutAsk) -> None:
+def _recover(
+    partition: Partition, app: Application, ask: Ask | None, shape: Shape, put: PutAsk
+) -> None:
     """Books work that is running already, so neither quota nor room is checked."""
     node = _node(partition, put.node_id)
     check_bookable(node, put.amounts)
     if ask:
         partition.remove_ask(app, ask)
     _note_arrival(partition, app, put)
-    partition.book(app, node, put.amounts, 1)
-    allocation = partition.record(app, put.key, node, put.amounts, put.priority, put.traits)
+    partition.book(app, node, shape, 1)
+    allocation = partition.record(app, put.key, node, shape, put.priority, put.traits)
     app.changed()
     lifecycle.allocated(partition, app, allocation)
 
 
 def _resize(
-    partition: Partition, app: Application | None, allocation: Allocation, put: PutAsk
+    partition: Partition, app: Application | None, allocation: Allocation, shape: Shape
 ) -> None:
-    if put.amounts != allocation.amounts:
-        check_bookable(partition.nodes.by_id[allocation.node_id], put.amounts, allocation.amounts)
-        partition.resize(app, allocation, put.amounts)
+    if (shape.amounts, shape.memberships) != (allocation.amounts, allocation.memberships):
+        check_bookable(partition.nodes.by_id[allocation.node_id], shape.amounts, allocation.amounts)
+        partition.resize(app, allocation, shape)
 
 
-def _put_foreign(partition: Partition, put: PutAsk) -> None:
+def _put_foreign(partition: Partition, shape: Shape, put: PutAsk) -> None:
     if not put.node_id:
         raise InvalidInputError("a foreign allocation needs a node")
     if put.count is not None:
         raise InvalidInputError("a foreign allocation cannot have a count")
     node, known = _node(partition, put.node_id), partition.foreign.get(put.key)
     if known and known.node_id == node.id:
-        _resize(partition, None, known, put)
+        _resize(partition, None, known, shape)
         return
     check_bookable(node, put.amounts)
     if known:
         partition.free(None, [known])
-    partition.book(None, node, put.amounts, 1)
-    partition.record(None, put.key, node, put.amounts, put.priority, put.traits)
+    partition.book(None, node, shape, 1)
+    partition.record(None, put.key, node, shape, put.priority, put.traits)

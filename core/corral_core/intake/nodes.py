@@ -2,7 +2,8 @@
 
 from corral_core.config.model import INT64_MAX
 from corral_core.intake.checks import InvalidInputError, check_amounts, check_name, quote
-from corral_core.messages import Accepted, Amounts, ChangeNode, NodeAction
+from corral_core.intake.predicates import set_attributes
+from corral_core.messages import Accepted, Amounts, ChangeNode, NodeAction, SetAttributes
 from corral_core.objects import lifecycle
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -46,8 +47,8 @@ def _create(partition: Partition, change: ChangeNode) -> None:
 
 def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
     capacity = node.capacity if change.capacity is None else _capacity(change.capacity)
-    if change.attributes:
-        node.attributes = {**node.attributes, **change.attributes}
+    merged = {**node.attributes, **change.attributes}
+    set_attributes(partition, SetAttributes(change.partition, node.id, merged))
     if capacity == node.capacity:
         return
     partition.nodes.resize(node, capacity)
@@ -80,6 +81,7 @@ def _remove(partition: Partition, node: Node) -> None:
         else:
             partition.free(None, [allocation])
     partition.nodes.remove(node)
+    partition.nodes_eased(())  # An empty domain may have gone with it.
     partition.capacity_changed()
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
-from corral_core.intake import applications, asks, nodes
+from corral_core.intake import applications, asks, nodes, predicates
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
+    ChangeClass,
     ChangeCount,
     ChangeGang,
     ChangeNode,
@@ -18,6 +19,7 @@ from corral_core.messages import (
     Rejected,
     Release,
     RemoveApplication,
+    SetAttributes,
 )
 from corral_core.objects import lifecycle
 from corral_core.objects.partition import Partition
@@ -26,6 +28,8 @@ from corral_core.objects.timers import Timer
 
 _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     ChangeNode: nodes.change_node,
+    SetAttributes: predicates.set_attributes,
+    ChangeClass: predicates.change_class,
     AddApplication: applications.add_application,
     RemoveApplication: applications.remove_application,
     ChangeGang: applications.change_gang,
@@ -112,7 +116,7 @@ def _may_be_a_repeat(item: Input) -> bool:
     """Removing or changing what is gone is not an error."""
     if isinstance(item, ChangeNode):
         return item.action not in nodes.CREATIONS
-    return isinstance(item, Release | RemoveApplication)
+    return isinstance(item, Release | RemoveApplication | SetAttributes)
 
 
 def _rejection(partition: str, item: Input, reason: str) -> Rejected:
@@ -126,4 +130,4 @@ def _rejection(partition: str, item: Input, reason: str) -> Rejected:
             return Rejected(partition, "application", item.app_id[cut], reason)
         case PutAsk() | ChangeCount():
             return Rejected(partition, "allocation", item.key[cut], reason, item.app_id[cut])
-    return Rejected(partition, "change", item.app_id[cut], reason)
+    return Rejected(partition, "change", "", reason)

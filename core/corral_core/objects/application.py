@@ -97,6 +97,10 @@ class Application:
         for quota in self.quotas:
             quota.members -= 1
 
+    def quotas_to_start(self) -> tuple[Quota, ...]:
+        """Those in which it needs a slot. With a hold, it has its slot in the queues already."""
+        return self.allowances if self.counted_by_queues else self.quotas
+
     def entries(self) -> Iterable[Entry]:
         if self.gang:
             return (self.gang,) if self.waiting else ()

@@ -12,6 +12,8 @@ Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 Column = NDArray[np.int64]
 
+_MAX_ATTRIBUTES = 64  # With a column at one time. Asks may name any.
+
 
 class Columns:
     """Rows are in id order, so the first of several equal rows wins a tie, as it should.
@@ -28,10 +30,17 @@ class Columns:
         self.score: NDArray[np.float64] = np.zeros(0)
         self._by_id = by_id
         self._types = capacity
-        self._row: dict[Node, int] = {}
+        self.row: dict[str, int] = {}  # By node id.
+        self.layout = 0  # Rises when rows move.
         self._free: dict[str, Column] = {}
         self._capacity: dict[str, Column] = {}
+        self._domains: dict[str, Rows] = {}
+        self._numbers: dict[str, NDArray[np.float64]] = {}
         self._regroup = False
+
+    def forget_attributes(self) -> None:
+        self._domains.clear()
+        self._numbers.clear()
 
     def regroup(self) -> None:
         """A node came or went."""
@@ -41,7 +50,7 @@ class Columns:
         if self._regroup:
             self._reorder()
         for node in self.changed:
-            row, standing = self._row[node], node.standing
+            row, standing = self.row[node.id], node.standing
             self.open[row] = standing is not None
             self.schedulable[row] = node.schedulable
             self.score[row] = standing[0] if standing else 0.0
@@ -57,6 +66,29 @@ class Columns:
 
     def capacity(self, name: str) -> Column:
         return self._column(self._capacity, name, lambda node: node.capacity)
+
+    def domains(self, key: str) -> Rows:
+        """A number for each node's value of the attribute, from 1. 0 where it has none."""
+        if key not in self._domains:
+            self._make_way()
+            numbers: dict[str | None, int] = {None: 0}
+            values = (node.attributes.get(key) for node in self.nodes)
+            found = [numbers.setdefault(value, len(numbers)) for value in values]
+            self._domains[key] = np.array(found, np.intp)
+        return self._domains[key]
+
+    def numbers(self, key: str) -> NDArray[np.float64]:
+        """Each node's value of the attribute. Infinite where that is not a whole number."""
+        if key not in self._numbers:
+            self._make_way()
+            values = (node.attributes.get(key, "") for node in self.nodes)
+            found = [float(v) if v.isascii() and v.isdigit() else np.inf for v in values]
+            self._numbers[key] = np.array(found, np.float64)
+        return self._numbers[key]
+
+    def _make_way(self) -> None:
+        if len(self._domains) + len(self._numbers) >= _MAX_ATTRIBUTES:
+            self.forget_attributes()
 
     def with_room(self, need: Amounts) -> Rows:
         return self._open_with(self.free, need)
@@ -85,8 +117,10 @@ class Columns:
         self._regroup = False
         self.nodes = [self._by_id[id] for id in self._by_id]
         # A new node takes a spare row, which refresh then fills in.
-        source = np.array([self._row.get(node, -1) for node in self.nodes], np.intp)
-        self._row = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
+        source = np.array([self.row.get(node.id, -1) for node in self.nodes], np.intp)
+        self.row = dict(zip(self._by_id, range(len(self.nodes)), strict=True))
+        self.layout += 1
+        self.forget_attributes()
         self.open = np.append(self.open, False)[source]
         self.schedulable = np.append(self.schedulable, False)[source]
         self.score = np.append(self.score, 0.0)[source]

@@ -1,6 +1,5 @@
 """The nodes of a partition in order, and the search for the first that has room."""
 
-from bisect import bisect_left
 from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
 from weakref import WeakKeyDictionary
@@ -9,8 +8,9 @@ import numpy as np
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import NodePolicy
-from corral_core.messages import Amounts
-from corral_core.objects.columns import Columns
+from corral_core.messages import Amounts, Constraints
+from corral_core.objects.columns import Columns, Rows
+from corral_core.objects.filters import Filters
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.node_iterators import DefaultIterator
 from corral_core.objects.resource import Shape, Totals, add, fits
@@ -38,6 +38,7 @@ class NodeCollection:
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens or is resized.
         self.scans = 0
+        self.filters = Filters()
         self._iterator = DefaultIterator()
         self._packing = False
         self._weights: list[tuple[str, float]] = []
@@ -73,6 +74,8 @@ class NodeCollection:
         self.changed(node)
         del self.by_id[node.id]
         add((self.capacity,), node.capacity.items(), -1)
+        for known in self.filters.classes.values():
+            known.exceptions.pop(node.id, None)
         self._columns.changed.discard(node)
         self._columns.regroup()
 
@@ -82,6 +85,10 @@ class NodeCollection:
         node.capacity = capacity
         self.openings += 1
         self._weigh(node)
+
+    def set_attributes(self, node: Node, attributes: Mapping[str, str]) -> None:
+        node.attributes = attributes
+        self._columns.forget_attributes()
 
     def changed(self, node: Node) -> None:
         """Moves the node to its new place in the order. This is the one node ranking."""
@@ -112,14 +119,40 @@ class NodeCollection:
         return self._columns.refresh()
 
     def find(self, shape: Shape) -> Node | None:
-        """The node that the shape goes to now."""
+        """The node that the shape goes to now: the most preferred, then the iterator's first."""
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            return node if node and fits(shape.need, node.free) else None
+            return (
+                node if node and fits(shape.need, node.free) and self.allows(shape, node) else None
+            )
         best = self.best_with_room(shape)
-        if best and (start := self._iterator.start(self.turn)):
-            return self._first_from(start, shape) or best
-        return best
+        if best is None:
+            return None
+        start, constraints = self._iterator.start(self.turn), shape.filtered
+        if not start and not constraints:
+            return best
+        first = start[2] if start else best
+        if (
+            not self._needs_scan(constraints)
+            and fits(shape.need, first.free)
+            and self.allows(shape, first)
+        ):
+            return first
+        columns = self.columns()
+        rows = self._allowed(shape, columns.with_room(shape.need))
+        if len(rows) and constraints:
+            preference = self.filters.preference(constraints, columns)
+            if preference is not None:
+                rows = rows[preference[rows] == preference[rows].max()]
+        return self._first_of(rows, start)
+
+    def allows(self, shape: Shape, node: Node) -> bool:
+        """Whether the shape's constraints let it onto the node, room apart."""
+        constraints = shape.filtered
+        if constraints and constraints.rules:
+            columns = self.columns()
+            return bool(self.filters.allowed(constraints, columns)[columns.row[node.id]])
+        return not constraints or not self._refused(constraints, node.id)
 
     def best_with_room(self, shape: Shape) -> Node | None:
         need, winner, order = shape.need, self._winner, self._iterator.heap
@@ -132,15 +165,26 @@ class NodeCollection:
         return self._winner[2] if self._winner else None
 
     def room_for(self, shape: Shape, most: int) -> int:
-        """How many of the shape the nodes could take now, counting no further than `most`."""
+        """How many of the shape the nodes could take now, counting no further than `most`.
+
+        Rules are left out, since each placement changes what they allow.
+        """
+        constraints = shape.filtered
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            free = node.free if node else {}
+            free = (
+                node.free
+                if node and not (constraints and self._refused(constraints, node.id))
+                else {}
+            )
             return max(0, min(most, *(free.get(name, 0) // amount for name, amount in shape.need)))
         if not self.best_with_room(shape):
             return 0
         columns = self.columns()
-        rows = columns.with_room(shape.need)[:most]
+        rows = columns.with_room(shape.need)
+        if constraints:
+            rows = rows[self.filters.predicate_class(constraints.class_id).passes(columns)[rows]]
+        rows = rows[:most]
         each = np.full(len(rows), most)
         for name, amount in shape.need:
             each = np.minimum(each, columns.free(name)[rows] // amount)
@@ -150,13 +194,20 @@ class NodeCollection:
         """The node to reserve: of those that could ever hold the shape, the least short of it."""
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            return node if node and fits(shape.need, node.capacity) else None
+            return (
+                node
+                if node and fits(shape.need, node.capacity) and self.allows(shape, node)
+                else None
+            )
         if not self._iterator.heap or shape.too_big_at == self.openings:
             return None
         columns = self.columns()
         rows = columns.big_enough(shape.need)
         if not len(rows):
             shape.too_big_at = self.openings
+            return None
+        rows = self._allowed(shape, rows)
+        if not len(rows):
             return None
         short = np.zeros(len(rows))
         for name, amount in shape.need:
@@ -213,13 +264,25 @@ class NodeCollection:
         seen = self._forgotten + len(self._journal)
         return _Shortlist(found, None if complete else max(found), seen)
 
-    def _first_from(self, start: Standing, shape: Shape) -> Node | None:
-        score, id, node = start
-        if fits(shape.need, node.free):
-            return node
-        columns = self.columns()
-        rows = columns.with_room(shape.need)
-        scores = columns.score[rows]
-        row = bisect_left(columns.nodes, id, key=lambda node: node.id)
-        rows = rows[(scores > score) | ((scores == score) & (rows > row))]
-        return columns.nodes[rows[columns.score[rows].argmin()]] if len(rows) else None
+    def _needs_scan(self, constraints: Constraints | None) -> bool:
+        """Whether the first node that fits and passes may still not be the one."""
+        if constraints is None:
+            return False
+        return bool(constraints.rules) or self.filters.predicate_class(constraints.class_id).scored
+
+    def _refused(self, constraints: Constraints, node_id: str) -> bool:
+        return bool(self.filters.predicate_class(constraints.class_id).verdict(node_id).refusal)
+
+    def _allowed(self, shape: Shape, rows: Rows) -> Rows:
+        if shape.filtered is None:
+            return rows
+        return rows[self.filters.allowed(shape.filtered, self._columns)[rows]]
+
+    def _first_of(self, rows: Rows, start: Standing | None) -> Node | None:
+        """Of these rows, the first in the order from `start` on, wrapping around."""
+        columns = self._columns
+        if start:
+            score, scores = start[0], columns.score[rows]
+            later = rows[(scores > score) | ((scores == score) & (rows >= columns.row[start[1]]))]
+            rows = later if len(later) else rows
+        return columns.nodes[int(rows[columns.score[rows].argmin()])] if len(rows) else None

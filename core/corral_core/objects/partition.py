@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import Allocation, Amounts, Effect, Traits
+from corral_core.messages import Allocation, Effect, Membership, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
-from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Hold
+from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Hold
 from corral_core.objects.history import History
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
@@ -18,6 +18,7 @@ from corral_core.objects.queue_tree import QueueTree
 from corral_core.objects.resource import GangShape, Shape, Shapes, Totals, add
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.waiting import Gate, Lane, Line
+from corral_core.objects.watchers import Watchers
 
 HOLD_REVIEW_NS = 3600 * SECOND_NS
 SWEEP_NS = 10 * SECOND_NS
@@ -60,12 +61,13 @@ class Partition:
         eased, nodes = self._eased, self.nodes
         eased.clear()
         # What lacks a node sleeps behind one of these.
-        self.room = Gate(lambda shape: bool(nodes.best_with_room(shape)), eased, by_size=True)
+        self.room = Gate(lambda shape: bool(nodes.find(shape)), eased, by_size=True)
         self.room_or_hold = Gate(self._can_place_or_hold, eased, by_size=True)
         self.required_room = Gate(self._can_place_or_hold, eased, by_size=False)
         self.gang_room = Gate(self._can_place_gang, eased, by_size=False)
         # Applications to wake whenever room comes free, since no gate can tell if it would help.
         self.restless: dict[Application, None] = {}
+        self.watchers = Watchers()
         self.held = Lane(Line(), ())
         self.allowances = Allowances(eased)
         self._capacity_changed = False
@@ -76,8 +78,8 @@ class Partition:
         root.max, root.otherwise = nodes.capacity, 0
         for app in self.apps.values():
             app.join(self.allowances.join(app.queue, app.user, app.group))
-            if app.gang_stuck:
-                self.restless[app] = None
+            if app.gang and app.gang_stuck:
+                self.stick(app.gang)
             for hold in holds_of(app):
                 self.held.offer(hold)
 
@@ -118,6 +120,24 @@ class Partition:
             app.gang_stuck = False
             app.lane.wake_all()
 
+    def stick(self, gang: Gang) -> None:
+        """Its members did not fit, and no gate can tell when they will."""
+        gang.app.gang_stuck = True
+        self.restless[gang.app] = None
+        self.watchers.add(gang)
+
+    def holds(self) -> list[Hold]:
+        entries = (*self.held.ready.items, *self.held.asleep)
+        return [hold for hold in entries if isinstance(hold, Hold)]
+
+    def _joined(self, memberships: Iterable[Membership]) -> None:
+        for entry in self.watchers.helped_by(memberships):
+            lane = self.held if isinstance(entry, Hold) else entry.app.lane
+            if isinstance(entry, Gang):
+                entry.app.gang_stuck = False
+            if entry in lane.asleep:
+                lane.offer(entry)
+
     def capacity_changed(self) -> None:
         self._capacity_changed = True
         self.queues.root.quota.room.ease()
@@ -131,9 +151,13 @@ class Partition:
 
     # Bookings
 
-    def book(self, app: Application | None, node: Node, amounts: Amounts, sign: int) -> None:
+    def book(
+        self, app: Application | None, node: Node, what: Shape | Allocation, sign: int
+    ) -> None:
         """Takes room and quota (+1) or gives them back (-1), and no more: a trial can undo it."""
-        free, used_totals = node.free, app.used_totals if app else ()
+        amounts, free, used_totals = what.amounts, node.free, app.used_totals if app else ()
+        if what.memberships:
+            self.nodes.filters.counters.count(what.memberships, node.id, sign)
         if sign < 0:
             add((free,), amounts, 1)
             add(used_totals, amounts, -1)
@@ -150,7 +174,7 @@ class Partition:
         app: Application | None,
         key: str,
         node: Node,
-        amounts: Amounts,
+        shape: Shape,
         priority: int,
         traits: Traits,
     ) -> Allocation:
@@ -161,13 +185,16 @@ class Partition:
             app.id if app else "",
             key,
             node.id,
-            amounts,
+            shape.amounts,
             priority,
             traits,
             self.now_ns,
             seq,
+            shape.memberships,
         )
         (app.allocations if app else self.foreign)[key] = allocation
+        if shape.memberships:
+            self._joined(shape.memberships)
         return allocation
 
     def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
@@ -179,7 +206,7 @@ class Partition:
             while key in app.asks or key in app.allocations:
                 key = f"{ask.key}{INDEX_SEPARATOR}{ask.next_index}"
                 ask.next_index += 1
-        allocation = self.record(app, key, node, ask.shape.amounts, ask.priority, ask.traits)
+        allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits)
         app.set_remaining(ask, ask.remaining - 1)
         if node.holds:
             self.clear_ordinary_holds(node)
@@ -195,12 +222,15 @@ class Partition:
         if app:
             self.app_changed(app)
 
-    def resize(self, app: Application | None, allocation: Allocation, amounts: Amounts) -> None:
+    def resize(self, app: Application | None, allocation: Allocation, shape: Shape) -> None:
         node = self.nodes.by_id[allocation.node_id]
-        resized = node.allocations[allocation.seq] = replace(allocation, amounts=amounts)
+        resized = node.allocations[allocation.seq] = replace(
+            allocation, amounts=shape.amounts, memberships=shape.memberships
+        )
         (app.allocations if app else self.foreign)[allocation.key] = resized
         self._give_back(app, [allocation])
-        self.book(app, node, amounts, 1)
+        self.book(app, node, shape, 1)
+        self._joined(shape.memberships)
         if app:
             app.changed()
 
@@ -211,6 +241,8 @@ class Partition:
             node = self.nodes.by_id[allocation.node_id]
             nodes[node] = None
             add((node.free, freed), allocation.amounts, 1)
+            if allocation.memberships:
+                self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
         for node in nodes:
             self.nodes.changed(node)
         self.nodes_eased(nodes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
-from corral_core.messages import Amounts
+from corral_core.messages import Amounts, Constraints
 
 # A running sum. A missing type is 0, and zeros are not kept.
 Totals = dict[str, int]
@@ -42,16 +42,13 @@ class Shape:
     """All that decides where something fits. Equal asks share one, and compare by identity."""
 
     __slots__ = (
-        "__weakref__",
-        "amounts",
-        "checked",
-        "need",
-        "required_node",
-        "too_big_at",
-        "weight",
-    )
+        "__weakref__", "amounts", "checked", "constraints", "filtered", "memberships", "need",
+        "required_node", "too_big_at", "weight",
+    )  # fmt: skip
 
-    def __init__(self, amounts: Amounts, required_node: str = "") -> None:
+    def __init__(
+        self, amounts: Amounts, required_node: str = "", constraints: Constraints | None = None
+    ) -> None:
         self.amounts = amounts
         # Asking for none of a type fits even where that type is overdrawn.
         self.need = amounts
@@ -61,6 +58,12 @@ class Shape:
             if not amount:
                 self.need = tuple(pair for pair in self.need if pair[1])
         self.required_node = required_node
+        self.constraints = constraints
+        self.memberships = constraints.memberships if constraints else ()
+        # The constraints again, unless they rule out no node and prefer none.
+        self.filtered = (
+            constraints if constraints and (constraints.class_id or constraints.rules) else None
+        )
         self.checked = False  # Intake has found it valid, and need not look again.
         # When it was last found larger than every open node, in NodeCollection.openings.
         self.too_big_at = -1
@@ -81,13 +84,18 @@ class Shapes:
     """Interns shapes for as long as something refers to them."""
 
     def __init__(self) -> None:
-        self.known: WeakValueDictionary[tuple[Amounts, str], Shape] = WeakValueDictionary()
+        self.known: WeakValueDictionary[tuple[Amounts, str, Constraints | None], Shape] = (
+            WeakValueDictionary()
+        )
         self._gangs: WeakValueDictionary[tuple[Shape, int], GangShape] = WeakValueDictionary()
 
-    def of(self, amounts: Amounts, required_node: str = "") -> Shape:
-        shape = self.known.get((amounts, required_node))
+    def of(
+        self, amounts: Amounts, required_node: str = "", constraints: Constraints | None = None
+    ) -> Shape:
+        key = amounts, required_node, constraints
+        shape = self.known.get(key)
         if shape is None:
-            shape = self.known[amounts, required_node] = Shape(amounts, required_node)
+            shape = self.known[key] = Shape(*key)
         return shape
 
     def gang_of(self, member: Shape, count: int) -> GangShape:

@@ -49,7 +49,7 @@ class Gate:
 class Entry:
     """Something that takes a turn. Lower ranks go first within the lane."""
 
-    __slots__ = ("rank", "shape")
+    __slots__ = ("__weakref__", "rank", "shape")
     rank: Key
     shape: Shape
 
@@ -158,7 +158,7 @@ class Ward:
         self._line = line
         self._bunks: dict[Shape, _Bunk] = {}
         self._order: SortedList[Key] = SortedList()  # Bunks, by their first sleeper's turn.
-        self._floor = floor  # No larger, in any type, than any sleeper.
+        self._floor = Shape(floor.need)  # No larger or choosier than any sleeper.
 
     def admit(self, entry: Entry, lane: Lane) -> _Bunk:
         bunk = self._bunks.get(entry.shape)

@@ -78,12 +78,17 @@ def _try_hold(partition: Partition, hold: Hold) -> None:
         lane.sleep(hold, quota.slots)
     elif quota := fit.without_room(app, shape):
         lane.sleep(hold, quota.room)
-    elif node := hold.node if fits(shape.need, hold.node.free) else partition.nodes.find(shape):
+    elif (roomy := fits(shape.need, hold.node.free)) and not partition.nodes.allows(
+        shape, hold.node
+    ):
+        partition.unhold(hold)  # Waiting for room here was no use.
+    elif node := hold.node if roomy else partition.nodes.find(shape):
         partition.unhold(hold)
         _place(partition, app, hold.ask, node)
     else:
         # Room on its own node wakes a hold wherever it sleeps.
         lane.sleep(hold, None if shape.required_node else partition.room)
+        partition.watchers.add(hold)
 
 
 def _try_gang(partition: Partition, gang: Gang) -> int:
@@ -107,8 +112,7 @@ def _try_gang(partition: Partition, gang: Gang) -> int:
     if members.uniform:
         app.lane.sleep(gang, partition.gang_room)
     else:
-        app.gang_stuck = True
-        partition.restless[app] = None
+        partition.stick(gang)
         app.lane.sleep(gang, None)
     return placed
 
@@ -128,13 +132,14 @@ def _kept_out(partition: Partition, entry: Run | Gang) -> bool:
 
 
 def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None:
-    partition.book(app, node, ask.shape.need, 1)
+    partition.book(app, node, ask.shape, 1)
     partition.nodes.turn += 1
     lifecycle.allocated(partition, app, partition.grant(app, ask, node))
 
 
 def _sleep(partition: Partition, run: Run, gate: Gate) -> None:
     app = run.app
+    partition.watchers.add(run)
     if app.queue.settings.backoff_asks:
         # A back-off can fall due without any ask becoming placeable, which no gate would notice.
         partition.restless[app] = None

@@ -15,7 +15,7 @@ def out_of_turn(app: Application) -> bool:
 def without_slot(app: Application) -> Quota | None:
     """The limit on running applications that keeps this one from starting."""
     if app.state is ACCEPTED:
-        for quota in app.allowances if app.counted_by_queues else app.quotas:
+        for quota in app.quotas_to_start():
             if not quota.has_slot():
                 return quota
     return None

@@ -56,8 +56,10 @@ class Members:
         return isinstance(self.total, GangShape)
 
     def _total(self) -> Shape:
-        if len(self.shapes) == 1:
-            return self._partition.shapes.gang_of(next(iter(self.shapes)), self.count)
+        first = next(iter(self.shapes))
+        # With rules, one member's place decides where the next may go, as with mixed shapes.
+        if len(self.shapes) == 1 and not (first.filtered and first.filtered.rules):
+            return self._partition.shapes.gang_of(first, self.count)
         return self._partition.shapes.of(tuple(sorted(total(self.shapes.items()).items())))
 
     def _difficulty(self, member: tuple[Ask, int]) -> tuple[bool, float]:

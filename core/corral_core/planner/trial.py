@@ -98,11 +98,11 @@ class Trial:
     def _apply(self, step: _Step, sign: int) -> None:
         partition = self._partition
         if isinstance(step, _Placed):
-            partition.book(step.app, step.node, step.ask.shape.need, sign)
+            partition.book(step.app, step.node, step.ask.shape, sign)
             partition.nodes.turn += sign
         elif isinstance(step, _Evicted):
             node = partition.nodes.by_id[step.allocation.node_id]
-            partition.book(step.app, node, step.allocation.amounts, -sign)
+            partition.book(step.app, node, step.allocation, -sign)
         else:
             node = step.node
             node.holds = (*node.holds, step) if sign > 0 else node.holds[:-1]

@@ -1,28 +1,39 @@
 """From protobuf to the scheduler's inputs. Whether they make sense is for the scheduler to say."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from sys import intern
 
 from corral_core.messages import (
     NO_TRAITS,
     AddApplication,
     Amounts,
+    ChangeClass,
     ChangeCount,
     ChangeGang,
     ChangeNode,
+    Constraints,
     Input,
     NodeAction,
     PutAsk,
     Release,
     RemoveApplication,
+    Rule,
+    RuleKind,
+    Scope,
+    SetAttributes,
     Traits,
+    Verdict,
 )
-from corral_proto import pb, si
+from corral_proto import pb, rules, si
 
 PARTITION_ATTRIBUTE = "si/node-partition"
 _ACTIONS = {action.value: action for action in NodeAction}
+_KINDS = {kind.value: kind for kind in RuleKind}
+_SCOPES = {scope.value: scope for scope in Scope}
 _CONFIRMATIONS = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
 _CACHED_BYTES = 512
+_CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
 _known_amounts: dict[bytes, Amounts] = {}
 
@@ -43,7 +54,7 @@ def _amounts(resource: si.Resource) -> Amounts:
 
 def _text_map(entries: Mapping[str, str]) -> dict[str, str]:
     # Sorted, because protobuf's order differs from one process to the next.
-    return {intern(key): entries[key] for key in sorted(entries)}
+    return {intern(key): intern(entries[key]) for key in sorted(entries)}
 
 
 def node(info: si.NodeInfo) -> ChangeNode:
@@ -73,10 +84,23 @@ def removal(request: si.RemoveApplicationRequest) -> RemoveApplication:
     return RemoveApplication(request.partitionName, request.applicationID)
 
 
-def ask(message: si.Allocation, count: int | None = None, first_index: int = 0) -> PutAsk:
+def ask(
+    message: si.Allocation,
+    count: int | None = None,
+    first_index: int = 0,
+    constraints: Constraints | None = None,
+    name: str = "",
+) -> PutAsk:
     traits, tags = NO_TRAITS, message.allocationTags
     has_policy = message.HasField("preemptionPolicy")
-    if tags or has_policy or message.taskGroupName or message.placeholder or message.originator:
+    if (
+        tags
+        or has_policy
+        or message.taskGroupName
+        or message.placeholder
+        or message.originator
+        or name
+    ):
         policy = message.preemptionPolicy
         traits = Traits(
             _text_map(tags),
@@ -84,6 +108,7 @@ def ask(message: si.Allocation, count: int | None = None, first_index: int = 0) 
             message.placeholder,
             message.originator,
             (policy.allowPreemptSelf, policy.allowPreemptOther) if has_policy else None,
+            name,
         )
     return PutAsk(
         message.partitionName,
@@ -95,6 +120,52 @@ def ask(message: si.Allocation, count: int | None = None, first_index: int = 0) 
         traits,
         count,
         first_index,
+        constraints,
+    )
+
+
+def _constraints(message: rules.Constraints) -> Constraints | None:
+    data = message.SerializeToString()
+    read = (
+        _read_constraints
+        if len(data) <= _CACHED_CONSTRAINT_BYTES
+        else _read_constraints.__wrapped__
+    )
+    return read(data) if data else None
+
+
+@lru_cache(maxsize=1024)
+def _read_constraints(data: bytes) -> Constraints:
+    message = rules.Constraints.FromString(data)
+    memberships = tuple(sorted((m.group, tuple(sorted(set(m.items)))) for m in message.memberships))
+    return Constraints(message.class_id, tuple(map(_rule, message.rules)), memberships)
+
+
+def _rule(rule: rules.Rule) -> Rule:
+    return Rule(
+        _KINDS.get(rule.kind, RuleKind.UNKNOWN),
+        rule.group,
+        _SCOPES.get(rule.scope, Scope.UNKNOWN),
+        rule.key,
+        rule.limit,
+        rule.eligible_class,
+        rule.min_domains,
+        rule.weight,
+        rule.outside_last,
+        rule.refusal,
+    )
+
+
+def _class_change(message: rules.ClassChange) -> ChangeClass:
+    def verdict(verdict: rules.Verdict) -> Verdict:
+        return Verdict(verdict.refusal, verdict.score)
+
+    return ChangeClass(
+        message.partition,
+        message.id,
+        verdict(message.otherwise) if message.HasField("otherwise") else None,
+        tuple((verdict(n.verdict), tuple(map(intern, n.node_ids))) for n in message.nodes),
+        message.drop,
     )
 
 
@@ -127,7 +198,13 @@ def change(message: pb.Change) -> Input | None:
         case "ask":
             wish = message.ask
             count = wish.count if wish.HasField("count") else None
-            return ask(wish.allocation, count, wish.first_index)
+            constraints = _constraints(wish.constraints) if wish.HasField("constraints") else None
+            return ask(wish.allocation, count, wish.first_index, constraints, wish.name)
+        case "predicate_class":
+            return _class_change(message.predicate_class)
+        case "attributes":
+            new = message.attributes
+            return SetAttributes(new.partition, new.node_id, _text_map(new.attributes))
         case "release":
             return release(message.release)
         case "node":

@@ -14,6 +14,7 @@ from corral_core.messages import Effect, Input
 from corral_core.server import decode, encode
 from corral_core.server.engine import INPUT_SLICE, Engine, StreamError, read_sent_config
 from corral_core.server.outbox import PAUSE_AT, Outbox
+from corral_core.server.reporter import Reporter
 from corral_proto import pb
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ class OrderedStream:
         )
         self._barriers: deque[int] = deque()
         self._ended: StreamError | None = None
+        self._reporter: Reporter | None = None
+        self._reporting: asyncio.Task[None] | None = None
 
     async def handle(self, request: pb.Request) -> None:
         """Applies a request. Raises StreamError if the stream has ended, or now ends."""
@@ -58,6 +61,8 @@ class OrderedStream:
                 log.info("resource manager %r disconnected", self.rm_id)
             self._engine.disconnect(self)
             self._outbox.clear()
+            if self._reporting:
+                self._reporting.cancel()
 
     # Session
 
@@ -67,6 +72,8 @@ class OrderedStream:
 
     def stepped(self) -> None:
         scheduler = self._engine.scheduler
+        if self._reporter:
+            self._reporter.changed.set()
         while self._barriers and scheduler.settled(self.rm_id):
             barrier, due_ns = self._barriers.popleft(), scheduler.next_timer_ns()
             self._reply(pb.Event(settled=pb.Settled(id=barrier, next_timer_ns=due_ns)))
@@ -97,6 +104,16 @@ class OrderedStream:
         self._check_open()
         log.info("resource manager %r registered on corral.v1", self.rm_id)
         self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
+        if change.register.report_waiting:
+            self._reporter = Reporter(self._engine, self.rm_id, self._reply)
+            self._reporting = asyncio.create_task(self._report(self._reporter))
+
+    async def _report(self, reporter: Reporter) -> None:
+        try:
+            await reporter.run()
+        except Exception:
+            log.exception("ending a stream after an internal error")
+            self.end(StreamError(StatusCode.INTERNAL, "internal error; register again and replay"))
 
     async def _apply(self, changes: Iterator[pb.Change]) -> None:
         control: list[pb.Change] = []

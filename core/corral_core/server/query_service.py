@@ -1,5 +1,6 @@
 """corral.v1.Query: paged lists, and why."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -79,17 +80,24 @@ class QueryService(QueryServicer):
             if (app := view.partition.apps.get(name) or view.partition.history.records.get(name))
         ]
         if not found:
-            owners = (
-                (view, app)
-                for view in views
-                for app in view.partition.apps.values()
-                if name in app.asks or name in app.allocations
-            )
-            found = [view.explanation(app, name) for view, app in islice(owners, _MAX_OWNERS)]
+            found = await self._explain_work(name, request)
         if not found:
             text = f"no application, ask or allocation is named {quote(name)}"
             await abort(context, StreamError(StatusCode.NOT_FOUND, text))
         return query.WhyResponse(explanations=found)
+
+    async def _explain_work(self, name: str, request: query.WhyRequest) -> list[query.Explanation]:
+        """There is no index of keys and names, which every ask would pay for, so this searches."""
+        found: list[query.Explanation] = []
+        deadline = time.monotonic() + _PAGE_SECONDS
+        for view in self._views(request.rm_id, request.partition):
+            for app in list(view.partition.apps.values()):
+                for key in islice(_keys_named(app, name), _MAX_OWNERS - len(found)):
+                    found.append(view.now().explanation(app, key))
+                if time.monotonic() > deadline:
+                    await asyncio.sleep(0)
+                    deadline = time.monotonic() + _PAGE_SECONDS
+        return found
 
     def _views(self, rm_id: str, partition_name: str) -> list[View]:
         paused = self._engine.paused()
@@ -136,3 +144,15 @@ def _applications(view: View, after: str, *, ended: bool) -> Iterable[Applicatio
         return (records[id] for id in sorted(records) if id > after)
     apps = view.partition.apps
     return (apps[id] for id in apps.irange(after, inclusive=(False, True)))
+
+
+def _keys_named(app: Application, name: str) -> Iterator[str]:
+    if name in app.asks or name in app.allocations:
+        yield name
+        return
+    last_part = f"/{name}"
+    for work in (app.asks.values(), app.allocations.values()):
+        for item in work:
+            called = item.traits.name
+            if called and (called == name or called.endswith(last_part)):
+                yield item.key

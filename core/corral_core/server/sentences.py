@@ -7,6 +7,10 @@ from corral_core.planner.reasons import Kind, NodeCount, Reason, Shortfall
 
 
 def sentence(reason: Reason) -> str:
+    return _sentence(reason) + (", counting the asks ahead of it" if reason.projected else "")
+
+
+def _sentence(reason: Reason) -> str:
     shortfalls, queue, subject = reason.shortfalls, reason.queue, reason.subject
     match reason.kind:
         case Kind.IN_LINE:
@@ -50,6 +54,9 @@ def _quota(lack: Shortfall) -> str:
 def _nodes(reason: Reason, shortfalls: tuple[Shortfall, ...]) -> str:
     if reason.subject and not reason.nodes:
         return f"its required node {reason.subject} is unknown"
+    if reason.subject and reason.node_counts:
+        words = reason.node_counts[0].refusal
+        return f"its required node {reason.subject} is among those that {words}"
     if reason.subject:
         return (
             f"its required node {reason.subject} lacks room: {'; '.join(map(_quota, shortfalls))}"
@@ -63,7 +70,7 @@ def _nodes(reason: Reason, shortfalls: tuple[Shortfall, ...]) -> str:
 
 def _cause(count: NodeCount, lack: Shortfall | None) -> str:
     if lack is None:
-        return f"{count.nodes} {count.cause}"
+        return f"{count.nodes} {count.refusal or count.cause}"
     name = lack.resource
     needed, free, limit = (_amount(name, n) for n in (lack.needed, lack.free, lack.limit))
     best = f"the largest has {limit}" if lack.needed > lack.limit else f"at most {free} free"

@@ -29,7 +29,12 @@ class View:
         self.partition = partition
         self._served = served
         self._node_reasons: dict[Shape, Reason | None] = {}
+        self._reasons: dict[tuple[Application, Shape | None], Reason] = {}
         self._messages: dict[Reason, query.Reason] = {}
+
+    def now(self) -> "View":
+        """The same partition, after it may have changed."""
+        return View(self.rm_id, self.partition, self._served)
 
     def queue(self, queue: Queue) -> query.QueueInfo:
         quota = queue.quota
@@ -100,7 +105,7 @@ class View:
         info.peak_allocated.update(_saturated(app.peak()))
         heads = [*app.holds, *_first_asks(app)]
         if heads:
-            info.reason.CopyFrom(self._reason(app, min(heads, key=Ask.rank).shape))
+            info.reason.CopyFrom(self.message(self.reason(app, min(heads, key=Ask.rank).shape)))
         return info
 
     def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:
@@ -116,17 +121,22 @@ class View:
             if ask.remaining:
                 groups.setdefault((ask.shape, ask.priority), []).append(ask)
         for asks in nsmallest(_MAX_GROUPS, groups.values(), key=lambda g: min(map(Ask.rank, g))):
-            # A gang has one reason for all its asks, and finding it takes a trial.
-            reason = answer.application.reason if app.gang else self._reason(app, asks[0].shape)
+            reason = self.message(self.reason(app, asks[0].shape))
             answer.waiting.append(_waiting(app, asks, reason))
         if not key:
             answer.omitted = app.waiting - sum(group.count for group in answer.waiting)
         return answer
 
-    def _reason(self, app: Application, shape: Shape) -> query.Reason:
-        reason = explain(self.partition, app, shape, self._node_reasons)
-        if reason.kind is Kind.IN_LINE and not self._served:
-            reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
+    def reason(self, app: Application, shape: Shape) -> Reason:
+        name = app, None if app.gang else shape  # A gang has one reason for all its asks.
+        if name not in self._reasons:
+            reason = explain(self.partition, app, shape, self._node_reasons)
+            if reason.kind is Kind.IN_LINE and not self._served:
+                reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
+            self._reasons[name] = reason
+        return self._reasons[name]
+
+    def message(self, reason: Reason) -> query.Reason:
         if reason not in self._messages:
             self._messages[reason] = _reason_message(reason)
         return self._messages[reason]

@@ -6,14 +6,18 @@ migrate in `decode`.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+
+T = TypeVar("T")
 
 FORMAT = "corral-snapshot"
 VERSION = 1
 
 Resources = dict[str, int]
+Memberships = tuple[tuple[int, tuple[str, ...]], ...]
 
 
 class SnapshotError(Exception):
@@ -57,6 +61,32 @@ class Traits(Record):
     placeholder: bool = False
     originator: bool = False
     preemption: tuple[bool, bool] | None = None
+    name: str = ""
+
+
+class Rule(Record):
+    kind: int
+    group: int
+    scope: int
+    key: str
+    limit: int
+    eligible_class: int
+    min_domains: int
+    weight: int
+    outside_last: bool
+    refusal: str
+
+
+class Constraints(Record):
+    class_id: int
+    rules: list[Rule]
+    memberships: Memberships
+
+
+class PredicateClass(Record):
+    id: int
+    otherwise: tuple[str, int]
+    nodes: dict[str, tuple[str, int]]
 
 
 class Allocation(Record):
@@ -68,6 +98,7 @@ class Allocation(Record):
     placed_ns: int
     seq: int
     traits: Traits | None = None
+    memberships: Memberships = ()
 
 
 class Hold(Record):
@@ -87,6 +118,7 @@ class Ask(Record):
     required_node: str = ""
     traits: Traits | None = None
     holds: list[Hold] = []
+    constraints: Constraints | None = None
 
 
 class Application(Record):
@@ -131,6 +163,7 @@ class Partition(Record):
     applications: list[Application]
     allocations: list[Allocation]  # Foreign ones too.
     finished: list[Finished]
+    classes: list[PredicateClass] = []
 
 
 class Tenant(Record):
@@ -154,6 +187,11 @@ class _Envelope(Struct):
     format: str
     version: int
     core: msgspec.Raw
+
+
+def recast(value: object, kind: type[T]) -> T:
+    """Between one of these records and the core's own struct with the same fields."""
+    return msgspec.convert(msgspec.to_builtins(value), kind)
 
 
 def encode(core: Core) -> bytes:

@@ -3,10 +3,11 @@
 import msgspec
 
 from corral_core.config.model import Limit, QueueConfig
-from corral_core.messages import NO_TRAITS, Allocation, Traits
+from corral_core.messages import NO_TRAITS, Allocation, Constraints, Traits, Verdict
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Hold
+from corral_core.objects.classes import PredicateClass
 from corral_core.objects.history import Finished
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -22,6 +23,12 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         _load_queue(partition, queue)
     for node in record.nodes:
         partition.nodes.add(Node(node.id, node.capacity, node.attributes, node.schedulable))
+    for entry in record.classes:
+        wanted = partition.nodes.filters.classes[entry.id] = PredicateClass(
+            Verdict(*entry.otherwise)
+        )
+        for node_id, verdict in entry.nodes.items():
+            wanted.set(Verdict(*verdict), [node_id])
     holds = [hold for app in record.applications for hold in _load_application(partition, app)]
     for hold, review_ns in sorted(holds, key=lambda pair: pair[0].seq):
         partition.add_hold(hold, review_ns)
@@ -32,7 +39,7 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         app.min_members = state.min_members
         app.changed()
         app.gang_stuck = state.gang_stuck
-    for finished in msgspec.convert(msgspec.to_builtins(record.finished), list[Finished]):
+    for finished in saved.recast(record.finished, list[Finished]):
         lifecycle.remember(partition, finished)
     if record.sweep_ns is not None:
         partition.timers.set(Timer.SWEEP, None, record.sweep_ns)
@@ -78,7 +85,8 @@ def _load_application(partition: Partition, record: saved.Application) -> list[t
         partition.timers.set(Timer.BACKOFF, app, record.backoff_ends_ns)
     holds = []
     for wish in record.asks:
-        shape = partition.shapes.of(tuple(wish.resources.items()), wish.required_node)
+        constraints = saved.recast(wish.constraints, Constraints) if wish.constraints else None
+        shape = partition.shapes.of(tuple(wish.resources.items()), wish.required_node, constraints)
         ask = app.asks[wish.key] = Ask(
             wish.key,
             shape,
@@ -109,9 +117,10 @@ def _load_allocation(partition: Partition, record: saved.Allocation) -> None:
         _traits(record.traits),
         record.placed_ns,
         record.seq,
+        record.memberships,
     )
     (app.allocations if app else partition.foreign)[record.key] = allocation
-    partition.book(app, node, allocation.amounts, 1)
+    partition.book(app, node, allocation, 1)
 
 
 def _traits(record: saved.Traits | None) -> Traits:

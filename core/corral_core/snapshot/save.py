@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-import msgspec
-
 from corral_core.config.model import Limit
 from corral_core.messages import NO_TRAITS, Allocation, Traits
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.classes import PredicateClass
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.timers import Timer
@@ -26,10 +25,14 @@ def save_partition(partition: Partition) -> saved.Partition:
         [saved.Node(n.id, n.capacity, dict(n.attributes), n.schedulable) for n in nodes],
         [_application(partition, app) for app in partition.apps.values()],
         [_allocation(allocation) for allocation in sorted(allocations, key=lambda a: a.seq)],
-        msgspec.convert(
-            msgspec.to_builtins(list(partition.history.records.values())), list[saved.Finished]
-        ),
+        saved.recast(list(partition.history.records.values()), list[saved.Finished]),
+        [_class(id, known) for id, known in sorted(partition.nodes.filters.classes.items())],
     )
+
+
+def _class(id: int, known: PredicateClass) -> saved.PredicateClass:
+    nodes = {node: (v.refusal, v.score) for node, v in sorted(known.exceptions.items())}
+    return saved.PredicateClass(id, (known.otherwise.refusal, known.otherwise.score), nodes)
 
 
 def _queue(queue: Queue) -> saved.Queue:
@@ -78,6 +81,7 @@ def _application(partition: Partition, app: Application) -> saved.Application:
 
 def _asks(partition: Partition, app: Application, asks: Iterable[Ask]) -> Iterable[saved.Ask]:
     for ask in asks:
+        constraints = ask.shape.constraints
         yield saved.Ask(
             ask.key,
             dict(ask.shape.amounts),
@@ -92,6 +96,7 @@ def _asks(partition: Partition, app: Application, asks: Iterable[Ask]) -> Iterab
                 saved.Hold(hold.node.id, hold.seq, partition.timers.due_ns(Timer.HOLD, hold) or 0)
                 for hold in app.holds.get(ask, ())
             ],
+            saved.recast(constraints, saved.Constraints) if constraints else None,
         )
 
 
@@ -105,16 +110,9 @@ def _allocation(allocation: Allocation) -> saved.Allocation:
         allocation.placed_ns,
         allocation.seq,
         _traits(allocation.traits),
+        allocation.memberships,
     )
 
 
 def _traits(traits: Traits) -> saved.Traits | None:
-    if traits == NO_TRAITS:
-        return None
-    return saved.Traits(
-        dict(traits.tags),
-        traits.task_group,
-        traits.placeholder,
-        traits.originator,
-        traits.preemption,
-    )
+    return None if traits == NO_TRAITS else saved.recast(traits, saved.Traits)

@@ -1,0 +1,101 @@
+"""Which nodes an ask's constraints allow, and which they prefer. predicates.proto has the rules."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral_core.messages import Constraints, Rule, RuleKind, Scope, Verdict
+from corral_core.objects.classes import PredicateClass
+from corral_core.objects.columns import Columns, Mask, Rows
+from corral_core.objects.counters import Counters
+
+Numbers = NDArray[np.float64]
+
+
+class Filters:
+    def __init__(self) -> None:
+        self.classes: dict[int, PredicateClass] = {}
+        self.counters = Counters()
+        self._everywhere = PredicateClass(Verdict())
+        self._nowhere = PredicateClass(Verdict("are not yet known to suit it"))
+
+    def predicate_class(self, id: int) -> PredicateClass:
+        return self.classes.get(id, self._nowhere) if id else self._everywhere
+
+    def allowed(self, constraints: Constraints, columns: Columns) -> Mask:
+        mask = self.predicate_class(constraints.class_id).passes(columns)
+        for _, passes in self.vetoes(constraints, columns):
+            mask &= passes
+        return mask
+
+    def vetoes(self, constraints: Constraints, columns: Columns) -> Iterator[tuple[Rule, Mask]]:
+        """Each rule that can refuse, with the nodes that pass it."""
+        own, first = dict(constraints.memberships), None
+        for rule in constraints.rules:
+            if rule.kind is RuleKind.AT_MOST:
+                domains, counts = self._per_domain(rule, columns)
+                yield rule, (counts <= rule.limit)[domains]
+            elif rule.kind is RuleKind.AT_LEAST_ONE:
+                first = self._is_first(constraints, columns) if first is None else first
+                domains, counts = self._per_domain(rule, columns)
+                yield rule, domains > 0 if first else (counts > 0)[domains]
+            elif rule.kind is RuleKind.SKEW:
+                yield rule, self._within_skew(rule, rule.group in own, columns)
+            elif rule.kind is RuleKind.DISTINCT_ITEMS:
+                yield rule, self._items_fit(rule, set(own.get(rule.group, ())), columns)
+
+    def preference(self, constraints: Constraints, columns: Columns) -> Numbers | None:
+        """None if it has none."""
+        wanted = self.predicate_class(constraints.class_id)
+        total = wanted.scores(columns) if wanted.scored else None
+        for rule in constraints.rules:
+            if rule.kind is RuleKind.PREFER:
+                domains, counts = self._per_domain(rule, columns)
+                if rule.outside_last and rule.weight < 0:
+                    counts[0] = counts.max() + 1
+                scores = (counts * rule.weight)[domains]
+                total = scores if total is None else total + scores
+        return total
+
+    def _per_domain(self, rule: Rule, columns: Columns) -> tuple[Rows, Numbers]:
+        """Each node's domain, and each domain's members. Domain 0 is "none", and has no members."""
+        members = self.counters.column(rule.group, columns)
+        if rule.eligible_class:
+            members = members * self.predicate_class(rule.eligible_class).passes(columns)
+        if rule.scope is Scope.ATTRIBUTE:
+            domains = columns.domains(rule.key)
+        elif rule.scope is Scope.NODE:
+            domains = np.arange(1, len(members) + 1)
+        else:
+            domains = np.ones(len(members), np.intp)
+        counts = np.bincount(domains, members, minlength=1).astype(np.float64, copy=False)
+        counts[0] = 0
+        return domains, counts
+
+    def _is_first(self, constraints: Constraints, columns: Columns) -> bool:
+        """A group whose members must be near each other has to start somewhere."""
+        own = dict(constraints.memberships)
+        return all(
+            rule.group in own and not self._per_domain(rule, columns)[1].any()
+            for rule in constraints.rules
+            if rule.kind is RuleKind.AT_LEAST_ONE
+        )
+
+    def _within_skew(self, rule: Rule, member: bool, columns: Columns) -> Mask:
+        domains, counts = self._per_domain(rule, columns)
+        present = np.zeros(len(counts), bool)
+        present[domains[self.predicate_class(rule.eligible_class).passes(columns)]] = True
+        present[0] = False
+        lowest = counts[present].min() if present.sum() >= max(1, rule.min_domains) else 0
+        passes: Mask = counts + member - lowest <= rule.limit
+        passes[0] = False
+        return passes[domains]
+
+    def _items_fit(self, rule: Rule, items: set[str], columns: Columns) -> Mask:
+        limits = columns.numbers(rule.key)
+        needed = np.full(len(limits), len(items))
+        for id, held in self.counters.items(rule.group).items():
+            new = sum(item not in held for item in items)
+            needed[columns.row[id]] = new and new + len(held)
+        return needed <= limits

@@ -1,0 +1,43 @@
+"""Sleepers whose rules could be met by a placement elsewhere, which no gate would notice."""
+
+from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
+
+from corral_core.messages import Membership, RuleKind
+from corral_core.objects.ask import Gang, Hold, Run
+
+Watcher = Run | Gang | Hold
+
+# An item that another member has brought to a node costs nothing there.
+_HELPED_BY_MORE = (RuleKind.AT_LEAST_ONE, RuleKind.SKEW, RuleKind.DISTINCT_ITEMS)
+
+
+class Watchers:
+    def __init__(self) -> None:
+        self._by_group: dict[int, WeakKeyDictionary[Watcher, None]] = {}
+        self._tidy_at = 64
+
+    def add(self, entry: Watcher) -> None:
+        for group in _awaited(entry):
+            if len(self._by_group) >= self._tidy_at:
+                self._by_group = {id: left for id, left in self._by_group.items() if left}
+                self._tidy_at = 2 * len(self._by_group) + 64
+            self._by_group.setdefault(group, WeakKeyDictionary())[entry] = None
+
+    def helped_by(self, memberships: Iterable[Membership]) -> Iterator[Watcher]:
+        """Gives them up, so each has to be added again if it is refused again."""
+        for group, _ in memberships:
+            for entry in list(self._by_group.pop(group, ())):
+                if group in _awaited(entry):  # A gang's members may have changed since.
+                    yield entry
+
+
+def _awaited(entry: Watcher) -> list[int]:
+    entries = entry.app.runs.values() if isinstance(entry, Gang) else (entry,)
+    return [
+        rule.group
+        for each in entries
+        if each.shape.filtered
+        for rule in each.shape.filtered.rules
+        if rule.kind in _HELPED_BY_MORE
+    ]
