@@ -1,15 +1,10 @@
 """What a pod's volumes ask of its node."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from corral_k8s.predicates.view import NodeView
 from corral_proto import rules as wire
-
-if TYPE_CHECKING:
-    from corral_k8s.predicates.view import NodeView
-    from corral_proto.predicates import Filter
+from corral_proto.predicates import Filter
 
 GroupKey = tuple[str, ...]
 
