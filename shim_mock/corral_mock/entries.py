@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from corral_mock.constraints import Constraints
 from corral_proto import pb, si
 
-_PARTITION_ATTRIBUTE = "si/node-partition"
+PARTITION_ATTRIBUTE = "si/node-partition"
 
 
 def _fill(message: si.Resource, resources: Mapping[str, int]) -> None:
@@ -30,6 +32,13 @@ class Node(Struct, eq=False):
         change.node.attributes.update(self.attributes)
         return change
 
+    def attributes_change(self) -> pb.Change:
+        attributes = self.creation().node.attributes
+        message = pb.NodeAttributes(
+            partition=self.partition, node_id=self.id, attributes=attributes
+        )
+        return pb.Change(attributes=message)
+
 
 def node_change(
     node_id: str,
@@ -39,7 +48,7 @@ def node_change(
 ) -> pb.Change:
     change = pb.Change(node=si.NodeInfo(nodeID=node_id, action=action))
     if partition:
-        change.node.attributes[_PARTITION_ATTRIBUTE] = partition
+        change.node.attributes[PARTITION_ATTRIBUTE] = partition
     if resources is not None:
         _fill(change.node.schedulableResource, resources)
     return change
@@ -79,8 +88,9 @@ class Spec(Struct, frozen=True):
     priority: int
     tags: Mapping[str, str]
     created_s: int
+    constraints: Constraints | None = None
 
-    def change(self, application: str, key: str, node: str = "") -> pb.Change:
+    def change(self, application: str, key: str, node: str = "", class_id: int = 0) -> pb.Change:
         change = pb.Change()
         message = change.ask.allocation
         message.applicationID = application
@@ -91,7 +101,12 @@ class Spec(Struct, frozen=True):
         if self.tags:
             message.allocationTags.update(self.tags)
         _fill(message.resourcePerAlloc, self.resources)
+        if self.constraints:
+            self.constraints.write(change.ask.constraints, class_id)
         return change
+
+    def resent_as(self, new: "Spec") -> "Spec":
+        return replace(self, resources=new.resources, constraints=new.constraints)
 
     def dated(self, change: pb.Change) -> pb.Change:
         """Tells the core the ask's real age, so that it keeps its place in line."""
@@ -105,8 +120,8 @@ class Ask(Struct):
     # One past the highest index that a counted ask has been given.
     next_index: int = 0
 
-    def change(self, application: str, key: str, count: int) -> pb.Change:
-        change = self.spec.change(application, key)
+    def change(self, application: str, key: str, count: int, class_id: int) -> pb.Change:
+        change = self.spec.change(application, key, class_id=class_id)
         if self.counted:
             change.ask.count = count
             change.ask.first_index = self.next_index

@@ -59,7 +59,7 @@ class Listener:
                 case "application_rejected":
                     self._application_rejected(event.application_rejected)
                 case "node_accepted":
-                    _accept(self.offered_nodes, self._record.nodes, event.node_accepted.nodeID)
+                    self._node_accepted(event.node_accepted.nodeID)
                 case "node_rejected":
                     node_id, reason = event.node_rejected.nodeID, event.node_rejected.reason
                     _refuse(self.offered_nodes, self._record.nodes, node_id)
@@ -104,6 +104,12 @@ class Listener:
             self._record.drop(name)
         cause = _CAUSES.get(message.terminationType, _CAUSES[si.UNKNOWN_TERMINATION_TYPE])
         self.outcome.released.append(Release(*name, cause, message.message))
+
+    def _node_accepted(self, node_id: str) -> None:
+        if _accept(self.offered_nodes, self._record.nodes, node_id):
+            # It may have taken the place of a rejected node with other attributes.
+            node = self._record.nodes[node_id]
+            self._record.classes.set_node(node.partition, node_id, node.attributes)
 
     def _application_accepted(self, application: str) -> None:
         if _accept(self.offered_applications, self._record.applications, application):

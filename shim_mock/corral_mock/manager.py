@@ -7,7 +7,8 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from corral_mock.entries import Application, Ask, Node, Spec, node_change
+from corral_mock.constraints import Memberships, Selector, constraints
+from corral_mock.entries import PARTITION_ATTRIBUTE, Application, Ask, Node, Spec, node_change
 from corral_mock.link import Link
 from corral_mock.listener import Listener
 from corral_mock.outcome import Allocation, Outcome
@@ -15,6 +16,7 @@ from corral_mock.quantities import Resources, wire_units
 from corral_mock.record import Name, Record
 from corral_proto import pb, si
 from corral_proto.connection import ConnectionLostError, Connector
+from corral_proto.corral.v1.predicates_pb2 import Rule
 
 
 class ResourceManager:
@@ -81,9 +83,14 @@ class ResourceManager:
         attributes: Mapping[str, str] | None = None,
         draining: bool = False,
     ) -> None:
-        node = Node(node_id, wire_units(resources), partition, dict(attributes or {}), draining)
-        self._buffer(node.creation())
-        self._record.nodes.setdefault(node_id, node)
+        attributes = dict(attributes or {})
+        partition = attributes.get(PARTITION_ATTRIBUTE, partition)
+        node = Node(node_id, wire_units(resources), partition, attributes, draining)
+        creation = node.creation()
+        if self._record.nodes.setdefault(node_id, node) is node:
+            self._record.classes.set_node(partition, node_id, attributes)
+            self._buffer_classes()
+        self._buffer(creation)
         if self._link:
             self._listener.offered_nodes.append(node)
 
@@ -94,6 +101,15 @@ class ResourceManager:
         # The core refuses a negative capacity, and a replay of one would lose the node.
         if node and all(amount >= 0 for amount in capacity.values()):
             node.resources = capacity
+
+    def set_attributes(self, node_id: str, attributes: Mapping[str, str]) -> None:
+        """Replaces all the node's attributes. Nothing is evicted. Raises KeyError if unknown."""
+        node = self._record.nodes[node_id]
+        change = replace(node, attributes=attributes).attributes_change()
+        node.attributes = dict(attributes)
+        self._record.classes.set_node(node.partition, node_id, node.attributes)
+        self._buffer_classes()
+        self._buffer(change)
 
     def drain_node(self, node_id: str) -> None:
         if node := self._node_action(node_id, si.NodeInfo.DRAIN_NODE):
@@ -108,6 +124,7 @@ class ResourceManager:
         if node := self._node_action(node_id, si.NodeInfo.DECOMISSION):
             node.removed = True
             del self._record.nodes[node_id]
+            self._record.classes.remove_node(node.partition, node_id)
         return self._record.drop_work_on(node_id)
 
     fail_node = remove_node
@@ -170,10 +187,15 @@ class ResourceManager:
         required_node: str = "",
         node: str = "",
         tags: Mapping[str, str] | None = None,
+        selector: Selector | None = None,
+        rules: Sequence[Rule] = (),
+        memberships: Memberships = (),
     ) -> None:
         """Asks for one allocation named `key`, or for `count` of them named `key#0` and so on.
 
-        With `node` it reports an allocation that is already running there.
+        With `node` it reports an allocation that is already running there. `selector` names node
+        attributes, and the values that will do. `rules` count the members of numbered groups, and
+        `memberships` are the groups that this ask counts in.
         """
         if node and count is not None:
             raise ValueError("an allocation that is already on a node cannot have a count")
@@ -181,7 +203,8 @@ class ResourceManager:
         if required_node:
             tags["yunikorn.apache.org/requiredNode"] = required_node
         partition = self._partition(application)
-        spec = Spec(partition, wire_units(resources), priority, tags, self._now_s())
+        where = constraints(selector, rules, memberships)
+        spec = Spec(partition, wire_units(resources), priority, tags, self._now_s(), where)
         self._put((application, key), spec, count, node)
 
     def resize(self, application: str, key: str, resources: Resources) -> None:
@@ -216,10 +239,13 @@ class ResourceManager:
         elif self._link:
             self._listener.futile[name] += 1
 
-    def add_foreign(self, key: str, node: str, resources: Resources) -> None:
+    def add_foreign(
+        self, key: str, node: str, resources: Resources, *, memberships: Memberships = ()
+    ) -> None:
         """Reports, or resizes, another scheduler's work. `release("", key)` ends it."""
         partition = self._record.nodes[node].partition if node in self._record.nodes else ""
-        spec = Spec(partition, wire_units(resources), 0, {"foreign": "default"}, self._now_s())
+        tags, where = {"foreign": "default"}, constraints(None, (), memberships)
+        spec = Spec(partition, wire_units(resources), 0, tags, self._now_s(), where)
         self._put(("", key), spec, None, node)
 
     def release(self, application: str, key: str = "") -> None:
@@ -295,6 +321,7 @@ class ResourceManager:
     async def _settle(self) -> None:
         link = self._require_link()
         self._barrier_id += 1
+        self._buffer_classes()
         changes, self._changes = self._changes, []
         changes.append(pb.Change(barrier=pb.Barrier(id=self._barrier_id)))
         link.post(changes)
@@ -303,6 +330,7 @@ class ResourceManager:
         if not self._changes:
             self._listener.replaced.clear()
             self._listener.futile.clear()
+            self._record.classes.release_idle()
 
     async def _read(self) -> None:
         try:
@@ -326,6 +354,10 @@ class ResourceManager:
         if self._link:
             self._changes.append(change)
 
+    def _buffer_classes(self) -> None:
+        for change in self._record.classes.flush():
+            self._buffer(change)
+
     def _drop_work(self, application: str) -> None:
         for name in self._record.drop_work(application):
             self._listener.replaced.pop(name, None)
@@ -338,16 +370,21 @@ class ResourceManager:
         """Sends an ask or allocation, new or not."""
         record = self._record
         old, running = record.asks.get(name), record.running(name)
-        # As in si.v1, sending a key again changes only its size. Foreign work may move too.
+        # Sending a key again changes only its size and constraints. Foreign work may move too.
         if running and name[0] and count is None:
-            spec, node = replace(record.specs[name], resources=spec.resources), running.node
+            spec, node = record.specs[name].resent_as(spec), running.node
         elif old and not old.counted and count is None:
-            spec = replace(old.spec, resources=spec.resources)
+            spec = old.spec.resent_as(spec)
         elif old:
             spec = replace(spec, created_s=old.spec.created_s)
         ask = Ask(spec, count is not None, old.next_index if old else 0)
         waiting = 1 if count is None else count
-        self._buffer(spec.change(*name, node) if node else ask.change(*name, waiting))
+        if node:
+            self._buffer(spec.change(*name, node))
+        else:
+            if class_id := record.class_id(spec):
+                self._buffer_classes()
+            self._buffer(ask.change(*name, waiting, class_id))
         if old or running:
             self._expect_change(name)
             record.drop(name)

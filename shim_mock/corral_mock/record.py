@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from corral_mock.constraints import Classes
 from corral_mock.entries import Application, Ask, Node, Spec
 from corral_mock.outcome import Allocation
 from corral_proto import pb
@@ -36,6 +37,7 @@ class Record:
         self.allocations: dict[Name, Allocation] = {}
         self.foreign: dict[Name, Allocation] = {}
         self.specs: dict[Name, Spec] = {}
+        self.classes = Classes()
         # Dicts as ordered sets, so that nothing depends on the hash seed.
         self._by_application: defaultdict[str, dict[Name, None]] = defaultdict(dict)
         self._by_node: defaultdict[str, dict[Name, None]] = defaultdict(dict)
@@ -51,6 +53,7 @@ class Record:
                     del self.states[oldest]
 
     def put_ask(self, name: Name, ask: Ask, waiting: int) -> None:
+        self._hold(ask.spec, self.asks[name].spec if name in self.asks else None)
         self.asks[name] = ask
         self._by_application[name[0]][name] = None
         self.set_waiting(name, waiting)
@@ -85,6 +88,7 @@ class Record:
     def put_allocation(self, name: Name, node: str, spec: Spec) -> Allocation:
         allocation = Allocation(name[0], name[1], node, spec.resources)
         (self.allocations if name[0] else self.foreign)[name] = allocation
+        self._hold(spec, self.specs.get(name))
         self.specs[name] = spec
         self._by_application[name[0]][name] = None
         self._by_node[node][name] = None
@@ -105,9 +109,11 @@ class Record:
         return self.put_allocation(name, node, ask.spec)
 
     def drop(self, name: Name) -> None:
-        if self.asks.pop(name, None):
+        if ask := self.asks.pop(name, None):
+            self._hold(None, ask.spec)
             self.pending.pop(name, None)
-        elif self.specs.pop(name, None):
+        elif spec := self.specs.pop(name, None):
+            self._hold(None, spec)
             allocation = (self.allocations if name[0] else self.foreign).pop(name)
             _discard(self._by_node, allocation.node, name)
         _discard(self._by_application, name[0], name)
@@ -132,6 +138,7 @@ class Record:
 
     def replay(self) -> Iterator[pb.Change]:
         """The changes that bring a new core up to date, each after those that it refers to."""
+        yield from self.classes.replay()
         for node in self.nodes.values():
             yield node.creation()
         running = {application for application, _ in self.allocations}
@@ -142,7 +149,17 @@ class Record:
             yield spec.dated(spec.change(*name, allocation.node))
         for name, waiting in self.pending.items():
             ask = self.asks[name]
-            yield ask.spec.dated(ask.change(*name, waiting))
+            yield ask.spec.dated(ask.change(*name, waiting, self.class_id(ask.spec)))
+
+    def class_id(self, spec: Spec) -> int:
+        return self.classes.id(spec.partition, spec.constraints.filters) if spec.constraints else 0
+
+    def _hold(self, new: Spec | None, old: Spec | None) -> None:
+        """Running work keeps its class too, since more of its kind tends to follow."""
+        if new and new.constraints:
+            self.classes.count(new.partition, new.constraints.filters, 1)
+        if old and old.constraints:
+            self.classes.count(old.partition, old.constraints.filters, -1)
 
 
 def _discard(index: dict[str, dict[Name, None]], owner: str, name: Name) -> None:

@@ -8,6 +8,7 @@ import pytest
 from corral_core.server import Core, listen
 from corral_mock import Allocation, ResourceManager, link, record
 from corral_mock.simulator import VirtualClock
+from corral_proto import rules
 from corral_proto.connection import ConnectionLostError, RefusedError, grpc_connector
 
 S = 10**9
@@ -257,16 +258,19 @@ async def test_an_id_can_be_used_again_before_its_completion_is_read(clock):
 async def test_finished_work_is_forgotten(rm, clock, monkeypatch):
     monkeypatch.setattr(record, "FINISHED_STATES_KEPT", 3)
     rm.remove_application("app")
+    rm.set_attributes("n", {"model": "A"})
     for number in range(10):
         rm.add_application(f"a{number}")
         rm.ask(f"a{number}", f"w{number}", ONE, 2)
+        rm.ask(f"a{number}", f"s{number}", ONE, selector={"model": ["A", f"B{number}"]})
         for allocation in (await rm.sync()).allocated:
             rm.release(allocation.application, allocation.key)
         await rm.sync()
         clock.advance(clock() + 31 * S)
     await rm.sync()
-    kept = {name: len(part) for name, part in vars(rm._record).items() if part}
-    assert kept == {"nodes": 1, "states": 3, "_finished": 3}
+    parts = vars(rm._record) | vars(rm._record.classes)
+    kept = {name: len(part) for name, part in parts.items() if part and name != "classes"}
+    assert kept == {"nodes": 1, "states": 3, "_finished": 3, "_caches": 1}
 
 
 @pytest.mark.slow
@@ -286,6 +290,105 @@ async def test_requests_are_bounded_in_bytes(rm, monkeypatch):
         rm.ask("app", f"k{number}", {"vcore": 1}, tags={"note": "x" * 200})
     assert len((await rm.sync()).allocated) == 20
     assert max(sizes) <= 1000
+
+
+def places(rm):
+    return {key: allocation.node for (_, key), allocation in rm.allocations.items()}
+
+
+async def catch_up(rm):
+    outcome = await (rm.sync() if rm.connected else rm.reconnect())
+    assert outcome.rejected == []
+
+
+@pytest.mark.parametrize("offline", [False, True])
+async def test_a_selector_follows_the_nodes_attributes(rm, offline):
+    rm.add_node("a", ONE, attributes={"model": "A", "zone": "x"})
+    rm.add_node("b", ONE, attributes={"model": "B", "zone": "y"})
+    rm.ask("app", "k", ONE, 4, selector={"model": ["A", "B"], "zone": "x"})
+    await catch_up(rm)
+    assert places(rm) == {"k#0": "a"}
+    if offline:
+        await rm.disconnect()
+    rm.set_attributes("b", {"model": "B", "zone": "x"})
+    rm.set_attributes("a", {"model": "A"})
+    rm.update_node("a", FOUR)
+    await catch_up(rm)
+    assert places(rm) == {"k#0": "a", "k#1": "b"}
+    if offline:
+        await rm.disconnect()
+    rm.add_node("c", ONE, attributes={"model": "A", "zone": "x"})
+    rm.add_node("d", ONE, attributes={"model": "C", "zone": "x"})
+    await catch_up(rm)
+    assert places(rm) == {"k#0": "a", "k#1": "b", "k#2": "c"}
+
+
+async def test_asking_again_replaces_the_selector(rm):
+    rm.ask("app", "k", ONE, selector={"model": "A"})
+    await rm.sync()
+    rm.resize("app", "k", TWO)
+    assert (await rm.sync()).allocated == []
+    rm.ask("app", "k", TWO)
+    assert keys((await rm.sync()).allocated) == ["k"]
+
+
+async def test_a_rejected_change_keeps_the_old_selector(rm):
+    rm.ask("app", "k", ONE, selector={"model": "A"})
+    await rm.sync()
+    rm.ask("app", "k", {"vcore": -1}, selector={"model": "B"})
+    assert len((await rm.sync()).rejected) == 1
+    rm.set_attributes("n", {"model": "B"})
+    assert (await rm.sync()).allocated == []
+    rm.set_attributes("n", {"model": "A"})
+    assert keys((await rm.sync()).allocated) == ["k"]
+
+
+async def test_a_class_is_dropped_after_its_last_work(rm, monkeypatch):
+    sent, post = [], link.Link.post
+    monkeypatch.setattr(link.Link, "post", lambda *call: (sent.extend(call[1]), post(*call)))
+    for key in "kl":
+        rm.ask("app", key, ONE, selector={"model": "A"})
+    for key in "kl":
+        await rm.sync()
+        rm.release("app", key)
+    await rm.sync()
+    await rm.sync()
+    classes = [change.predicate_class for change in sent if change.HasField("predicate_class")]
+    assert [(each.id, each.drop) for each in classes] == [(1, False), (1, True)]
+
+
+@pytest.mark.parametrize("offline", [False, True])
+async def test_rules_count_our_work_and_foreign_work(rm, offline):
+    if offline:
+        await rm.disconnect()
+    alone = rules.Rule(kind=rules.Rule.AT_MOST, group=7, scope=rules.Rule.NODE, limit=0)
+    rm.add_node("m", FOUR)
+    rm.add_foreign("f", "n", ONE, memberships=[7])
+    rm.ask("app", "k", ONE, 2, rules=[alone], memberships=[7])
+    await catch_up(rm)
+    await rm.reconnect()
+    assert places(rm) == {"k#0": "m"}
+    rm.release("", "f")
+    await rm.sync()
+    assert places(rm) == {"k#0": "m", "k#1": "n"}
+
+
+async def test_a_membership_brings_items(rm):
+    rm.set_attributes("n", {"disks": "2"})
+    disks = rules.Rule(kind=rules.Rule.DISTINCT_ITEMS, group=1, key="disks")
+    for key, items in {"a": ["x", "y"], "b": ["z"], "c": ["x"]}.items():
+        rm.ask("app", key, ONE, rules=[disks], memberships={1: items})
+    assert keys((await rm.sync()).allocated) == ["a", "c"]
+
+
+@pytest.mark.parametrize(("eligible_class", "placed"), [(0, 1), (1, 4)])
+async def test_a_rule_can_keep_to_the_selected_nodes(rm, eligible_class, placed):
+    rm.add_node("m", FOUR, attributes={"model": "A"})
+    spread = rules.Rule(
+        kind=rules.Rule.SKEW, group=1, scope=rules.Rule.NODE, limit=1, eligible_class=eligible_class
+    )
+    rm.ask("app", "k", ONE, 4, selector={"model": "A"}, rules=[spread], memberships=[1])
+    assert len((await rm.sync()).allocated) == placed
 
 
 def random_change(rm, rng, serial, nodes):
