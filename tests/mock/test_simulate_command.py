@@ -65,16 +65,19 @@ def test_json_accounts_for_every_row(simulate):
 @pytest.mark.parametrize("mode", ["", "--fill 130 --seed 3"])
 def test_output_is_the_same_under_any_hash_seed(simulate, mode):
     rng = random.Random(0)
-    nodes = "sn,cpu_milli,memory_mib,gpu\n" + "".join(f"n{i},16000,9999,4\n" for i in range(9))
+    nodes = "sn,cpu_milli,memory_mib,gpu,model\n"
+    nodes += "".join(f"n{i},16000,9999,4,T{3 + i % 3}\n" for i in range(9))
     pods = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time\n"
     for i in range(200):
-        pods += f"p{i},{rng.randint(1, 8)}000,512,1,{rng.randint(1, 10)}00,T4,{i // 4},{i + 99}\n"
+        pods += (
+            f"p{i},{rng.randint(1, 8)}000,512,1,{rng.randint(1, 10)}00,T4|T5,{i // 4},{i + 99}\n"
+        )
     arguments, files = f"--nodes n --jobs p --json {mode}", {"n": nodes, "p": pods}
     first, second = (simulate(arguments, files, seed).stdout for seed in (1, 2))
     assert first == second
     report = json.loads(first)
     assert report["started"] > 0
-    assert len(report["notes"]) == 2
+    assert len(report["notes"]) == 1
     assert ("gpu_allocation_percent" in report) == bool(mode)
 
 

@@ -184,6 +184,34 @@ async def test_what_is_not_modelled_is_said():
     report = await run(fill, GPU_NODES, [pod("p", 500, gpu_models=("T4",))], 10)
     assert "per-node counter" in report.notes[0]
     assert "gpu_spec is not enforced" in report.notes[1]
+    assert report.started == report.jobs
+
+
+MODEL_NODES = [Node("a", {"gpu_milli": 1000}, "T4"), Node("b", {"gpu_milli": 4000}, "A10")]
+
+
+async def test_a_pod_waits_for_its_gpu_model():
+    pods = [job(name, 0, 100, 1, {"gpu_milli": 1000}, gpu_models=("T4", "G2")) for name in "pq"]
+    report = await run(replay, MODEL_NODES, pods)
+    assert (report.completed, report.max_wait_s, len(report.notes)) == (2, 100, 1)
+
+
+async def test_packing_keeps_to_the_gpu_model():
+    report = await run(fill, MODEL_NODES, [pod("p", 500, gpu_models=("T4",))], 100)
+    assert (report.started, report.unplaced, report.gpu_allocation_percent) == (2, 8, 20)
+
+
+@pytest.mark.parametrize(
+    ("gpu_milli", "models", "reason"),
+    [
+        (500, ("G2", "G3"), "no node has model G2 or G3"),
+        (2000, ("T4",), "no node of model T4 is large enough"),
+        (5000, ("T4",), "a member needs more gpu_milli than the largest node has"),
+    ],
+)
+async def test_a_pod_that_no_node_of_its_model_holds_is_too_large(gpu_milli, models, reason):
+    report = await run(replay, MODEL_NODES, [pod("p", gpu_milli, gpu_models=models)])
+    assert [(entry.fate, entry.reason) for entry in report.reasons] == [("too_large", reason)]
 
 
 @pytest.mark.parametrize(("nodes", "jobs"), [(4, [pod("p", 1)]), (GPU_NODES, [job("j", 0, 1)])])

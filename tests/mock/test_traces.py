@@ -47,7 +47,7 @@ JOBS = {
         Job("1", 5 * S, 0, SLOT, 4),
     ),
     "a pod runs from when it was scheduled": (
-        POD_HEADER + "p,500,2,1,250,T4|A10,10,100,40\n",
+        POD_HEADER + "p,500,2,1,250,t4 | A10|T4|,10,100,40\n",
         Job(
             "p",
             10 * S,
@@ -86,7 +86,7 @@ def test_a_pod_list_may_lack_times(saved):
 
 def test_nodes(saved):
     assert read_nodes(saved("sn,cpu_milli,memory_mib,gpu,model\nn,8000,1,2,T4\n")).items == [
-        Node("n", {"vcore": 8000, "memory": 2**20, "gpu_milli": 2000})
+        Node("n", {"vcore": 8000, "memory": 2**20, "gpu_milli": 2000}, "T4")
     ]
     assert read_nodes(saved("node,count,vcore\na,,1\nb,2,4\n")).items == [
         Node("a", SLOT),

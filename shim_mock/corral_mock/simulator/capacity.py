@@ -7,31 +7,40 @@ import numpy as np
 
 from corral_mock.traces.model import MAX_MEMBERS, Job, Node
 
+_Shape = tuple[tuple[str, int], ...]
+
 
 class Capacity:
     def __init__(self, nodes: Sequence[Node]) -> None:
-        kinds = Counter(tuple(node.resources.items()) for node in nodes)
+        kinds = Counter((node.gpu_model, tuple(node.resources.items())) for node in nodes)
         self.total: Counter[str] = Counter()
         for node in nodes:
             self.total.update(node.resources)
         # For each kind of node: how many there are, and what one of them has.
         self._counts = np.array(list(kinds.values()), dtype=np.int64)
+        self._models = np.array([model for model, _ in kinds], dtype=str)
         self._columns = {name: np.zeros(len(kinds), dtype=np.int64) for name in self.total}
-        for index, kind in enumerate(kinds):
-            for resource, amount in kind:
+        for index, (_, amounts) in enumerate(kinds):
+            for resource, amount in amounts:
                 self._columns[resource][index] = amount
-        self._room: dict[tuple[tuple[str, int], ...], int] = {}
+        self._room: dict[tuple[_Shape, tuple[str, ...]], int] = {}
 
     def why_too_large(self, job: Job) -> str | None:
         """None if the job could run here."""
         shape = tuple(job.resources.items())
-        if shape not in self._room:
-            self._room[shape] = self._members_fitting(shape)
-        room = self._room[shape]
+        key = (shape, job.gpu_models)
+        if key not in self._room:
+            self._room[key] = self._members_fitting(*key)
+        room = self._room[key]
         if job.members <= room:
             return None
         if room:
             return f"more members than the {room:,} of that size that the empty cluster holds"
+        if job.gpu_models and self._members_fitting(shape, ()):
+            models = " or ".join(job.gpu_models)
+            if self._members_fitting((), job.gpu_models):
+                return f"no node of model {models} is large enough"
+            return f"no node has model {models}"
         for resource, amount in shape:
             if not self.total[resource]:
                 return f"no node has any {resource}"
@@ -39,9 +48,11 @@ class Capacity:
                 return f"a member needs more {resource} than the largest node has"
         return f"no one node has enough of {' and '.join(job.resources)} together"
 
-    def _members_fitting(self, shape: tuple[tuple[str, int], ...]) -> int:
+    def _members_fitting(self, shape: _Shape, models: tuple[str, ...]) -> int:
         each = np.full(len(self._counts), MAX_MEMBERS, dtype=np.int64)
         for resource, amount in shape:
             if amount > 0:
                 np.minimum(each, self._columns.get(resource, 0) // amount, out=each)
+        if models:
+            each *= np.isin(self._models, models)
         return int(each @ self._counts)

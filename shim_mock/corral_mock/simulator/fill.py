@@ -8,11 +8,12 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from corral_mock.simulator.capacity import Capacity
-from corral_mock.simulator.report import Report, Tally
+from corral_mock.simulator.report import Report, Tally, caveats
 from corral_mock.simulator.session import (
     Setup,
     SimulationError,
     cluster,
+    enforceable,
     is_placed,
     rejections,
     submit,
@@ -34,7 +35,7 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
     gpus = capacity.total[GPU_MILLI]
     if not gpus:
         raise SimulationError(f"--fill packs GPUs, and no node has any ({GPU_MILLI})")
-    offers = draw_offers(jobs, gpus * percent // 100, seed)
+    offers = draw_offers(enforceable(setup.nodes, jobs), gpus * percent // 100, seed)
     tally = Tally()
     used: Counter[str] = Counter()
     arrived = 0
@@ -61,7 +62,7 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
                 ratios.append(used[GPU_MILLI] / gpus)
             setup.progress(step, len(offers))
     fractions = {name: used[name] / total for name, total in capacity.total.items() if total}
-    report = tally.report(len(setup.nodes), offers, 0, fractions)
+    report = tally.report(len(setup.nodes), len(offers), 0, fractions, caveats(setup.nodes, jobs))
     # On a small cluster one pod can step over the whole last percent.
     report.gpu_allocation_percent = round(100 * fmean(ratios or [fractions[GPU_MILLI]]), 3)
     return report

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
 from corral_mock.simulator.capacity import Capacity
-from corral_mock.simulator.report import Report, Tally
-from corral_mock.simulator.session import Setup, cluster, is_placed, rejections, submit
+from corral_mock.simulator.report import Report, Tally, caveats
+from corral_mock.simulator.session import Setup, cluster, enforceable, is_placed, rejections, submit
 from corral_mock.traces.model import Job
 
 # With nothing running and nothing to come, only the core's timers can start a job. Some repeat.
@@ -31,7 +31,9 @@ class _Replay:
         self._jobs = jobs
         self._capacity = Capacity(setup.nodes)
         self._tally = Tally()
-        self._arrivals = deque(sorted(jobs, key=lambda job: job.submit_ns))
+        self._arrivals = deque(
+            sorted(enforceable(setup.nodes, jobs), key=lambda job: job.submit_ns)
+        )
         self._waiting: dict[str, Job] = {}
         self._ends: list[tuple[int, str]] = []
         self._used_ns: Counter[str] = Counter()
@@ -60,7 +62,8 @@ class _Replay:
             resource: self._used_ns[resource] / (total * span_ns) if total * span_ns else 0.0
             for resource, total in self._capacity.total.items()
         }
-        return tally.report(len(self._setup.nodes), self._jobs, span_ns, used)
+        nodes, jobs = self._setup.nodes, self._jobs
+        return tally.report(len(nodes), len(jobs), span_ns, used, caveats(nodes, jobs))
 
     def _next_time(self, timer_ns: int | None) -> int | None:
         times = []

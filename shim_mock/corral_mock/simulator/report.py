@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from corral_mock.traces.model import GPU_MILLI, SECOND_NS, Job
+from corral_mock.traces.model import GPU_MILLI, SECOND_NS, Job, Node
 
 # The usual bound, which keeps very short jobs from dominating the mean.
 SLOWDOWN_BOUND_NS = 10 * SECOND_NS
@@ -73,13 +73,13 @@ class Tally:
             entry.examples.append(job_id)
 
     def report(
-        self, nodes: int, jobs: Sequence[Job], makespan_ns: int, used: Mapping[str, float]
+        self, nodes: int, jobs: int, makespan_ns: int, used: Mapping[str, float], notes: list[str]
     ) -> Report:
         """`used` is the fraction of each resource that was allocated."""
         started = self.started
         return Report(
             nodes=nodes,
-            jobs=len(jobs),
+            jobs=jobs,
             started=started,
             completed=self.completed,
             too_large=self.fates["too_large"],
@@ -91,20 +91,22 @@ class Tally:
             makespan_s=round(makespan_ns / SECOND_NS, 3),
             utilization_percent={name: round(100 * used[name], 3) for name in sorted(used)},
             reasons=sorted(self._reasons.values(), key=lambda entry: -entry.jobs)[:MAX_REASONS],
-            notes=_notes(jobs),
+            notes=notes,
         )
 
 
-def _notes(jobs: Sequence[Job]) -> list[str]:
+def caveats(nodes: Sequence[Node], jobs: Sequence[Job]) -> list[str]:
+    """What the figures do not take into account."""
     notes = []
     if any(GPU_MILLI in job.resources for job in jobs):
         notes.append(
             f"A GPU share is a plain per-node counter ({GPU_MILLI}). It may span devices, "
             "so GPU allocation is overstated."
         )
-    if restricted := sum(1 for job in jobs if job.gpu_models):
+    restricted = sum(1 for job in jobs if job.gpu_models)
+    if restricted and not any(node.gpu_model for node in nodes):
         notes.append(
-            f"gpu_spec is not enforced: the {restricted:,} pods that name GPU models "
-            "may run on any node."
+            f"No node has a model, so gpu_spec is not enforced: the {restricted:,} pods "
+            "that name GPU models may run on any node."
         )
     return notes

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
 from corral_mock.traces.model import SECOND_NS, Job, Node
@@ -13,6 +15,7 @@ from corral_proto.connection import Connector
 START_NS = 1_000_000_000 * SECOND_NS
 _END_NS = 2**63 - 1 - 3650 * 86_400 * SECOND_NS
 _DEFAULT_USER = "nobody"
+_MODEL = "model"
 
 
 class SimulationError(ValueError):
@@ -50,10 +53,18 @@ class Setup:
 async def cluster(setup: Setup) -> AsyncIterator[ResourceManager]:
     async with ResourceManager(setup.connector, "simulator", clock=setup.clock) as manager:
         for node in setup.nodes:
-            manager.add_node(node.id, node.resources)
+            attributes = {_MODEL: node.gpu_model} if node.gpu_model else None
+            manager.add_node(node.id, node.resources, attributes=attributes)
         if rejected := (await manager.sync()).rejected:
             raise SimulationError(f"node {rejected[0].name} was rejected: {rejected[0].reason}")
         yield manager
+
+
+def enforceable(nodes: Sequence[Node], jobs: Sequence[Job]) -> Sequence[Job]:
+    """The jobs, less their GPU models if no node names one. The report then has a note."""
+    if any(node.gpu_model for node in nodes):
+        return jobs
+    return [replace(job, gpu_models=()) if job.gpu_models else job for job in jobs]
 
 
 def submit(manager: ResourceManager, job: Job, tags: Mapping[str, str] | None = None) -> None:
@@ -67,7 +78,8 @@ def submit(manager: ResourceManager, job: Job, tags: Mapping[str, str] | None = 
         min_members=job.members if job.gang else 0,
     )
     count = job.members if job.gang or job.members > 1 else None
-    manager.ask(job.id, job.id, job.resources, count, priority=job.priority)
+    selector = {_MODEL: job.gpu_models} if job.gpu_models else None
+    manager.ask(job.id, job.id, job.resources, count, priority=job.priority, selector=selector)
 
 
 def is_placed(manager: ResourceManager, job_id: str) -> bool:

@@ -37,12 +37,14 @@ class Job(Struct, frozen=True, gc=False):
     user: str = ""
     groups: tuple[str, ...] = ()
     priority: int = 0
+    # The models that will do. Empty if any will.
     gpu_models: tuple[str, ...] = ()
 
 
 class Node(Struct, frozen=True, gc=False):
     id: str
     resources: Mapping[str, int]
+    gpu_model: str = ""
 
 
 Item = TypeVar("Item", Job, Node)

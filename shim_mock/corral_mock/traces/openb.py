@@ -22,7 +22,8 @@ def _resources(row: Row, gpu_milli: int) -> dict[str, int]:
 
 def _read_node(row: Row) -> tuple[Node]:
     gpus = whole("gpu", row["gpu"], 0, _MAX_GPUS)
-    return (Node(name("sn", row["sn"]), _resources(row, gpus * 1000)),)
+    model = _model("model", row["model"]) if row.get("model") else ""
+    return (Node(name("sn", row["sn"]), _resources(row, gpus * 1000), model),)
 
 
 def _read_pod(row: Row) -> tuple[Job]:
@@ -35,9 +36,18 @@ def _read_pod(row: Row) -> tuple[Job]:
         run_ns=run_ns,
         resources=_resources(row, gpus * share),
         gang=False,
-        gpu_models=tuple(filter(None, row.get("gpu_spec", "").split("|"))),
+        gpu_models=_models(row.get("gpu_spec", "")),
     )
     return (job,)
+
+
+def _models(gpu_spec: str) -> tuple[str, ...]:
+    models = (_model("gpu_spec", text) for text in gpu_spec.split("|") if text.strip())
+    return tuple(dict.fromkeys(models))
+
+
+def _model(column: str, text: str) -> str:
+    return name(column, text.strip()).upper()
 
 
 def _times(row: Row) -> tuple[int, int]:
