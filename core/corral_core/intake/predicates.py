@@ -2,6 +2,7 @@
 
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, check_at_most
 from corral_core.messages import ChangeClass, Constraints, RuleKind, Scope, SetAttributes
+from corral_core.objects.ask import Hold
 from corral_core.objects.classes import PredicateClass
 from corral_core.objects.partition import Partition
 
@@ -27,15 +28,18 @@ def change_class(partition: Partition, change: ChangeClass) -> None:
         classes[change.id].set(verdict, node_ids)
 
     wanted = nodes.filters.predicate_class(change.id)
-    for hold in partition.holds() if known else ():
-        constraints = hold.shape.constraints
-        if (
-            constraints
-            and constraints.class_id == change.id
-            and wanted.verdict(hold.node.id).refusal
-        ):
+    for hold in _holds_touched(partition, change) if known else ():
+        own = hold.shape.constraints
+        if own and own.class_id == change.id and wanted.verdict(hold.node.id).refusal:
             partition.unhold(hold)
     partition.nodes_eased(())
+
+
+def _holds_touched(partition: Partition, change: ChangeClass) -> list[Hold]:
+    if change.drop or change.otherwise:
+        return partition.holds()
+    listed = dict.fromkeys(id for _, node_ids in change.nodes for id in node_ids)
+    return [hold for id in listed if (node := partition.nodes.by_id.get(id)) for hold in node.holds]
 
 
 def set_attributes(partition: Partition, change: SetAttributes) -> None:
