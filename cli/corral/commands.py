@@ -7,6 +7,7 @@ import typer
 
 from corral.ask import apps, nodes, queues, why
 from corral.demo import demo
+from corral.k8s import k8s
 from corral.serve import serve
 from corral.simulate import simulate
 from corral.validate import validate
@@ -29,6 +30,7 @@ def _add(command: Callable[..., None], *examples: str) -> None:
 
 _add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
 _add(serve, "--config queues.yaml", "--listen 127.0.0.1:0")
+_add(k8s, "--kubeconfig ~/.kube/config", "--core scheduler:9090 --namespace yunikorn")
 _add(
     simulate,
     "--nodes examples/nodes.csv --jobs examples/jobs.csv",

@@ -1,0 +1,146 @@
+"""`corral k8s`: the Kubernetes shim, with a core of its own or a remote one."""
+
+import logging
+import re
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from corral.options import DEFAULT_ADDRESS, require_unicode
+from corral.serve import _reservations_wanted, log_to_stderr, warn_if_exposed
+from corral.terminal import Interrupted, UserError, plain, run
+
+if TYPE_CHECKING:
+    from corral_core.server import Core
+
+log = logging.getLogger("corral")
+
+DEFAULT_NAMES = ("corral", "yunikorn")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def k8s(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,  # Reading it gives the better message.
+            help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config.",
+        ),
+    ] = None,
+    core: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Use this core, and run none here.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDR",
+            help=f"Where its own core serves gRPC, by default {DEFAULT_ADDRESS}.",
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NS",
+            envvar="NAMESPACE",
+            help="Where the ConfigMaps are. By default its own namespace, or else 'default'.",
+        ),
+    ] = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Schedule pods with this schedulerName. Repeatable. "
+            "By default 'corral' and 'yunikorn'.",
+        ),
+    ] = None,
+) -> None:
+    """Schedule the pods of a Kubernetes cluster until SIGINT or SIGTERM.
+
+    Queues come from the ConfigMaps yunikorn-defaults and yunikorn-configs.
+    """
+    names = scheduler_name or list(DEFAULT_NAMES)
+    require_unicode(core or "", listen or "", *names)
+    if core is not None and listen is not None:
+        raise UserError("--listen is for a core of its own, so it cannot go with --core")
+    if core is not None and not re.fullmatch(r".+:[0-9]{1,5}|unix:.+", core):
+        raise UserError(f"--core needs host:port, not '{plain(core)}'")
+    if not all(names):
+        raise UserError("--scheduler-name is empty")
+    if namespace:
+        _check_namespace(namespace)
+    with suppress(Interrupted):
+        log_to_stderr(logging.INFO)
+        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, namespace, names))
+
+
+async def _schedule(
+    kubeconfig: Path | None,
+    remote: str | None,
+    listen: str,
+    namespace: str | None,
+    names: list[str],
+) -> None:
+    import asyncio
+
+    from corral_core.server import tune_garbage_collector
+    from corral_k8s.api import Client, CredentialsError, load_credentials
+    from corral_k8s.shim import run_shim
+    from corral_proto.connection import grpc_connector
+
+    try:
+        credentials = load_credentials(kubeconfig)
+    except CredentialsError as error:
+        raise UserError(str(error)) from None
+    namespace = namespace or credentials.namespace or "default"
+    _check_namespace(namespace)
+    tune_garbage_collector()
+    await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
+    async with AsyncExitStack() as stack:
+        core = None if remote else await _start_core(stack, listen)
+        client = await stack.enter_async_context(Client(credentials))
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        if core:
+            tasks.create_task(core.failed())
+        log.info("serving scheduler names %s; ConfigMaps in %s", ", ".join(names), namespace)
+        await run_shim(
+            client,
+            core.connect if core else grpc_connector(remote or ""),
+            namespace=namespace,
+            scheduler_names=names,
+            check_config=_config_fault,
+        )
+
+
+async def _start_core(stack: AsyncExitStack, wanted_address: str) -> "Core":
+    from corral_core.server import Core, ListenError, listen
+
+    core = await stack.enter_async_context(Core(reservations=_reservations_wanted()))
+    try:
+        address = await stack.enter_async_context(listen(core, wanted_address))
+    except ListenError as error:
+        raise UserError(str(error)) from None
+    warn_if_exposed(address)
+    log.info("listening on %s", address)
+    return core
+
+
+def _check_namespace(name: str) -> None:
+    if not _NAMESPACE.fullmatch(name):
+        raise UserError(f"'{plain(name)}' is not a namespace: use a-z, 0-9 and '-', at most 63")
+
+
+def _config_fault(text: str, name: str) -> str:
+    from corral_core.config import ConfigError, parse_config
+
+    try:
+        config = parse_config(text, name)
+    except ConfigError as error:
+        return "; ".join(map(str, error.problems))
+    if all(partition.name != "default" for partition in config.partitions):
+        return f"{name}: pods go to the partition named default, and there is none"
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    return ""

@@ -1,0 +1,111 @@
+"""Following the ConfigMaps, and keeping the last good config."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NoReturn
+
+from corral_k8s.api import Client, Informer
+from corral_k8s.events import Events, Subject
+from corral_k8s.objects import ConfigMap
+from corral_k8s.settings import CONFIG_MAPS, BadConfigError, Settings, overlay, read_settings
+
+log = logging.getLogger(__name__)
+
+# Given a queue config's text and name, what is wrong with it, or "". It runs in a thread.
+ConfigCheck = Callable[[str, str], str]
+
+
+class Configuration:
+    def __init__(self, client: Client, namespace: str, events: Events, check: ConfigCheck) -> None:
+        self.settings = Settings()
+        self.queues = ""  # Empty for the core's own.
+        self.loaded = asyncio.Event()
+        self.on_change: Callable[[], None] | None = None
+        self._accepted = ""
+        self._events = events
+        self._check = check
+        self._maps: dict[str, ConfigMap] = {}  # By UID.
+        self._changed = asyncio.Event()
+        path = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._informers = [
+            Informer(
+                client,
+                path,
+                ConfigMap,
+                self._put,
+                self._delete,
+                field_selector=f"metadata.name={name}",
+            )
+            for name in CONFIG_MAPS
+        ]
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers:
+                tasks.create_task(informer.run())
+            for informer in self._informers:
+                await informer.synced.wait()
+            while True:
+                self._changed.clear()
+                if self.settings.hot_refresh:
+                    await self._load()
+                else:
+                    log.info("a config change waits for a restart, as hot refresh is off")
+                await self._changed.wait()
+
+    def answered(self, queues: str, error: str) -> None:
+        """The core has the last word, since one of another version may be stricter."""
+        if not error:
+            self._accepted = queues
+            return
+        self._warn(f"the core refuses the config, so the old one stays: {error}")
+        if self.queues == queues:
+            self.queues = self._accepted
+
+    def _put(self, config_map: ConfigMap) -> None:
+        self._maps[config_map.metadata.uid] = config_map
+        self._changed.set()
+
+    def _delete(self, uid: str) -> None:
+        self._maps.pop(uid, None)
+        self._changed.set()
+
+    def _in_order(self) -> list[ConfigMap]:
+        return sorted(self._maps.values(), key=lambda each: CONFIG_MAPS.index(each.metadata.name))
+
+    async def _load(self) -> None:
+        running = self.loaded.is_set()
+        warnings: list[str] = []
+        try:
+            keys = overlay(self._in_order())
+            settings = read_settings(keys, warnings)
+            name = f"{(self.settings if running else settings).policy_group}.yaml"
+            queues = keys.get(name, "")
+            if queues != self.queues and (
+                error := await asyncio.to_thread(self._check, queues, name)
+            ):
+                raise BadConfigError(error)
+        except BadConfigError as error:
+            outcome = "the old one stays" if running else "scheduling waits for a good one"
+            self._warn(f"the config is refused, so {outcome}: {error}")
+            return
+        for warning in warnings:
+            self._warn(warning)
+        self.settings = replace(
+            self.settings if running else settings, hot_refresh=settings.hot_refresh
+        )
+        if self.settings != settings:
+            log.warning("a changed setting in the ConfigMaps waits for a restart")
+        self.queues = queues
+        self.loaded.set()
+        if self.on_change:
+            self.on_change()
+
+    def _warn(self, message: str) -> None:
+        log.warning("%s", message)
+        for config_map in self._in_order()[-1:]:
+            meta = config_map.metadata
+            subject = Subject("ConfigMap", meta.namespace, meta.name, meta.uid)
+            self._events.post(subject, "InvalidConfig", message, warning=True)

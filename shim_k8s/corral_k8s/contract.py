@@ -1,0 +1,196 @@
+"""What YuniKorn's labels and annotations mean."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from corral_k8s.objects import Pod, Quantity
+from corral_k8s.quantities import to_resources
+
+PREFIX = "yunikorn.apache.org/"
+APP_ID = PREFIX + "app-id"
+QUEUE = PREFIX + "queue"
+USER_INFO = PREFIX + "user.info"
+ALLOW_PREEMPTION = PREFIX + "allow-preemption"
+GANG_ANNOTATIONS = (PREFIX + "task-groups", PREFIX + "task-group-name")
+
+NOBODY = "nobody"
+# The core's limits. Past them it could not even book a pod that is running already.
+MAX_NAME_CHARS = 1024
+MAX_GROUPS = 10_000
+
+_GENERATED_ID_CHARS = 63
+_UNIQUE_SUFFIX = "-uniqueautogen"
+# In order of precedence: where to look, and for which key.
+_ID_SOURCES = (
+    ("label", APP_ID),
+    ("annotation", APP_ID),
+    ("label", "applicationId"),
+    ("label", "spark-app-selector"),
+)
+_QUEUE_SOURCES = (("label", QUEUE), ("annotation", QUEUE), ("label", "queue"))
+
+
+class Identity(NamedTuple):
+    """The application that a pod belongs to, as that pod describes it."""
+
+    app_id: str
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    namespace: str
+    pull_secrets: str
+    created_s: int
+
+
+class _UserInfo(msgspec.Struct):
+    user: str | None = None
+    groups: tuple[str, ...] | None = None
+
+
+def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
+    """Whatever cannot be used is left out, and explained in `warnings`."""
+    meta = pod.metadata
+    app_id = _first(pod, _ID_SOURCES, "application id", warnings)
+    if not app_id:
+        shared, own = f"yunikorn-{meta.namespace}-autogen", f"{meta.namespace[:26]}-{meta.uid}"
+        app_id = (own if unique_ids else shared)[:_GENERATED_ID_CHARS]
+    elif app_id.endswith(_UNIQUE_SUFFIX):
+        app_id = f"{app_id.removesuffix(_UNIQUE_SUFFIX)}-{meta.uid}"
+    if meta.annotations.get(ALLOW_PREEMPTION, "") not in ("", "true", "false"):
+        warnings.append(f"annotation {ALLOW_PREEMPTION} is ignored: it must be true or false")
+    return Identity(
+        app_id,
+        _first(pod, _QUEUE_SOURCES, "queue", warnings),
+        *_user(meta.annotations.get(USER_INFO, ""), warnings),
+        meta.namespace,
+        ",".join([secret.name for secret in pod.spec.image_pull_secrets]),
+        created_s(pod),
+    )
+
+
+def created_s(pod: Pod) -> int:
+    stamp = pod.metadata.creation_timestamp
+    return int(datetime.fromisoformat(stamp).timestamp()) if stamp else 0
+
+
+def may_be_victim(pod: Pod) -> bool | None:
+    """None leaves it to the pod's PriorityClass."""
+    value = pod.metadata.annotations.get(ALLOW_PREEMPTION)
+    return value == "true" if value in ("true", "false") else None
+
+
+def gang_annotation(pod: Pod) -> str:
+    """The annotation that makes it a member of a gang, if any."""
+    for key in GANG_ANNOTATIONS:
+        if pod.metadata.annotations.get(key):
+            return key
+    return ""
+
+
+def application_tags(
+    identity: Identity, namespace_annotations: Mapping[str, str], warnings: list[str]
+) -> dict[str, str]:
+    tags = {
+        "namespace": identity.namespace,
+        "imagePullSecrets": identity.pull_secrets,
+        PREFIX + "creationTime": str(identity.created_s),
+    }
+    for key, (tag, read) in _NAMESPACE_TAGS.items():
+        if text := namespace_annotations.get(PREFIX + key):
+            try:
+                tags[tag] = read(text)
+            except (ValueError, RecursionError) as error:
+                warnings.append(_ignored(PREFIX + key, identity.namespace, error))
+    if not namespace_annotations.get(PREFIX + "namespace.quota"):
+        tags["namespace.resourcequota"] = _old_quota(identity, namespace_annotations, warnings)
+    return {tag: value for tag, value in tags.items() if value}
+
+
+def _first(pod: Pod, sources: tuple[tuple[str, str], ...], what: str, warnings: list[str]) -> str:
+    labels, annotations = pod.metadata.labels, pod.metadata.annotations
+    chosen = source = ""
+    for kind, key in sources:
+        value = (labels if kind == "label" else annotations).get(key)
+        if not value or value == chosen:
+            continue
+        # The unique suffix grows when the UID takes its place.
+        if len(value) + len(pod.metadata.uid) > MAX_NAME_CHARS:
+            warnings.append(f"{kind} {key} is ignored: {len(value)} characters are too many")
+        elif chosen:
+            warnings.append(
+                f"{kind} {key} is ignored: it gives the {what} as {value!r}, "
+                f"and {source} gives {chosen!r}"
+            )
+        else:
+            chosen, source = value, f"{kind} {key}"
+    return chosen
+
+
+def _user(text: str, warnings: list[str]) -> tuple[str, tuple[str, ...]]:
+    if not text:
+        return NOBODY, ()
+    try:
+        info = msgspec.json.decode(text, type=_UserInfo)
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    else:
+        groups = info.groups or ()
+        if not info.user:
+            cause = "it names no user"
+        elif len(info.user) > MAX_NAME_CHARS or len(groups) > MAX_GROUPS:
+            cause = f"the limits are {MAX_NAME_CHARS} characters a name and {MAX_GROUPS} groups"
+        else:
+            return info.user, groups
+    warnings.append(f"annotation {USER_INFO} is ignored, so the user is {NOBODY}: {cause}")
+    return NOBODY, ()
+
+
+def _ignored(key: str, namespace: str, cause: Exception) -> str:
+    return f"annotation {key} of namespace {namespace} is ignored: {cause}"
+
+
+def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    amounts = to_resources(quantities)
+    if any(amount < 0 for amount in amounts.values()):
+        raise ValueError("a quantity is negative")
+    return amounts
+
+
+def _resource_tag(amounts: Mapping[str, int]) -> str:
+    if not any(amounts.values()):
+        return ""
+    resources = {name: {"value": amount} for name, amount in amounts.items()}
+    return msgspec.json.encode({"resources": resources}).decode()
+
+
+def _resource_map(text: str) -> str:
+    return _resource_tag(_amounts(msgspec.json.decode(text, type=dict[str, Quantity])))
+
+
+def _count(text: str) -> str:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise ValueError("it must be a whole number, 0 or more")
+    return text
+
+
+def _old_quota(identity: Identity, annotations: Mapping[str, str], warnings: list[str]) -> str:
+    amounts: dict[str, int] = {}
+    for resource in ("cpu", "memory"):
+        key = f"{PREFIX}namespace.max.{resource}"
+        if text := annotations.get(key):
+            try:
+                amounts |= _amounts({resource: text})
+            except ValueError as error:
+                warnings.append(_ignored(key, identity.namespace, error))
+    return _resource_tag(amounts)
+
+
+_NAMESPACE_TAGS = {
+    "namespace.quota": ("namespace.resourcequota", _resource_map),
+    "namespace.guaranteed": ("namespace.resourceguaranteed", _resource_map),
+    "namespace.maxApps": ("namespace.resourcemaxapps", _count),
+    "parentqueue": ("namespace.parentqueue", str),
+}

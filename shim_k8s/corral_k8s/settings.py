@@ -1,0 +1,105 @@
+"""The keys of YuniKorn's two ConfigMaps."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from corral_k8s.objects import ConfigMap
+
+# The later one wins, key by key.
+CONFIG_MAPS = ("yunikorn-defaults", "yunikorn-configs")
+MAX_UNPACKED_BYTES = 16 * 2**20
+
+_UNITS_S = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS_S)})")
+_MAX_VALUE_CHARS = 253
+
+
+class BadConfigError(Exception):
+    """The ConfigMaps cannot be used as they are."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    cluster_id: str = "mycluster"
+    policy_group: str = "queues"
+    volume_bind_timeout_s: float = 600
+    disable_gangs: bool = False
+    hot_refresh: bool = True
+    unique_app_ids: bool = False
+
+
+def overlay(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
+    """Raises BadConfigError."""
+    merged: dict[str, str] = {}
+    for config_map in config_maps:
+        merged |= config_map.data
+        room = MAX_UNPACKED_BYTES
+        for key, packed in config_map.binary_data.items():
+            if key.endswith(".gz"):
+                where = f"{key} in {config_map.metadata.name}"
+                data = _unpack(packed, room, where)
+                room -= len(data)
+                merged[key.removesuffix(".gz")] = _text(data, where)
+    return merged
+
+
+def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
+    """A value that makes no sense leaves the default, as in YuniKorn."""
+    values: dict[str, Any] = {}
+    for key, (field, read) in _KEYS.items():
+        if text := keys.get(key, "").strip():
+            try:
+                if len(text) > _MAX_VALUE_CHARS:
+                    raise ValueError(f"it is longer than {_MAX_VALUE_CHARS} characters")
+                values[field] = read(text)
+            except ValueError as error:
+                warnings.append(f"{key} is ignored: {error}")
+    return Settings(**values)
+
+
+def _unpack(packed: bytes, room: int, where: str) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(packed)) as stream:
+            data = stream.read(room + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadConfigError(f"{where} is not valid gzip: {error}") from None
+    if len(data) > room:
+        limit = MAX_UNPACKED_BYTES >> 20
+        raise BadConfigError(f"{where} unpacks past the limit of {limit} MiB for a ConfigMap")
+    return data
+
+
+def _text(data: bytes, where: str) -> str:
+    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadConfigError(f"{where} is neither UTF-8 nor UTF-16 text") from None
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return text.lower() in ("1", "t", "true")
+
+
+def _duration_s(text: str) -> float:
+    seconds = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(text))
+    if _DURATION_PART.sub("", text) or not seconds:
+        raise ValueError(f"{text!r} is not a duration such as 90s or 1m30s")
+    return seconds
+
+
+_KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "service.clusterId": ("cluster_id", str),
+    "service.policyGroup": ("policy_group", str),
+    "service.volumeBindTimeout": ("volume_bind_timeout_s", _duration_s),
+    "service.disableGangScheduling": ("disable_gangs", _flag),
+    "service.enableConfigHotRefresh": ("hot_refresh", _flag),
+    "admissionController.filtering.generateUniqueAppId": ("unique_app_ids", _flag),
+}
