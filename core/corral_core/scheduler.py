@@ -107,7 +107,7 @@ class Scheduler:
             due_ns = partition.timers.next_ns()
             if due_ns is not None and due_ns <= self.now_ns:
                 return False
-            if tenant.synced and partition.first_line():
+            if tenant.synced and partition.turns.first_line():
                 return False
         return True
 

@@ -21,8 +21,8 @@ def placements(effects):
 
 def decide_once(core, partition, now_ns):
     """Steps until the core has made one decision, and checks it. False if it makes none."""
-    before = partition.seq, len(partition.holds())
-    while (partition.seq, len(partition.holds())) == before:
+    before = partition.seq, len(partition.turns.holds())
+    while (partition.seq, len(partition.turns.holds())) == before:
         if core.settled("rm"):
             return False
         core.step(now_ns, 1)

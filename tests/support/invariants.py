@@ -98,7 +98,7 @@ def _nodes(partition):
     assert {a.seq: a for a in booked} == {a.seq: a for a in [*owned, *partition.foreign.values()]}
     holds = {h for app in partition.apps.values() for group in app.holds.values() for h in group}
     assert holds == {hold for node in nodes for hold in node.holds}
-    assert holds == {*partition.held.ready.items, *partition.held.asleep}
+    assert holds == {*partition.turns.held.ready.items, *partition.turns.held.asleep}
 
 
 def _applications(partition):

@@ -40,8 +40,8 @@ def _create(partition: Partition, change: ChangeNode) -> None:
     capacity = _capacity(change.capacity or ())
     node = Node(change.node_id, capacity, change.attributes, change.action is NodeAction.CREATE)
     partition.nodes.add(node)
-    partition.capacity_changed()
-    partition.nodes_eased([node])
+    partition.turns.capacity_changed()
+    partition.turns.nodes_eased([node])
     partition.effects.append(Accepted(partition.name, "node", node.id))
 
 
@@ -55,8 +55,8 @@ def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
     for hold in node.holds:
         if not fits(hold.shape.need, capacity):
             partition.unhold(hold)
-    partition.capacity_changed()
-    partition.nodes_eased([node])
+    partition.turns.capacity_changed()
+    partition.turns.nodes_eased([node])
 
 
 def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> None:
@@ -65,7 +65,7 @@ def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> Non
     node.schedulable = schedulable
     partition.nodes.changed(node)
     if schedulable:
-        partition.nodes_eased([node])
+        partition.turns.nodes_eased([node])
     else:
         partition.clear_ordinary_holds(node)
 
@@ -81,8 +81,8 @@ def _remove(partition: Partition, node: Node) -> None:
         else:
             partition.free(None, [allocation])
     partition.nodes.remove(node)
-    partition.nodes_eased(())  # An empty domain may have gone with it.
-    partition.capacity_changed()
+    partition.turns.nodes_eased()  # An empty domain may have gone with it.
+    partition.turns.capacity_changed()
 
 
 def check_bookable(node: Node, amounts: Amounts, replacing: Amounts = ()) -> None:

@@ -32,12 +32,12 @@ def change_class(partition: Partition, change: ChangeClass) -> None:
         own = hold.shape.constraints
         if own and own.class_id == change.id and wanted.verdict(hold.node.id).refusal:
             partition.unhold(hold)
-    partition.nodes_eased(())
+    partition.turns.nodes_eased()
 
 
 def _holds_touched(partition: Partition, change: ChangeClass) -> list[Hold]:
     if change.drop or change.otherwise:
-        return partition.holds()
+        return partition.turns.holds()
     listed = dict.fromkeys(id for _, node_ids in change.nodes for id in node_ids)
     return [hold for id in listed if (node := partition.nodes.by_id.get(id)) for hold in node.holds]
 
@@ -46,7 +46,7 @@ def set_attributes(partition: Partition, change: SetAttributes) -> None:
     node = partition.nodes.by_id.get(change.node_id)
     if node and node.attributes != change.attributes:
         partition.nodes.set_attributes(node, change.attributes)
-        partition.nodes_eased(())
+        partition.turns.nodes_eased()
 
 
 def check_constraints(constraints: Constraints) -> None:

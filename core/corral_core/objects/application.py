@@ -97,6 +97,9 @@ class Application:
         for quota in self.quotas:
             quota.members -= 1
 
+    def all_holds(self) -> list[Hold]:
+        return [hold for holds in self.holds.values() for hold in holds]
+
     def quotas_to_start(self) -> tuple[Quota, ...]:
         """Those in which it needs a slot. With a hold, it has its slot in the queues already."""
         return self.allowances if self.counted_by_queues else self.quotas

@@ -84,7 +84,7 @@ def move(partition: Partition, app: Application, event: Event, message: str = ""
     partition.timers.cancel(Timer.STATE, app)
     app.recount()
     if before is ACCEPTED:
-        partition.wake(app)  # The limits on starting no longer apply to it.
+        partition.turns.wake(app)  # The limits on starting no longer apply to it.
     if state is COMPLETING:
         timeout_ns = partition.config.settings.completing_timeout_ns
         partition.timers.set(Timer.STATE, app, now + timeout_ns)
@@ -122,7 +122,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     app.leave()
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)
-    partition.restless.pop(app, None)
+    partition.turns.restless.pop(app, None)
     partition.allowances.forget_unused(app.allowances)
     del partition.apps[app.id], app.queue.apps[app.id]
     partition.queues.note_if_empty(app.queue)

@@ -1,24 +1,24 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import Allocation, Effect, Membership, Traits
+from corral_core.messages import Allocation, Effect, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
-from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Hold
+from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Hold
 from corral_core.objects.history import History
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.queue_tree import QueueTree
-from corral_core.objects.resource import GangShape, Shape, Shapes, Totals, add
+from corral_core.objects.resource import Shape, Shapes, Totals, add
 from corral_core.objects.timers import Timer, Timers
-from corral_core.objects.waiting import Gate, Lane, Line
-from corral_core.objects.watchers import Watchers
+from corral_core.objects.turns import Turns
+from corral_core.objects.waiting import Gate
 
 HOLD_REVIEW_NS = 3600 * SECOND_NS
 SWEEP_NS = 10 * SECOND_NS
@@ -58,96 +58,24 @@ class Partition:
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""
-        eased, nodes = self._eased, self.nodes
-        eased.clear()
-        # What lacks a node sleeps behind one of these.
-        self.room = Gate(lambda shape: bool(nodes.find(shape)), eased, by_size=True)
-        self.room_or_hold = Gate(self._can_place_or_hold, eased, by_size=True)
-        self.required_room = Gate(self._can_place_or_hold, eased, by_size=False)
-        self.gang_room = Gate(self._can_place_gang, eased, by_size=False)
-        # Applications to wake whenever room comes free, since no gate can tell if it would help.
-        self.restless: dict[Application, None] = {}
-        self.watchers = Watchers()
-        self.held = Lane(Line(), ())
-        self.allowances = Allowances(eased)
-        self._capacity_changed = False
+        self._eased.clear()
+        self.turns = Turns(self.queues.root, self.nodes, self._eased)
+        self.allowances = Allowances(self._eased)
         self.timers.cancel_all(Timer.AGED)
         for queue in self.queues.by_path.values():
             queue.reset()
         root = self.queues.root.quota
-        root.max, root.otherwise = nodes.capacity, 0
+        root.max, root.otherwise = self.nodes.capacity, 0
         for app in self.apps.values():
             app.join(self.allowances.join(app.queue, app.user, app.group))
             if app.gang and app.gang_stuck:
-                self.stick(app.gang)
-            for hold in holds_of(app):
-                self.held.offer(hold)
+                self.turns.stick(app.gang)
+            for hold in app.all_holds():
+                self.turns.held.offer(hold)
 
     def plan_sweep(self) -> None:
         if self.queues.maybe_empty:
             self.timers.set_by(Timer.SWEEP, None, self.now_ns + SWEEP_NS)
-
-    # Turns
-
-    def first_line(self) -> Line | None:
-        """The line whose turn it is, or None if everything sleeps."""
-        if self._capacity_changed:
-            self._capacity_changed = False
-            self.queues.root.touch_busy()
-        if self._eased:
-            for gate in self._eased:
-                gate.stir()
-            self._eased.clear()
-        held = self.held.line
-        return held if held.ready.first or held.stirred.first else self.queues.root.first_line()
-
-    def wake(self, app: Application) -> None:
-        app.lane.wake_all()
-        for hold in holds_of(app):
-            self.held.offer(hold)
-
-    def nodes_eased(self, nodes: Iterable[Node]) -> None:
-        """The nodes may take something now that they would not before."""
-        self.room.ease()
-        self.room_or_hold.ease()
-        self.required_room.ease()
-        self.gang_room.ease()
-        for node in nodes:
-            for hold in node.holds:
-                self.held.offer(hold)
-        while self.restless:
-            app, _ = self.restless.popitem()
-            app.gang_stuck = False
-            app.lane.wake_all()
-
-    def stick(self, gang: Gang) -> None:
-        """Its members did not fit, and no gate can tell when they will."""
-        gang.app.gang_stuck = True
-        self.restless[gang.app] = None
-        self.watchers.add(gang)
-
-    def holds(self) -> list[Hold]:
-        entries = (*self.held.ready.items, *self.held.asleep)
-        return [hold for hold in entries if isinstance(hold, Hold)]
-
-    def _joined(self, memberships: Iterable[Membership]) -> None:
-        for entry in self.watchers.helped_by(memberships):
-            lane = self.held if isinstance(entry, Hold) else entry.app.lane
-            if isinstance(entry, Gang):
-                entry.app.gang_stuck = False
-            if entry in lane.asleep:
-                lane.offer(entry)
-
-    def capacity_changed(self) -> None:
-        self._capacity_changed = True
-        self.queues.root.quota.room.ease()
-
-    def _can_place_or_hold(self, shape: Shape) -> bool:
-        return bool(self.nodes.find(shape) or self.nodes.nearest_to_fit(shape))
-
-    def _can_place_gang(self, shape: Shape) -> bool:
-        assert isinstance(shape, GangShape)
-        return self.nodes.room_for(shape.member, shape.count) == shape.count
 
     # Bookings
 
@@ -194,7 +122,7 @@ class Partition:
         )
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
-            self._joined(shape.memberships)
+            self.turns.groups_grew(shape.memberships)
         return allocation
 
     def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
@@ -230,7 +158,7 @@ class Partition:
         (app.allocations if app else self.foreign)[allocation.key] = resized
         self._give_back(app, [allocation])
         self.book(app, node, shape, 1)
-        self._joined(shape.memberships)
+        self.turns.groups_grew(shape.memberships)
         if app:
             app.changed()
 
@@ -245,7 +173,7 @@ class Partition:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
         for node in nodes:
             self.nodes.changed(node)
-        self.nodes_eased(nodes)
+        self.turns.nodes_eased(nodes)
         if app:
             app.past_peak = app.peak()
             add(app.used_totals, freed.items(), -1)
@@ -256,7 +184,7 @@ class Partition:
         app.changed()
         # Members that hold nodes one by one would be a half-started gang in all but name.
         if app.gang and app.holds:
-            for hold in list(holds_of(app)):
+            for hold in app.all_holds():
                 self.unhold(hold)
 
     # Asks
@@ -279,7 +207,7 @@ class Partition:
         self.nodes.changed(node)
         app.holds.setdefault(hold.ask, {})[hold] = None
         self.timers.set(Timer.HOLD, hold, review_ns)
-        self.held.offer(hold)
+        self.turns.held.offer(hold)
         self._holds_changed(hold)
 
     def unhold(self, hold: Hold) -> None:
@@ -290,10 +218,10 @@ class Partition:
         if not app.holds[hold.ask]:
             del app.holds[hold.ask]
         self.timers.cancel(Timer.HOLD, hold)
-        self.held.withdraw(hold)
+        self.turns.held.withdraw(hold)
         self._holds_changed(hold)
         if not node.holds:
-            self.nodes_eased([node])
+            self.turns.nodes_eased([node])
 
     def clear_ordinary_holds(self, node: Node) -> None:
         """Asks that could go elsewhere give way to one that requires this node."""
@@ -307,9 +235,4 @@ class Partition:
         counted = app.counted_by_queues
         app.recount()
         if app.counted_by_queues != counted or app.queue.settings.backoff_asks:
-            self.wake(app)
-
-
-def holds_of(app: Application) -> Iterator[Hold]:
-    for holds in app.holds.values():
-        yield from holds
+            self.turns.wake(app)

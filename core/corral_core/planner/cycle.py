@@ -36,7 +36,8 @@ def fire_timers(partition: Partition, budget: int) -> int:
 
 def take_turns(partition: Partition, budget: int) -> int:
     """Works until everything sleeps or the budget is spent, and returns what is left of it."""
-    while budget > 0 and (line := partition.first_line()):
+    turns = partition.turns
+    while budget > 0 and (line := turns.first_line()):
         budget -= 1
         entry = line.next_entry()
         if isinstance(entry, Run):
@@ -62,18 +63,18 @@ def _try_run(partition: Partition, run: Run) -> None:
             trial.hold(app, ask, node)
             trial.commit()
     elif run.shape.required_node:
-        _sleep(partition, run, partition.required_room)
+        _sleep(partition, run, partition.turns.required_room)
     elif (from_ns := reservations.may_hold_from_ns(partition, run)) is None:
-        _sleep(partition, run, partition.room)
+        _sleep(partition, run, partition.turns.room)
     elif from_ns > partition.now_ns:
-        _sleep(partition, run, partition.room)
+        _sleep(partition, run, partition.turns.room)
         partition.timers.set(Timer.AGED, run, from_ns)
     else:
-        _sleep(partition, run, partition.room_or_hold)
+        _sleep(partition, run, partition.turns.room_or_hold)
 
 
 def _try_hold(partition: Partition, hold: Hold) -> None:
-    app, shape, lane = hold.app, hold.shape, partition.held
+    app, shape, lane = hold.app, hold.shape, partition.turns.held
     if quota := fit.without_slot(app):
         lane.sleep(hold, quota.slots)
     elif quota := fit.without_room(app, shape):
@@ -87,8 +88,8 @@ def _try_hold(partition: Partition, hold: Hold) -> None:
         _place(partition, app, hold.ask, node)
     else:
         # Room on its own node wakes a hold wherever it sleeps.
-        lane.sleep(hold, None if shape.required_node else partition.room)
-        partition.watchers.add(hold)
+        lane.sleep(hold, None if shape.required_node else partition.turns.room)
+        partition.turns.watchers.add(hold)
 
 
 def _try_gang(partition: Partition, gang: Gang) -> int:
@@ -110,9 +111,9 @@ def _try_gang(partition: Partition, gang: Gang) -> int:
             trial.commit()
             return placed
     if members.uniform:
-        app.lane.sleep(gang, partition.gang_room)
+        app.lane.sleep(gang, partition.turns.gang_room)
     else:
-        partition.stick(gang)
+        partition.turns.stick(gang)
         app.lane.sleep(gang, None)
     return placed
 
@@ -139,10 +140,10 @@ def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None
 
 def _sleep(partition: Partition, run: Run, gate: Gate) -> None:
     app = run.app
-    partition.watchers.add(run)
+    partition.turns.watchers.add(run)
     if app.queue.settings.backoff_asks:
         # A back-off can fall due without any ask becoming placeable, which no gate would notice.
-        partition.restless[app] = None
+        partition.turns.restless[app] = None
         app.lane.sleep(run, None)
     else:
         app.lane.sleep(run, gate)
