@@ -107,8 +107,9 @@ class ControlPlane:
         self.kubeconfig = self.directory / "kubeconfig"
         self.token = secrets.token_hex(16)
         self.ca = trustme.CA()  # Signs the server's certificate, and those of clients and etcd.
-        self.port, self._etcd_port, self._peer_port = free_ports(3)
+        self.port, etcd_port, self._peer_port = free_ports(3)
         self.server = f"https://127.0.0.1:{self.port}"
+        self.etcd = f"https://127.0.0.1:{etcd_port}"
         self._processes: dict[str, subprocess.Popen] = {}
         self._data: str | None = None
 
@@ -154,7 +155,7 @@ class ControlPlane:
                 "secure-port": self.port,
                 "tls-cert-file": pair,
                 "tls-private-key-file": pair,
-                "etcd-servers": f"https://127.0.0.1:{self._etcd_port}",
+                "etcd-servers": self.etcd,
                 "etcd-cafile": ca,
                 "etcd-certfile": pair,
                 "etcd-keyfile": pair,
@@ -184,6 +185,9 @@ class ControlPlane:
             urllib.request.Request(self.server + path, data, headers), timeout=10
         ) as r:
             return r.read()
+
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes.values()]
 
     def wait(self) -> None:
         """Block for as long as etcd and the API server run."""
@@ -217,14 +221,13 @@ class ControlPlane:
 
     def _start_etcd(self) -> None:
         self._data = tempfile.mkdtemp(prefix="corral-etcd-")
-        client = f"https://127.0.0.1:{self._etcd_port}"
         peer = f"https://127.0.0.1:{self._peer_port}"
         flags = {
             "data-dir": self._data,
             "unsafe-no-fsync": "true",  # The data is thrown away, and syncs would slow every write.
             "quota-backend-bytes": 8 << 30,
-            "listen-client-urls": client,
-            "advertise-client-urls": client,
+            "listen-client-urls": self.etcd,
+            "advertise-client-urls": self.etcd,
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",

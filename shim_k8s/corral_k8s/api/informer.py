@@ -19,6 +19,7 @@ WATCH_S = (300, 600)
 WATCH_GRACE_S = 30
 HEALTHY_WATCH_S = 1.0
 RECHECK_OPTIONAL_S = 60.0
+QUICK_RECHECKS = 6
 YIELD_EVERY_S = 0.01
 
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -69,7 +70,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Informer(Generic[T]):
-    """Calls `on_put` for each new or changed object, and `on_delete` with the uid of each that goes.
+    """Calls `on_put` with each new or changed object, and `on_delete` with each uid that goes.
 
     It keeps no objects. One that cannot be decoded, or whose callback raises, is logged and holds
     up no other. An `optional` kind that is not served, or not permitted, counts as synced.
@@ -115,12 +116,14 @@ class Informer(Generic[T]):
             if watching_since and time.monotonic() - watching_since >= HEALTHY_WATCH_S:
                 failures = 0
             failures += 1
-            await asyncio.sleep(self._recover(error) or backoff.delay_s(failures, error))
+            if error:
+                self._recover(error)
+            # Not at once: a server that is starting up forbids everything for a moment.
+            resting = self._absent and failures > QUICK_RECHECKS
+            await asyncio.sleep(RECHECK_OPTIONAL_S if resting else backoff.delay_s(failures, error))
 
-    def _recover(self, error: Exception | None) -> float:
-        """Decide whether to list again. Returns a wait that replaces the usual one, or 0."""
-        if error is None:
-            return 0
+    def _recover(self, error: Exception) -> None:
+        """Report a failure, and decide whether the watch can resume or a list is due."""
         status = error.status if isinstance(error, ApiError) else 0
         # 504 is how the server says that our version lies in its future.
         if not isinstance(error, UnreachableError) and status not in (401, 429, 502, 503):
@@ -133,10 +136,9 @@ class Informer(Generic[T]):
             for uid in list(self._versions) if status == 404 else ():
                 self._delete(uid)
             self.synced.set()
-            return RECHECK_OPTIONAL_S
-        level = logging.INFO if status == 410 else logging.WARNING
-        log.log(level, "watching %s failed, trying again: %s", self.path, error)
-        return 0
+        else:
+            level = logging.INFO if status == 410 else logging.WARNING
+            log.log(level, "watching %s failed, trying again: %s", self.path, error)
 
     async def _list(self) -> None:
         gone = set(self._versions)

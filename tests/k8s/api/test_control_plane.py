@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.k8s.control_plane import fake_node
