@@ -5,10 +5,8 @@
 
 import argparse
 import asyncio
-import ctypes
 import fcntl
 import json
-import os
 import secrets
 import shlex
 import shutil
@@ -20,6 +18,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,7 +28,14 @@ import yaml
 PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
 PREFIX = Path(__file__).resolve().parents[2] / ".venv" / "kubernetes-1.34"
 READY_TIMEOUT_S = 120
-PR_SET_PDEATHSIG = 1
+# prctl(PR_SET_PDEATHSIG, SIGKILL). Not a `preexec_fn`, which is unsafe beside gRPC's threads.
+_DIE_WITH_PARENT = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(1, 9)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+# That signal comes when the starting thread ends, so one thread that never does starts them all.
+_PARENT = ThreadPoolExecutor(1)
 
 
 class ControlPlaneError(Exception):
@@ -45,8 +51,7 @@ def install() -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Several test runs may start at once.
             if not done.exists():
                 print(f"Installing etcd and Kubernetes into {PREFIX} ...", file=sys.stderr)
-                # A process of its own: the caller may be inside an event loop, and rattler's
-                # threads would make every later fork unsafe.
+                # A process of its own, because the caller may be inside an event loop.
                 command = [sys.executable, "-P", __file__, "--install-only"]
                 if subprocess.run(command, check=False).returncode:
                     raise ControlPlaneError(f"could not install {PACKAGES} from conda-forge")
@@ -74,16 +79,12 @@ def free_ports(count: int) -> list[int]:
 
 
 def spawn(command: list, log: Path) -> subprocess.Popen:
-    """Start a process that, on Linux, dies with the calling thread even if that is killed."""
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    """Start a process that, on Linux, dies with this one even if this one is killed."""
+    wrapper = [sys.executable, "-IS", "-c", _DIE_WITH_PARENT] if sys.platform == "linux" else []
     with log.open("ab") as output:
-        return subprocess.Popen(
-            [str(word) for word in command],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
-        )
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        words = [*wrapper, *map(str, command)]
+        return _PARENT.submit(subprocess.Popen, words, **streams).result()
 
 
 def fake_node(name: str, zone: str = "zone-0") -> dict:
@@ -308,5 +309,5 @@ def main() -> None:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--install-only"]:
         asyncio.run(_download())
-        os._exit(0)  # rattler's threads can crash the interpreter while it shuts down.
-    main()
+    else:
+        main()

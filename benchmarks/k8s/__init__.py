@@ -1,0 +1,1 @@
+"""Benchmarks of `corral k8s` on a real API server."""
