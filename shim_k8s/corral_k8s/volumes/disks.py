@@ -12,13 +12,15 @@ from corral_k8s.volumes.store import Store
 from corral_proto import rules
 
 _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+# The only plugin that a node may have left unmigrated.
+_PORTWORX = "kubernetes.io/portworx-volume"
 # The in-tree plugins whose volumes count under a CSI driver.
 _DRIVERS = {
     "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
     "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
     "kubernetes.io/azure-disk": "disk.csi.azure.com",
     "kubernetes.io/cinder": "cinder.csi.openstack.org",
-    "kubernetes.io/portworx-volume": "pxd.portworx.com",
+    _PORTWORX: "pxd.portworx.com",
 }
 _DISK_RULE = rules.Rule(
     kind=rules.Rule.AT_MOST, scope=rules.Rule.NODE, refusal="have a pod that uses the same disk"
@@ -26,11 +28,12 @@ _DISK_RULE = rules.Rule(
 
 
 class Slot(NamedTuple):
-    """One attachment. With a `plugin`, it counts only on nodes that have migrated that plugin."""
+    """One attachment."""
 
     driver: str
     handle: str
-    plugin: str = ""
+    # Counts only on nodes that say that they have migrated the plugin.
+    if_migrated: bool = False
 
 
 class Usage:
@@ -66,17 +69,16 @@ class Usage:
     def rules(self) -> list[tuple[rules.Rule, GroupKey]]:
         found = [(rule, group) for group, rule in self._rules.items()]
         for driver in sorted({slot.driver for slot in self._slots}):
-            # "" is least: one native volume, and the limit holds on every node.
-            plugin = min(slot.plugin for slot in self._slots if slot.driver == driver)
-            found.append((_limit_rule(driver, plugin), _slots_group(driver)))
+            if_migrated = all(slot.if_migrated for slot in self._slots if slot.driver == driver)
+            found.append((_limit_rule(driver, if_migrated), _slots_group(driver)))
         return found
 
     def _add_slot(self, slot: Slot | None) -> None:
         if slot is None:
             return
-        if slot.plugin and self._node:
+        if slot.if_migrated and self._node:
             csi_node = self._store.csi_nodes.get(self._node)
-            if csi_node is None or slot.plugin not in _migrated(csi_node):
+            if csi_node is None or not _has_migrated(csi_node):
                 return
         self._slots.append(slot)
         self.memberships.setdefault(_slots_group(slot.driver), set()).add(slot.handle)
@@ -92,7 +94,7 @@ class Usage:
             return None
         provisioner, handle = storage_class.provisioner, f"claim {claim.key}"
         if provisioner in _DRIVERS:
-            return Slot(_DRIVERS[provisioner], handle, provisioner)
+            return Slot(_DRIVERS[provisioner], handle, provisioner == _PORTWORX)
         # A CSI driver's name has no slash, so no node has a limit for such a provisioner.
         return None if "/" in provisioner else Slot(provisioner, handle)
 
@@ -117,9 +119,9 @@ def limits(store: Store, node: str) -> dict[str, str]:
     found = {}
     for driver in csi_node.spec.drivers or ():
         if driver.allocatable is not None and driver.allocatable.count is not None:
-            plugins = [each for each in _migrated(csi_node) if _DRIVERS.get(each) == driver.name]
-            for name in (driver.name, *plugins):
-                found[_limit_attribute(name)] = str(driver.allocatable.count)
+            found[_limit_attribute(driver.name)] = count = str(driver.allocatable.count)
+            if driver.name == _DRIVERS[_PORTWORX] and _has_migrated(csi_node):
+                found[_limit_attribute(_PORTWORX)] = count
     return found
 
 
@@ -144,17 +146,17 @@ def _limit_attribute(driver_or_plugin: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _limit_rule(driver: str, plugin: str) -> rules.Rule:
+def _limit_rule(driver: str, if_migrated: bool) -> rules.Rule:
     return rules.Rule(
         kind=rules.Rule.DISTINCT_ITEMS,
         scope=rules.Rule.NODE,
-        key=_limit_attribute(plugin or driver),
+        key=_limit_attribute(_PORTWORX if if_migrated else driver),
         refusal=f"cannot attach more volumes of {driver}",
     )
 
 
-def _migrated(csi_node: CsiNode) -> list[str]:
-    return csi_node.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
+def _has_migrated(csi_node: CsiNode) -> bool:
+    return _PORTWORX in csi_node.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
 
 
 def _in_tree_slot(source: Volume | VolumeSpec, labels: Mapping[str, str]) -> Slot | None:
@@ -172,7 +174,7 @@ def _in_tree_slot(source: Volume | VolumeSpec, labels: Mapping[str, str]) -> Slo
     else:
         return None
     plugin = f"kubernetes.io/{plugin}"
-    return Slot(_DRIVERS[plugin], handle, plugin)
+    return Slot(_DRIVERS[plugin], handle, plugin == _PORTWORX)
 
 
 def _gce_handle(name: str, labels: Mapping[str, str]) -> str:
