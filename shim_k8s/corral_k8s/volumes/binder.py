@@ -37,9 +37,10 @@ class Binding:
 
     def __init__(self, store: Store, reach: Reach, node: str, choices: list[Choice]) -> None:
         self.choices = choices
+        self.node = node
+        self.provisioner_gave_up = False
         self._store = store
         self._reach = reach
-        self._node = node
         self._changed = asyncio.Event()
         self._abandoned = False
         # The (path, version) that each write was based on. The watch may still show it.
@@ -92,12 +93,12 @@ class Binding:
         raise VolumeBindError(f"{_title(target)} keeps changing")
 
     def _claim_patch(self, claim: Claim) -> dict[str, object] | None:
-        if claim.selected_node == self._node or claim.spec.volume_name:
+        if claim.selected_node == self.node or claim.spec.volume_name:
             return None
         if claim.selected_node is not None:
             raise VolumeBindError(f"{_title(claim)} is being provisioned on {claim.selected_node}")
         _check_alive(claim)
-        return {"metadata": _annotated(claim, SELECTED_NODE, self._node)}
+        return {"metadata": _annotated(claim, SELECTED_NODE, self.node)}
 
     def _volume_patch(self, choice: Choice, volume: PersistentVolume) -> dict[str, object] | None:
         if volume.is_for(choice.claim):
@@ -158,7 +159,7 @@ class Binding:
 
     def _stands(self, choice: Choice, target: Claim | PersistentVolume) -> bool:
         if isinstance(target, Claim):
-            return target.selected_node == self._node or bool(target.spec.volume_name)
+            return target.selected_node == self.node or bool(target.spec.volume_name)
         return target.is_for(choice.claim)
 
     async def _confirm(self, client: Client, choice: Choice) -> None:
@@ -166,19 +167,20 @@ class Binding:
         if self._stands(choice, await _fetch(client, target)):
             return
         if choice.volume is None:
-            raise VolumeBindError(f"the provisioner gave up on {_title(target)} on {self._node}")
+            self.provisioner_gave_up = True
+            raise VolumeBindError(f"the provisioner gave up on {_title(target)} on {self.node}")
         raise VolumeBindError(f"{_title(target)} is no longer kept for {_title(choice.claim)}")
 
     def _reaches(self, volume: PersistentVolume) -> bool:
-        labels = self._reach.labels.get(self._node)
+        labels = self._reach.labels.get(self.node)
         return labels is not None and admits(volume_place(volume), labels)
 
     def _check_wanted(self) -> None:
-        self._store.dependencies.read("node", self._node)
+        self._store.dependencies.read("node", self.node)
         if self._abandoned:
             raise VolumeBindError("the pod no longer waits for its volumes")
-        if self._node not in self._reach.labels:
-            raise VolumeBindError(f"node {self._node} was removed")
+        if self.node not in self._reach.labels:
+            raise VolumeBindError(f"node {self.node} was removed")
 
 
 async def _fetch(client: Client, known: T) -> T:

@@ -17,6 +17,8 @@ _ZONE_LABELS = {
     BETA_ZONE: ZONE,
     "failure-domain.beta.kubernetes.io/region": _REGION,
 }
+# Outweighs what pods usually prefer.
+_FAILURE_SCORE = -100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,19 @@ class InZones:
             return PASS
         zone = labels.get(self.label, labels.get(_ZONE_LABELS[self.label]))
         return PASS if zone in self.zones else Verdict("are outside the zone of a volume")
+
+
+@dataclass(frozen=True, slots=True)
+class Avoid:
+    """Steers a pod away from where provisioning failed, as the core would choose the same again."""
+
+    # The node and the zone of each failure. A whole zone may be out of disks.
+    failures: tuple[tuple[str, str | None], ...]
+
+    def __call__(self, node: NodeView) -> Verdict:
+        here = node.labels.get(ZONE)
+        hits = sum((name == node.name) + (zone == here) for name, zone in self.failures)
+        return Verdict(score=hits * _FAILURE_SCORE)
 
 
 def zone_filters(volume: PersistentVolume) -> list[InZones]:

@@ -12,7 +12,7 @@ from corral_k8s.predicates.view import NodeView
 from corral_k8s.volumes import disks, objects
 from corral_k8s.volumes.binder import Binding
 from corral_k8s.volumes.claims import Claims, ClaimUse, Survey, lack, may_use
-from corral_k8s.volumes.filters import InPlace, OnNodes
+from corral_k8s.volumes.filters import ZONE, Avoid, InPlace, OnNodes
 from corral_k8s.volumes.needs import NO_NEEDS, GroupKey, VolumeNeeds
 from corral_k8s.volumes.places import EVERYWHERE
 from corral_k8s.volumes.pool import Pool, Wish
@@ -21,6 +21,7 @@ from corral_k8s.volumes.store import Store, T, Table
 from corral_proto import rules
 
 _STORAGE = "/apis/storage.k8s.io/v1"
+_FAILURES_KEPT = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +35,7 @@ class _Pod:
     # The room that it waits for or, once placed, counts in.
     room: Room | None = None
     binding: Binding | None = None
+    failures: tuple[tuple[str, str | None], ...] = ()
 
     def invalidate(self) -> None:
         self.stale.add(self)
@@ -216,6 +218,9 @@ class Volumes:
             binding.abandon()
             for choice in binding.choices:
                 self._claims.release(choice)
+            if binding.provisioner_gave_up:
+                zone = self._pool.reach.labels.get(binding.node, {}).get(ZONE)
+                record.failures = (*record.failures, (binding.node, zone))[-_FAILURES_KEPT:]
             record.invalidate()
             self._on_change()
 
@@ -291,6 +296,8 @@ class Volumes:
             found.append((rule, (room.key,)))
         elif room is not None:
             survey.filters.append(OnNodes(self._rooms.nodes_with(room), lack(demand)))
+        if record.failures:
+            survey.filters.append(Avoid(record.failures))
         filters = tuple(dict.fromkeys(survey.filters))
         return VolumeNeeds("", filters, _memberships(record, usage), tuple(found))
 

@@ -48,10 +48,12 @@ async def test_pods_compete_for_local_volumes(kube, world):
 async def test_provisioning_outlasts_a_failure_and_a_restart(kube, world):
     await b.create(kube, *NODES, FAST, b.pod("p", b.ephemeral("fast")))
     shim = await world.start_shim()
+    failed = await b.selected_node(kube, "p-v0")
     await b.give_up(kube, "p-v0")
     await world.event("p", "PodVolumesBindFailure", "the provisioner gave up on claim p-v0")
 
     selected = await b.selected_node(kube, "p-v0")
+    assert selected != failed
     await shim.stop(signal.SIGKILL)
     await world.start_shim()
     assert await world.placements() == {}
