@@ -16,11 +16,12 @@ import psutil
 
 from benchmarks.k8s.etcd import WRITES_PER_TRANSACTION, Etcd
 from benchmarks.k8s.workloads import ZONES, Json, Workload, named, pending_pod, running_pod
-from corral_k8s.api import Client, load_credentials
+from corral_k8s.api import ApiError, Client, load_credentials
 from tests.k8s.control_plane import ControlPlane, fake_node
 
 PENDING_PODS = "/api/v1/namespaces/default/pods"
 RUNNING_PODS = "/api/v1/namespaces/running/pods"
+CATCH_UP_AT_MOST_S = 600
 IDLE_CORES, SETTLE_AT_MOST_S = 0.2, 20
 
 
@@ -82,7 +83,14 @@ class Cluster:
         # Once the server's cache shows a later write, it holds all the copies.
         last = await self._patch(f"{path}/{name}", {"metadata": {"annotations": {"copied": ""}}})
         seen = {"resourceVersion": last["metadata"]["resourceVersion"]}
-        await self.api.request("GET", f"{path}/{name}", params=seen)
+        deadline = monotonic() + CATCH_UP_AT_MOST_S
+        while True:
+            try:
+                await self.api.request("GET", f"{path}/{name}", params=seen, retry=False)
+                return
+            except ApiError as error:  # It waits 3 s for its cache, then answers 504.
+                if error.status != 504 or monotonic() > deadline:
+                    raise
 
     async def _patch(self, path: str, body: Json) -> Json:
         merge = "application/merge-patch+json"

@@ -37,6 +37,12 @@ class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.server = str(credentials.server).rstrip("/")
+        self._headers = [
+            ("Accept", "application/json"),
+            # Only long lists are compressed. Inflating costs less than a TLS record for each item.
+            ("Accept-Encoding", "gzip" if credentials.compress else "identity"),
+            ("User-Agent", "corral"),
+        ]
         self._session: aiohttp.ClientSession
 
     async def __aenter__(self) -> Self:
@@ -118,6 +124,9 @@ class Client:
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         """Send the request, and once more with renewed credentials after a 401."""
+        headers = (
+            self._headers if data is None else [*self._headers, ("Content-Type", content_type)]
+        )
         renewed = False
         while True:
             identity = await self._identity()
@@ -125,7 +134,7 @@ class Client:
                 method,
                 url,
                 data=data,
-                headers=_headers(identity, content_type if data is not None else ""),
+                headers=headers + identity.headers,
                 ssl=identity.tls,
                 server_hostname=self.credentials.server_name,
                 proxy=self.credentials.proxy,
@@ -156,19 +165,6 @@ class Client:
         elif isinstance(fault, aiohttp.ClientConnectorError):
             cause = str(fault.os_error) or type(fault.os_error).__name__
         return UnreachableError(f"cannot reach the API server at {self.server}: {one_line(cause)}")
-
-
-def _headers(identity: Identity, content_type: str) -> list[tuple[str, str]]:
-    # A scheduler runs near its API server, where gzip costs both sides more than it saves.
-    headers = [
-        ("Accept", "application/json"),
-        ("Accept-Encoding", "identity"),
-        ("User-Agent", "corral"),
-        *identity.headers,
-    ]
-    if content_type:
-        headers.append(("Content-Type", content_type))
-    return headers
 
 
 async def _read_failure(response: aiohttp.ClientResponse) -> bytes:

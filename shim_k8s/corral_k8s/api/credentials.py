@@ -45,6 +45,7 @@ class Credentials:
         self.server = _parse_server(cluster.server)
         self.server_name = cluster.tls_server_name or None
         self.proxy = _find_proxy(cluster.proxy_url, self.server)
+        self.compress = not cluster.disable_compression
         self._cluster = cluster
         self._user = user
         self._pems: tuple[bytes, bytes, bytes] | None = None

@@ -28,6 +28,7 @@ class Cluster(msgspec.Struct, rename="kebab"):
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
     proxy_url: str = ""
+    disable_compression: bool = False
     extensions: list[Extension] | None = None
 
 

@@ -49,8 +49,9 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Grant:
         raise CredentialsError(f"{name} did not finish within {TIMEOUT_S} s") from None
     finally:
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
                 process.kill()
+                await asyncio.wait_for(process.wait(), 1)  # Its children may hold the pipes.
     if process.returncode:
         said = one_line(complaint[-500:].decode(errors="replace"))
         raise CredentialsError(f"{name} exited with status {process.returncode}: {said}")

@@ -1,3 +1,8 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from benchmarks.k8s import report
@@ -36,3 +41,16 @@ def test_the_rate_to_beat_is_capped_by_bare_bindings(bare, met):
         "CPU seconds": True,
         "Scheduled events": False,
     }
+
+
+@pytest.mark.slow
+def test_every_contender_binds_every_pod():
+    arguments = ["constrained", "restart", "--scale", "0.01", "--repeat", "1", "--json"]
+    command = [sys.executable, "-m", "benchmarks.k8s", *arguments]
+    results = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[3]))
+    medians = {name: result["medians"] for name, result in results["workloads"].items()}
+    assert {name: [run["binds"] for run in runs.values()] for name, runs in medians.items()} == {
+        "constrained": [50, 50, 50],
+        "restart": [50, 50],
+    }
+    assert [runs["corral"]["events"] for runs in medians.values()] == [50, 50]
