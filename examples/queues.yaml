@@ -31,16 +31,16 @@ partitions:
               application.sort.policy: fair
             resources:
               guaranteed: {vcore: 32, memory: 128Gi}
-              max: {vcore: 256, memory: 1Ti}
+              max: {vcore: 256, memory: 2Ti}
             limits:
               - limit: an allowance for each user
                 users: ['*']
                 maxapplications: 20
-                maxresources: {vcore: 64}
+                maxresources: {vcore: 192}
           - name: teams
             parent: true
             submitacl: '*'
             childtemplate:
               maxapplications: 50
               resources:
-                max: {vcore: 32, memory: 128Gi}
+                max: {vcore: 128, memory: 512Gi}

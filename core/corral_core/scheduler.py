@@ -23,6 +23,14 @@ class StaleEpochError(InvalidInputError):
     """A newer leader of this resource manager has registered."""
 
 
+class BrokenTenantError(Exception):
+    """A fault of ours has left this resource manager's state in doubt. The others are sound."""
+
+    def __init__(self, rm_id: str) -> None:
+        super().__init__(rm_id)
+        self.rm_id = rm_id
+
+
 class Scheduler:
     def __init__(
         self, config: Config | None = None, *, seed: int = 0, reservations: bool = True
@@ -81,9 +89,12 @@ class Scheduler:
             self._next = (self._next + 1) % len(work)
             tenant, partition = work[self._next]
             partition.now_ns = now_ns
-            budget = cycle.fire_timers(partition, budget)
-            if tenant.synced and tenant.rm_id not in paused:
-                budget = cycle.take_turns(partition, budget)
+            try:
+                budget = cycle.fire_timers(partition, budget)
+                if tenant.synced and tenant.rm_id not in paused:
+                    budget = cycle.take_turns(partition, budget)
+            except Exception as error:
+                raise BrokenTenantError(tenant.rm_id) from error
             if budget <= 0:
                 return True
         return False

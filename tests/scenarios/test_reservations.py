@@ -217,3 +217,16 @@ async def test_an_ask_with_a_node_reserved_says_why_it_waits(start):
     assert await c.reserved(after=3) == {"n1": "x"}
     reason = await c.why("x")
     assert [(s.needed, s.free) for s in reason.shortfalls] == [(4000, 3000)], reason.message
+
+
+async def test_an_application_that_may_not_start_gives_up_its_empty_node(start):
+    c = await start(config(q("a", limits=[{"users": ["ann"], "maxapplications": 1}])), n1=4, n2=4)
+    for node in ("n1", "n2"):
+        c.add_foreign(node, node, size(2))
+    c.job("first", 3, user="ann")
+    c.job("second", 3, user="ann")
+    assert await c.reserved(after=3) == {"n1": "first", "n2": "second"}
+    c.release("", "n1")
+    c.release("", "n2")
+    c.ask("first", "executor", size(3))
+    assert await c.placements() == {"first": "n1", "executor": "n2"}

@@ -124,8 +124,7 @@ async def test_an_id_can_move_between_the_two_protocols(server):
     assert (await failure(stream.call))[0] == "ABORTED"
     await rm.nodes(node("n1", 1))
     await ready(server)
-    await rm.send("UpdateNode", si.NodeRequest(nodes=[node("n2", 1)]))
-    assert (await failure(rm.calls["UpdateNode"]))[0] == "FAILED_PRECONDITION"
+    assert (await failure(rm.calls["UpdateNode"]))[0] == "ABORTED"
     assert list(await server.nodes()) == ["n1"]
 
 

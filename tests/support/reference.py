@@ -128,11 +128,15 @@ class Reference(State):
 
     def try_hold(self, hold):
         app, ask = hold.app, hold.ask
-        if not self.may_start(app) or not self.within_quota(app, ask.need):
+        if not self.within_quota(app, ask.need):
             return False
-        if hold.node.fits(ask.need) and not self.allowed(ask, [hold.node]):
+        if hold.node.fits(ask.need) and not (
+            self.may_start(app) and self.allowed(ask, [hold.node])
+        ):
             self.unhold(lambda other: other is hold)
             return True
+        if not self.may_start(app):
+            return False
         node = hold.node if hold.node.fits(ask.need) else self.find_node(ask)
         if node:
             self.unhold(lambda other: other is hold)

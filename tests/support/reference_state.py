@@ -203,7 +203,11 @@ class State:
                 self.remove_application(owner)
             elif kind == 1:
                 owner.backoff_ends = None
-            elif kind == 2 and self.within_quota(owner.app, owner.ask.need):
+            elif (
+                kind == 2
+                and self.within_quota(owner.app, owner.ask.need)
+                and self.may_start(owner.app)
+            ):
                 owner.review = now + 600 * SECOND
             elif kind == 2:
                 self.unhold(lambda hold, owner=owner: hold is owner)
@@ -332,7 +336,7 @@ class State:
 
     def put_ask(self, app, put):
         need, ask, tags = nonzero(put.amounts), app.asks.get(put.key), put.traits.tags
-        created = int(tags["creationTime"]) * SECOND if "creationTime" in tags else self.now
+        created = min(self.now, int(tags.get("creationTime", self.now)) * SECOND)
         required = tags.get("yunikorn.apache.org/requiredNode", "")
         if put.key in app.allocations:
             old = app.allocations[put.key]

@@ -58,7 +58,7 @@ def add_application(partition: Partition, add: AddApplication) -> None:
         applicant.user,
         applicant.groups,
         applicant.tags,
-        min(now_ns, time_ns(add.tags.get(CREATED_TAG, ""), now_ns)),
+        time_ns(add.tags.get(CREATED_TAG, ""), now_ns),
         partition.next_seq(),
     )
     lifecycle.admit(partition, app)

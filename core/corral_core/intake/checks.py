@@ -49,7 +49,7 @@ def whole_number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
 
 
-def time_ns(seconds: str, default_ns: int) -> int:
-    """A creation-time tag. One that makes no sense costs the work only its place in line."""
+def time_ns(seconds: str, now_ns: int) -> int:
+    """A creation-time tag. One that makes no sense, or lies in the future, counts as now."""
     number = whole_number(seconds)
-    return default_ns if number is None or number * SECOND_NS > INT64_MAX else number * SECOND_NS
+    return now_ns if number is None else min(now_ns, number * SECOND_NS)

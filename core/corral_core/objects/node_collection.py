@@ -16,6 +16,7 @@ from corral_core.objects.node_iterators import DefaultIterator
 from corral_core.objects.resource import Shape, Totals, add, fits
 
 _SHORTLIST = 64  # Candidates kept from one scan.
+_HUGE_WEIGHT = 1e100  # Larger ones are scaled down, or a score could overflow.
 _JOURNAL = 64  # Changes that a shortlist may catch up on. Beyond that a scan is cheaper.
 
 
@@ -57,6 +58,8 @@ class NodeCollection:
             self._iterator = iterator
             for node in self.by_id.values():
                 iterator.move(None, node.standing)
+        if (largest := max(weights.values(), default=0)) > _HUGE_WEIGHT:
+            weights = {name: weight / largest for name, weight in weights.items()}
         scoring = policy is NodePolicy.BINPACKING, sorted(weights.items())
         if scoring != (self._packing, self._weights):
             self._packing, self._weights = scoring

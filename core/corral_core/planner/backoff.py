@@ -27,6 +27,12 @@ def end(partition: Partition, app: Application) -> None:
 def _too_many_failures(partition: Partition, app: Application) -> bool:
     """Whether enough asks find no node before any does, with more asks behind them."""
     limit, nodes = app.queue.settings.backoff_asks, partition.nodes
+    # The usual cases need no sorting: too few asks to fail, or a first one that can be placed.
+    first = None if app.lane.asleep else app.lane.ready.first
+    if app.waiting <= limit or (
+        first and not fit.without_room(app, first.shape) and nodes.find(first.shape)
+    ):
+        return False
     runs = sorted(app.runs.values(), key=lambda run: run.rank)
     failed: list[tuple[tuple[int, int, int], int]] = []
     placeable = None

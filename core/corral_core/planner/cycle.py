@@ -75,14 +75,14 @@ def _try_run(partition: Partition, run: Run) -> None:
 
 def _try_hold(partition: Partition, hold: Hold) -> None:
     app, shape, lane = hold.app, hold.shape, partition.turns.held
-    if quota := fit.without_slot(app):
-        lane.sleep(hold, quota.slots)
-    elif quota := fit.without_room(app, shape):
+    roomy, no_slot = fits(shape.need, hold.node.free), fit.without_slot(app)
+    if quota := fit.without_room(app, shape):
         lane.sleep(hold, quota.room)
-    elif (roomy := fits(shape.need, hold.node.free)) and not partition.nodes.allows(
-        shape, hold.node
-    ):
-        partition.unhold(hold)  # Waiting for room here was no use.
+    elif roomy and (no_slot or not partition.nodes.allows(shape, hold.node)):
+        # It cannot use the room that it waited for, and what it waits for now may need that room.
+        partition.unhold(hold)
+    elif no_slot:
+        lane.sleep(hold, no_slot.slots)
     elif node := hold.node if roomy else partition.nodes.find(shape):
         partition.unhold(hold)
         _place(partition, app, hold.ask, node)
@@ -93,7 +93,7 @@ def _try_hold(partition: Partition, hold: Hold) -> None:
 
 
 def _try_gang(partition: Partition, gang: Gang) -> int:
-    """Returns the number of members that it tried."""
+    """Returns the number of members that it considered."""
     app = gang.app
     if app.gang_stuck or app.waiting < app.min_members - len(app.allocations):
         app.lane.sleep(gang, None)
@@ -104,18 +104,18 @@ def _try_gang(partition: Partition, gang: Gang) -> int:
     gang.shape = members.total
     if quota := fit.without_room(app, gang.shape):
         app.lane.sleep(gang, quota.room)
-        return 0
+        return members.count
     with Trial(partition, budget=members.count) as trial:
         placed = 0 if members.hopeless() else members.place(trial)
         if placed == members.count:
             trial.commit()
-            return placed
+            return members.count
     if members.uniform:
         app.lane.sleep(gang, partition.turns.gang_room)
     else:
         partition.turns.stick(gang)
         app.lane.sleep(gang, None)
-    return placed
+    return members.count
 
 
 def _kept_out(partition: Partition, entry: Run | Gang) -> bool:

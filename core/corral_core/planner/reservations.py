@@ -26,8 +26,8 @@ def node_to_hold(partition: Partition, run: Run) -> Node | None:
 
 
 def review(partition: Partition, hold: Hold) -> None:
-    """An old hold whose ask is over quota idles a node for nothing."""
-    if fit.without_room(hold.app, hold.shape):
+    """An old hold whose ask is over a limit idles a node for nothing."""
+    if fit.without_room(hold.app, hold.shape) or fit.without_slot(hold.app):
         partition.unhold(hold)
     else:
         partition.timers.set(Timer.HOLD, hold, partition.now_ns + _REVIEW_AGAIN_NS)

@@ -5,10 +5,9 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
-from grpc import StatusCode
 from grpc.aio import ServicerContext
 
-from corral_core.server.engine import StreamError
+from corral_core.server.engine import INTERNAL_ERROR, StreamError
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ async def converse(
     except Exception:
         if not context.done():
             log.exception("ending a stream after an internal error")
-            failure = StreamError(StatusCode.INTERNAL, "internal error; register again and replay")
+            failure = StreamError(*INTERNAL_ERROR)
     finally:
         for task in tasks:
             task.cancel()

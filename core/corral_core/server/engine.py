@@ -1,10 +1,11 @@
 """The loop that owns the scheduler: apply what arrives, decide a little, send, and yield."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import count, islice
 from typing import NoReturn, Protocol
 
 from grpc import StatusCode
@@ -14,8 +15,10 @@ from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
 from corral_core.messages import AddApplication, Effect, Input
-from corral_core.scheduler import Scheduler, StaleEpochError
+from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
 from corral_core.server.groups import GroupResolver, UnknownUserError
+
+log = logging.getLogger(__name__)
 
 # Each is a few milliseconds of work. A probe needs several turns of the event loop, so this
 # sets how quickly it is answered under load.
@@ -25,6 +28,8 @@ _SLICE_EFFECTS = 2000
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
+_QUICK_LOOKUP_S = 0.1
+INTERNAL_ERROR = StatusCode.INTERNAL, "internal error; register again and replay"
 
 
 class StreamError(Exception):
@@ -39,6 +44,7 @@ class Session(Protocol):
     """The server's end of one registration."""
 
     rm_id: str
+    ended: StreamError | None
 
     def deliver(self, effects: Sequence[Effect]) -> None: ...
 
@@ -47,8 +53,8 @@ class Session(Protocol):
 
     def congested(self) -> bool: ...
 
-    def superseded(self) -> None:
-        """The same id has registered again."""
+    def end(self, error: StreamError) -> None:
+        """Drops its replies, and ends its calls with this status."""
 
 
 class Engine:
@@ -58,7 +64,10 @@ class Engine:
         self.sessions: dict[str, Session] = {}
         self._groups = GroupResolver()
         self._receiving: list[Session] = []  # In the middle of a request.
+        self._stalled: set[Session] = set()  # Of those, the ones that wait for a directory.
         self._work = asyncio.Event()
+        self._arrivals = count()
+        self._registered_at: dict[str, int] = {}
 
     def poke(self) -> None:
         self._work.set()
@@ -68,7 +77,7 @@ class Engine:
         steps = 0
         while True:
             self._work.clear()
-            more = scheduler.step(self.clock(), STEP_BUDGET, self.paused())
+            more = self._step()
             steps += 1
             if not more or not steps % _STEPS_PER_BATCH:
                 for rm_id in scheduler.tenants:
@@ -87,8 +96,19 @@ class Engine:
             if alarm:
                 alarm.cancel()
 
+    def _step(self) -> bool:
+        try:
+            return self.scheduler.step(self.clock(), STEP_BUDGET, self.paused())
+        except BrokenTenantError as error:
+            log.exception("discarding the state of %r after an internal error", error.rm_id)
+            epoch = self.scheduler.tenants[error.rm_id].epoch
+            self.scheduler.register(self.clock(), error.rm_id, epoch=epoch)
+            if session := self.sessions.pop(error.rm_id, None):
+                session.end(StreamError(*INTERNAL_ERROR))
+            return True
+
     def paused(self) -> set[str]:
-        busy = {session.rm_id for session in self._receiving}
+        busy = {session.rm_id for session in self._receiving if session not in self._stalled}
         return busy | {rm_id for rm_id, session in self.sessions.items() if session.congested()}
 
     def flush(self, rm_id: str) -> None:
@@ -98,17 +118,23 @@ class Engine:
             session.deliver(effects)
 
     async def register(self, session: Session, config_text: str, epoch: int) -> None:
+        arrival = next(self._arrivals)
+        replaced = StreamError(StatusCode.ABORTED, "this resource manager id has registered again")
         try:
             config = await read_sent_config(config_text)
+            # Reading a large config takes long enough for its sender to leave or be overtaken.
+            if session.ended or arrival < self._registered_at.get(session.rm_id, 0):
+                raise session.ended or replaced
             self.scheduler.register(self.clock(), session.rm_id, config, epoch)
         except StaleEpochError as error:
             raise StreamError(StatusCode.FAILED_PRECONDITION, str(error)) from None
         except (ConfigError, InvalidInputError) as error:
             raise StreamError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        self._registered_at[session.rm_id] = arrival
         old = self.sessions.get(session.rm_id)
         self.sessions[session.rm_id] = session
         if old:
-            old.superseded()
+            old.end(replaced)
 
     def disconnect(self, session: Session) -> None:
         if self.sessions.get(session.rm_id) is session:
@@ -129,7 +155,7 @@ class Engine:
         """Applies the inputs a slice at a time, for as long as the session is the current one."""
         rm_id, source = session.rm_id, iter(inputs)
         while batch := list(islice(source, INPUT_SLICE)):
-            await self._look_up_groups(rm_id, batch)
+            await self._look_up_groups(session, batch)
             left = deque(batch)
             while left:
                 if self.sessions.get(rm_id) is not session:
@@ -145,9 +171,9 @@ class Engine:
         while inputs and len(effects) < _SLICE_EFFECTS:
             yield inputs.popleft()
 
-    async def _look_up_groups(self, rm_id: str, batch: list[Input]) -> None:
+    async def _look_up_groups(self, session: Session, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""
-        tenant = self.scheduler.tenants[rm_id]
+        tenant = self.scheduler.tenants[session.rm_id]
         if all(p.config.resolver is Resolver.NONE for p in tenant.partitions.values()):
             return
 
@@ -159,13 +185,23 @@ class Engine:
                 except UnknownUserError as error:
                     batch[index] = replace(add, lookup_error=str(error))
 
-        await asyncio.gather(
-            *(
-                look_up(index, item)
-                for index, item in enumerate(batch)
-                if isinstance(item, AddApplication) and item.user and not item.groups
+        def stop_waiting() -> None:
+            """A slow directory must not hold up the work that is already here."""
+            self._stalled.add(session)
+            self.poke()
+
+        alarm = asyncio.get_running_loop().call_later(_QUICK_LOOKUP_S, stop_waiting)
+        try:
+            await asyncio.gather(
+                *(
+                    look_up(index, item)
+                    for index, item in enumerate(batch)
+                    if isinstance(item, AddApplication) and item.user and not item.groups
+                )
             )
-        )
+        finally:
+            alarm.cancel()
+            self._stalled.discard(session)
 
 
 async def read_sent_config(text: str) -> Config | None:

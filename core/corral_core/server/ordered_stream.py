@@ -12,7 +12,13 @@ from grpc import StatusCode
 from corral_core.config import ConfigError
 from corral_core.messages import Effect, Input
 from corral_core.server import decode, encode
-from corral_core.server.engine import INPUT_SLICE, Engine, StreamError, read_sent_config
+from corral_core.server.engine import (
+    INPUT_SLICE,
+    INTERNAL_ERROR,
+    Engine,
+    StreamError,
+    read_sent_config,
+)
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
 from corral_proto import pb
@@ -30,7 +36,7 @@ class OrderedStream:
             lambda replies: encode.update(replies, self.rm_id), engine.poke, ordered=True
         )
         self._barriers: deque[int] = deque()
-        self._ended: StreamError | None = None
+        self.ended: StreamError | None = None
         self._reporter: Reporter | None = None
         self._reporting: asyncio.Task[None] | None = None
 
@@ -55,8 +61,8 @@ class OrderedStream:
         return self._outbox.take()
 
     def end(self, error: StreamError) -> None:
-        if self._ended is None:
-            self._ended = error
+        if self.ended is None:
+            self.ended = error
             if self._engine.sessions.get(self.rm_id) is self:
                 log.info("resource manager %r disconnected", self.rm_id)
             self._engine.disconnect(self)
@@ -67,8 +73,7 @@ class OrderedStream:
     # Session
 
     def deliver(self, effects: Sequence[Effect]) -> None:
-        self._outbox.replies.extend(effects)
-        self._outbox.notify()
+        self._outbox.add(effects)
 
     def stepped(self) -> None:
         scheduler = self._engine.scheduler
@@ -79,19 +84,15 @@ class OrderedStream:
             self._reply(pb.Event(settled=pb.Settled(id=barrier, next_timer_ns=due_ns)))
 
     def congested(self) -> bool:
-        return len(self._outbox.replies) >= PAUSE_AT
-
-    def superseded(self) -> None:
-        self.end(StreamError(StatusCode.ABORTED, "this resource manager id has registered again"))
+        return self._outbox.size() >= PAUSE_AT
 
     def _check_open(self) -> None:
-        if self._ended:
-            raise StreamError(self._ended.code, str(self._ended))
+        if self.ended:
+            raise StreamError(self.ended.code, str(self.ended))
 
     def _reply(self, event: pb.Event) -> None:
         self._engine.flush(self.rm_id)
-        self._outbox.replies.append(event)
-        self._outbox.notify()
+        self._outbox.add([event])
 
     async def _register(self, change: pb.Change) -> None:
         if not change.HasField("register"):
@@ -99,9 +100,6 @@ class OrderedStream:
         request = change.register.request
         self.rm_id = request.rmID
         await self._engine.register(self, request.config, change.register.epoch)
-        if self._ended:  # While its config was being read.
-            self._engine.disconnect(self)
-        self._check_open()
         log.info("resource manager %r registered on corral.v1", self.rm_id)
         self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
         if change.register.report_waiting:
@@ -113,7 +111,7 @@ class OrderedStream:
             await reporter.run()
         except Exception:
             log.exception("ending a stream after an internal error")
-            self.end(StreamError(StatusCode.INTERNAL, "internal error; register again and replay"))
+            self.end(StreamError(*INTERNAL_ERROR))
 
     async def _apply(self, changes: Iterator[pb.Change]) -> None:
         control: list[pb.Change] = []

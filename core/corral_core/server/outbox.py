@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from corral_core.messages import GangAllocated
 from corral_core.server.encode import Reply
 
 M = TypeVar("M", bound=Message)
@@ -29,11 +30,20 @@ class Outbox(Generic[M]):
         ordered: bool,
     ) -> None:
         self.replies: deque[Reply] = deque()
+        self._members = 0  # Of the gangs among the replies, since each weighs as much as a reply.
         self._encode = encode
         self._on_drained = on_drained
         # An si.v1 response has a list per kind, so only one kind at a time keeps the order.
         self._mix_kinds = ordered
         self._changed: asyncio.Future[None] | None = None
+
+    def size(self) -> int:
+        return len(self.replies) + self._members
+
+    def add(self, replies: Sequence[Reply]) -> None:
+        self.replies.extend(replies)
+        self._members += sum(len(r.members) for r in replies if type(r) is GangAllocated)
+        self.notify()
 
     def notify(self) -> None:
         if self._changed:
@@ -47,17 +57,19 @@ class Outbox(Generic[M]):
 
     def take(self) -> M:
         """The next message. There must be replies."""
-        replies, waiting = self.replies, len(self.replies)
+        replies, waiting = self.replies, self.size()
         head: Iterable[Reply] = islice(replies, _BATCH)
         if not self._mix_kinds:
             _, head = next(groupby(head, type))
-        batch = list(head)
+        batch = list(_within_weight(head) if self._members else head)
         message = self._encode(batch)
         while len(batch) > 1 and message.ByteSize() > _BATCH_BYTES:
             del batch[len(batch) // 2 :]
             message = self._encode(batch)
-        for _ in batch:
+        for reply in batch:
             replies.popleft()
+            if type(reply) is GangAllocated:
+                self._members -= len(reply.members)
         if waiting >= PAUSE_AT:
             self._on_drained()
             self.notify()
@@ -65,8 +77,18 @@ class Outbox(Generic[M]):
 
     def clear(self) -> None:
         self.replies.clear()
+        self._members = 0
         self.notify()
 
     async def wait_for_room(self) -> None:
-        while len(self.replies) >= STOP_READING_AT:
+        while self.size() >= STOP_READING_AT:
             await self.changed()
+
+
+def _within_weight(replies: Iterable[Reply]) -> Iterator[Reply]:
+    weight = 0
+    for reply in replies:
+        yield reply
+        weight += len(reply.members) if type(reply) is GangAllocated else 1
+        if weight >= _BATCH:
+            return

@@ -48,7 +48,8 @@ def _holder(reason: Reason) -> str:
 
 def _quota(lack: Shortfall) -> str:
     needed, free, limit = (_amount(lack.resource, n) for n in (lack.needed, lack.free, lack.limit))
-    return f"needs {needed} {lack.resource}, {free} of {limit} free"
+    never = " (too much even when all is free)" if lack.needed > lack.limit else ""
+    return f"needs {needed} {lack.resource}, {free} of {limit} free{never}"
 
 
 def _nodes(reason: Reason, shortfalls: tuple[Shortfall, ...]) -> str:

@@ -38,9 +38,11 @@ class _Channel:
 
 
 class _Session:
-    def __init__(self, rm_id: str, channels: dict[str, _Channel]) -> None:
+    def __init__(self, rm_id: str, peer: str) -> None:
         self.rm_id = rm_id
-        self.channels = channels
+        self.peer = peer
+        self.channels: dict[str, _Channel] = {}
+        self.ended: StreamError | None = None
 
     def deliver(self, effects: Sequence[Effect]) -> None:
         lists = {kind: channel.outbox.replies for kind, channel in self.channels.items()}
@@ -69,7 +71,8 @@ class _Session:
             for kind, channel in self.channels.items()
         )
 
-    def superseded(self) -> None:
+    def end(self, error: StreamError) -> None:
+        self.ended = error
         for channel in self.channels.values():
             channel.outbox.clear()
 
@@ -83,7 +86,7 @@ class SiService(SchedulerServicer):
         self, request: si.RegisterResourceManagerRequest, context: Context
     ) -> si.RegisterResourceManagerResponse:
         engine, rm_id = self._engine, request.rmID
-        session = _Session(rm_id, {})
+        session = _Session(rm_id, context.peer())
         try:
             await engine.register(session, request.config, epoch=0)
         except StreamError as error:
@@ -127,10 +130,16 @@ class SiService(SchedulerServicer):
             return
         engine, rm_id = self._engine, first.rmID
         try:
-            channel = self._session(rm_id).channels[kind]
+            session = self._session(rm_id)
         except StreamError as error:
             await abort(context, error)
+        channel = session.channels[kind]
         outbox, finished = channel.outbox, False
+
+        def current() -> _Session:
+            nonlocal session
+            session = self._follow(session)
+            return session
 
         async def read() -> None:
             nonlocal finished
@@ -140,8 +149,7 @@ class SiService(SchedulerServicer):
                     text = f"this stream belongs to {quote(rm_id)}, not {quote(request.rmID)}"
                     raise StreamError(StatusCode.INVALID_ARGUMENT, text)
                 await outbox.wait_for_room()
-                session = self._session(rm_id)
-                with engine.receiving(session):
+                with engine.receiving(current()):
                     await engine.feed(session, inputs(request))
                 request = await anext(requests, None)
             # Only nodes get no news unprompted, so only their stream ends with the requests.
@@ -150,6 +158,7 @@ class SiService(SchedulerServicer):
 
         async def write() -> None:
             while True:
+                current()
                 if outbox.replies and channel.streams[-1] is context:
                     await context.write(outbox.take())
                 elif finished:
@@ -164,6 +173,15 @@ class SiService(SchedulerServicer):
             channel.streams.remove(context)
             outbox.notify()
             engine.poke()
+
+    def _follow(self, session: _Session) -> _Session:
+        """A client may keep its streams when it registers again. Its predecessor's must end."""
+        if session.ended is None:
+            return session
+        successor = self._engine.sessions.get(session.rm_id)
+        if isinstance(successor, _Session) and successor.peer == session.peer:
+            return successor
+        raise StreamError(session.ended.code, str(session.ended))
 
     def _session(self, rm_id: str) -> _Session:
         session = self._engine.sessions.get(rm_id)
