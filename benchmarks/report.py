@@ -41,15 +41,19 @@ def show(results: Mapping[str, Any]) -> None:
     print(_NOTES.format_map(results), end="\n\n")
     if results["traces"]:
         rows = [
-            [name, _number(run["seconds"]), *map(_number, map(run["report"].get, _TRACE_FIGURES))]
+            [name, number(run["seconds"]), *map(number, map(run["report"].get, _TRACE_FIGURES))]
             for name, run in results["traces"].items()
         ]
-        _table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 7))
+        table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 7))
+    show_targets(results)
+
+
+def show_targets(results: Mapping[str, Any]) -> None:
     rows = [
-        [t["workload"], t["figure"], _number(t["measured"]), t["wanted"], _verdict(t["met"])]
+        [t["workload"], t["figure"], number(t["measured"]), t["wanted"], _verdict(t["met"])]
         for t in results["targets"]
     ]
-    _table(["WORKLOAD", "FIGURE", "MEASURED", "TARGET", "RESULT"], rows, range(2, 3))
+    table(["WORKLOAD", "FIGURE", "MEASURED", "TARGET", "RESULT"], rows, range(2, 3))
     if results["scale"] != 1:
         print("The workloads' targets are for scale 1, so here a miss does not fail the run.")
 
@@ -60,18 +64,18 @@ def _workloads(workloads: Mapping[str, Any]) -> None:
         for scheduler in SCHEDULERS:
             figures = result[scheduler]
             extras = [
-                text.format(_number(figures[k])) for k, text in _EXTRAS.items() if k in figures
+                text.format(number(figures[k])) for k, text in _EXTRAS.items() if k in figures
             ]
-            numbers = [_number(figures.get(key)) for key in _FIGURES]
+            numbers = [number(figures.get(key)) for key in _FIGURES]
             rows.append(
                 [name if scheduler == "corral" else "", scheduler, *numbers, ", ".join(extras)]
             )
         if name in YUNIKORN:
             rows.append(["", "YuniKorn", *[""] * len(_FIGURES), f"quoted: {YUNIKORN[name]}"])
-    _table(["WORKLOAD", "SCHEDULER", *_FIGURES.values(), "ALSO"], rows, range(2, 6))
+    table(["WORKLOAD", "SCHEDULER", *_FIGURES.values(), "ALSO"], rows, range(2, 6))
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], numeric: range) -> None:
+def table(titles: Sequence[str], rows: Sequence[Sequence[str]], numeric: range) -> None:
     print_table(
         [Column(title, [row[i] for row in rows], i in numeric) for i, title in enumerate(titles)]
     )
@@ -82,7 +86,7 @@ def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.2f}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from benchmarks.report import _number, _table, _verdict
+from benchmarks.report import number, show_targets, table
 from benchmarks.targets import Target
 
 TIMES_KUBE_SCHEDULER = {"plain": 1.5, "constrained": 7}
@@ -40,23 +40,17 @@ def targets(results: Mapping[str, Any]) -> Iterator[Target]:
                 ("peak memory, MiB", ours["peak_mib"], PEAK_MIB),
             ]
         for label, measured, most in ceilings:
-            yield Target(name, label, measured, f"< {_number(most)}", measured < most)
+            yield Target(name, label, measured, f"< {number(most)}", measured < most)
         events, pods = ours["events"], result["pending"]
         yield Target(name, "Scheduled events", events, f"= {pods:,}", events == pods)
 
 
 def show(results: Mapping[str, Any]) -> None:
     rows = [
-        [name, contender, *(_number(figures.get(key)) for key in _FIGURES)]
+        [name, contender, *(number(figures.get(key)) for key in _FIGURES)]
         for name, result in results["workloads"].items()
         for contender, figures in result["medians"].items()
     ]
-    _table(["WORKLOAD", "SCHEDULER", *_FIGURES.values()], rows, range(2, 8))
+    table(["WORKLOAD", "SCHEDULER", *_FIGURES.values()], rows, range(2, 8))
     print(_NOTES.format_map(results), end="\n\n")
-    rows = [
-        [t["workload"], t["figure"], _number(t["measured"]), t["wanted"], _verdict(t["met"])]
-        for t in results["targets"]
-    ]
-    _table(["WORKLOAD", "FIGURE", "MEASURED", "TARGET", "RESULT"], rows, range(2, 3))
-    if results["scale"] != 1:
-        print("The targets are for scale 1, so here a miss does not fail the run.")
+    show_targets(results)
