@@ -68,7 +68,9 @@ class Binder:
             "target": {"kind": "Node", "name": node},
         }
         try:
-            await self._client.request("POST", f"{record.path}/binding", binding)
+            # A pod that keeps failing does its waiting outside, and leaves the slot to others.
+            path, retry = f"{record.path}/binding", not record.setbacks
+            await self._client.request("POST", path, binding, retry=retry)
         except (ApiError, UnreachableError) as error:
             # Even a refusal may be of a repeat, whose first reply was lost.
             actual = await self._where_bound(record)

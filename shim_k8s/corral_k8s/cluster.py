@@ -218,6 +218,8 @@ class Cluster:
         self._move(record, name)
         self.predicates.put_pod(pod, name)
         self.changed.set()
+        if record.sent != name:  # The node has been away since the decision.
+            self.touch(record)
         return ""
 
     def recheck(self, record: PodRecord, before: NodeView) -> str:
@@ -248,12 +250,16 @@ class Cluster:
             self.volumes.forget(record.uid)
             self.predicates.put_pod(record.pod, "")
         record.setbacks += 1
-        if not (record.resting or record.obstacle or (race and record.setbacks == 1)):
+        self.touch(record)
+        if record.resting or record.obstacle:
+            self.unreported.add(record)
+        elif race and record.setbacks == 1:
+            record.reason = None
+        else:
             record.resting = True
             rest_s = min(_FIRST_REST_S * 2 ** min(record.setbacks - 1, 10), _LONGEST_REST_S)
             asyncio.get_running_loop().call_later(rest_s, self._wake, record)
             self.explain(record, Reason(SKIPPED, message), event)
-        self.touch(record)
 
     # Applications
 

@@ -1,6 +1,6 @@
 """What YuniKorn's labels and annotations mean."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -188,7 +188,7 @@ def _old_quota(identity: Identity, annotations: Mapping[str, str], warnings: lis
     return _resource_tag(amounts)
 
 
-_NAMESPACE_TAGS = {
+_NAMESPACE_TAGS: dict[str, tuple[str, Callable[[str], str]]] = {
     "namespace.quota": ("namespace.resourcequota", _resource_map),
     "namespace.guaranteed": ("namespace.resourceguaranteed", _resource_map),
     "namespace.maxApps": ("namespace.resourcemaxapps", _count),

@@ -68,7 +68,7 @@ class Events:
 
     async def _write(self, event: _Event) -> None:
         subject = event.subject
-        when = datetime.fromtimestamp(self._times.pop(event, None) or time.time(), UTC)
+        when = datetime.fromtimestamp(self._times.pop(event, time.time()), UTC)
         body = {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
