@@ -72,7 +72,7 @@ def compare(seed, rounds=ROUNDS):
                 assert decide_once(core, partition, now_ns) == plain.cycle()
                 placed += placements(core.take_effects("rm"))
         else:
-            while core.step(now_ns, history.rng.choice([1, 3, 1000])):
+            while core.step(now_ns, history.rng.choice([1, 3, 1000, 1000])):
                 pass
             while plain.cycle():
                 pass

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from corral_core.config.model import INT32_MIN, SortPolicy
 from corral_core.messages import Allocation
-from corral_core.objects.ask import Ask, Gang, Hold, Run
+from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Hold, Run
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
@@ -127,6 +127,38 @@ class Application:
         if self._watchful or self.min_members:
             self.changed()
 
+    def next_key(self, ask: Ask) -> str:
+        """Uses up the key of the ask's next allocation."""
+        key = ask.key
+        if ask.next_index is None:
+            del self.asks[key]
+            return key
+        while key in self.asks or key in self.allocations:
+            key = f"{ask.key}{INDEX_SEPARATOR}{ask.next_index}"
+            ask.next_index += 1
+        return key
+
+    def is_next_again(self, run: Run) -> bool:
+        """Whether the run keeps the turn, with no change of state, however much it is given."""
+        lane, line = self.lane, self.lane.line
+        return (
+            self.state is RUNNING
+            and not (self._watchful or self.holds or line.stirred.first)
+            and line.ready.first is lane
+            and lane.ready.first is run
+            and len(lane.ready.items) == 1
+        )
+
+    def served(self, run: Run, count: int) -> None:
+        """Catches up with allocations that were taken off the front of a run, which goes on."""
+        assert run.asks.first
+        add(self.used_totals, run.shape.need, count)
+        self.waiting -= count
+        self.wanted[run.shape, run.priority] -= count
+        self.queue.want(run.shape, -count)
+        run.rank = run.asks.first.rank()
+        self.lane.offer(run)
+
     def unheld(self, ask: Ask) -> int:
         """How much of the ask takes its turn in the queue. The rest does so through holds."""
         holds = self.holds.get(ask)
@@ -144,7 +176,7 @@ class Application:
         run = self.runs.get(name)
         if run is None:
             self._catch_up()
-            run = self.runs[name] = Run(self, ask.shape)
+            run = self.runs[name] = Run(self, ask.shape, ask.priority)
         was_first = run.asks.first
         if wanted:
             run.asks.add(ask)

@@ -81,11 +81,12 @@ class AskOrder:
 class Run(Entry):
     """An application's asks of one shape and priority. If the first cannot be placed, none can."""
 
-    __slots__ = ("app", "asks")
+    __slots__ = ("app", "asks", "priority")
 
-    def __init__(self, app: "Application", shape: Shape) -> None:
+    def __init__(self, app: "Application", shape: Shape, priority: int) -> None:
         self.app = app
         self.shape = shape
+        self.priority = priority
         self.asks = AskOrder()
 
     @property

@@ -9,7 +9,7 @@ from corral_core.config.model import SECOND_NS, PartitionConfig
 from corral_core.messages import Allocation, Effect, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
-from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Hold
+from corral_core.objects.ask import Ask, Hold
 from corral_core.objects.history import History
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
@@ -127,13 +127,7 @@ class Partition:
 
     def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
         """Gives the ask one allocation, in room that is already booked."""
-        key = ask.key
-        if ask.next_index is None:
-            del app.asks[key]
-        else:
-            while key in app.asks or key in app.allocations:
-                key = f"{ask.key}{INDEX_SEPARATOR}{ask.next_index}"
-                ask.next_index += 1
+        key = app.next_key(ask)
         allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits)
         app.set_remaining(ask, ask.remaining - 1)
         if node.holds:

@@ -124,6 +124,13 @@ class Queue:
         self._busy.discard(child)
         self._stale.discard(child)
 
+    def unrivalled(self) -> bool:
+        """Whether no other queue has anything to try, whatever this one's share becomes."""
+        queue = self.parent
+        while queue and len(queue._busy.items) == 1 and not queue.apps:
+            queue = queue.parent
+        return queue is None
+
     def first_line(self) -> Line | None:
         """The line whose turn it is, depth first."""
         queue = self

@@ -9,7 +9,7 @@ from corral_core.objects.resource import fits
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, fit, reservations
+from corral_core.planner import backoff, fit, reservations, streak
 from corral_core.planner.gangs import Members
 from corral_core.planner.trial import Trial
 
@@ -41,7 +41,9 @@ def take_turns(partition: Partition, budget: int) -> int:
         budget -= 1
         entry = line.next_entry()
         if isinstance(entry, Run):
-            _try_run(partition, entry)
+            placed = _try_run(partition, entry)
+            if placed and entry.asks.first and entry.app.queue.unrivalled():
+                budget -= streak.carry_on(partition, entry, budget)
         elif isinstance(entry, Hold):
             _try_hold(partition, entry)
         elif isinstance(entry, Gang):
@@ -49,15 +51,17 @@ def take_turns(partition: Partition, budget: int) -> int:
     return budget
 
 
-def _try_run(partition: Partition, run: Run) -> None:
+def _try_run(partition: Partition, run: Run) -> bool:
+    """True if its first ask got an allocation."""
     app, ask = run.app, run.asks.first
     assert ask is not None
     if (app.state is ACCEPTED or app.queue.settings.backoff_asks) and _kept_out(partition, run):
-        return
+        return False
     if quota := fit.without_room(app, run.shape):
         _sleep(partition, run, quota.room)
     elif node := partition.nodes.find(run.shape):
         _place(partition, app, ask, node)
+        return True
     elif node := reservations.node_to_hold(partition, run):
         with Trial(partition, budget=1) as trial:
             trial.hold(app, ask, node)
@@ -71,6 +75,7 @@ def _try_run(partition: Partition, run: Run) -> None:
         partition.timers.set(Timer.AGED, run, from_ns)
     else:
         _sleep(partition, run, partition.turns.room_or_hold)
+    return False
 
 
 def _try_hold(partition: Partition, hold: Hold) -> None:

@@ -27,3 +27,13 @@ def without_room(app: Application, shape: Shape) -> Quota | None:
         if (quota.max or not quota.otherwise) and not quota.admits(shape):
             return quota
     return None
+
+
+def quota_for(app: Application, shape: Shape, most: int) -> int:
+    """How many of the shape all its limits have room for, counting no further than `most`."""
+    for quota in app.quotas:
+        for name, amount in shape.need:
+            left = quota.max.get(name, quota.otherwise) - quota.used.get(name, 0)
+            if left < most * amount:
+                most = int(left) // amount
+    return most

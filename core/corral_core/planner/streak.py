@@ -1,0 +1,32 @@
+"""Serving more of a run that has just been served, while nothing can come between its asks.
+
+The decisions are those that single turns would make. Only the queues' totals, which no other
+entry is there to see, are brought up to date once at the end.
+"""
+
+from corral_core.objects.ask import Run
+from corral_core.objects.partition import Partition
+from corral_core.planner import fit
+
+
+def carry_on(partition: Partition, run: Run, budget: int) -> int:
+    """Returns the number of allocations that it made."""
+    app, shape, asks, nodes = run.app, run.shape, run.asks, partition.nodes
+    # Placing these may wake other entries.
+    if shape.memberships or shape.required_node or not app.is_next_again(run):
+        return 0
+    # The run's last allocation changes priorities, so that one takes a turn of its own.
+    most = fit.quota_for(app, shape, min(budget, app.wanted[shape, run.priority] - 1))
+    made = 0
+    while made < most and (ask := asks.first) and (node := nodes.find(shape)):
+        partition.book(None, node, shape, 1)
+        nodes.turn += 1
+        key = app.next_key(ask)
+        partition.effects.append(partition.record(app, key, node, shape, ask.priority, ask.traits))
+        ask.remaining -= 1
+        if not ask.remaining:
+            ask.in_run = False
+            asks.remove(ask)
+        made += 1
+    app.served(run, made)
+    return made
