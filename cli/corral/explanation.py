@@ -27,6 +27,11 @@ def print_explanations(explanations: Sequence[query.Explanation]) -> None:
 
 def _lines(explanation: query.Explanation) -> Iterator[Line]:
     app = explanation.application
+    if not app.application_id:
+        for asks in explanation.waiting:
+            yield 0, f"{plain(asks.reason.subject)} is held back by {plain(app.rm_id)}", "bold"
+            yield 2, plain(asks.reason.message), "yellow"
+        return
     yield 0, f"{plain(app.application_id)} is {plain(app.state)}: {_standing(app)}", "bold"
     facts = {
         "queue": plain(app.queue),

@@ -4,16 +4,13 @@ import logging
 import re
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from corral.options import DEFAULT_ADDRESS, require_unicode
-from corral.serve import _reservations_wanted, log_to_stderr, warn_if_exposed
+from corral.serve import log_to_stderr, running_core
 from corral.terminal import Interrupted, UserError, plain, run
-
-if TYPE_CHECKING:
-    from corral_core.server import Core
 
 log = logging.getLogger("corral")
 
@@ -99,7 +96,7 @@ async def _schedule(
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
-        core = None if remote else await _start_core(stack, listen)
+        core = None if remote else await stack.enter_async_context(running_core(listen))
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:
@@ -112,19 +109,6 @@ async def _schedule(
             scheduler_names=names,
             check_config=_config_fault,
         )
-
-
-async def _start_core(stack: AsyncExitStack, wanted_address: str) -> "Core":
-    from corral_core.server import Core, ListenError, listen
-
-    core = await stack.enter_async_context(Core(reservations=_reservations_wanted()))
-    try:
-        address = await stack.enter_async_context(listen(core, wanted_address))
-    except ListenError as error:
-        raise UserError(str(error)) from None
-    warn_if_exposed(address)
-    log.info("listening on %s", address)
-    return core
 
 
 def _check_namespace(name: str) -> None:

@@ -3,14 +3,19 @@
 import ipaddress
 import logging
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from corral.options import DEFAULT_ADDRESS, Seed, require_unicode
 from corral.terminal import Interrupted, UserError, plain, run
+
+if TYPE_CHECKING:
+    from corral_core.config import Config
+    from corral_core.server import Core
 
 log = logging.getLogger("corral")
 
@@ -48,12 +53,24 @@ def serve(
 async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> None:
     import asyncio
 
-    from corral_core.server import Core, ListenError, listen, tune_garbage_collector
+    from corral_core.server import tune_garbage_collector
     from corral_core.server.config_file import read_config, watch_config
 
     config = read_config(config_path) if config_path else None
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
+    async with running_core(wanted_address, config, seed) as core, asyncio.TaskGroup() as tasks:
+        if config_path:
+            tasks.create_task(watch_config(config_path, core.set_config))
+        await core.failed()
+
+
+@asynccontextmanager
+async def running_core(
+    wanted_address: str, config: "Config | None" = None, seed: int = 0
+) -> AsyncIterator["Core"]:
+    from corral_core.server import Core, ListenError, listen
+
     try:
         async with (
             Core(config, seed=seed, reservations=_reservations_wanted()) as core,
@@ -61,10 +78,7 @@ async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> No
         ):
             warn_if_exposed(address)
             log.info("listening on %s", address)
-            async with asyncio.TaskGroup() as tasks:
-                if config_path:
-                    tasks.create_task(watch_config(config_path, core.set_config))
-                await core.failed()
+            yield core
     except ListenError as error:
         raise UserError(str(error)) from None
 

@@ -28,7 +28,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     cluster.dirty_waiting.clear()
     for record in cluster.pods.values():
         # A pod whose bind has begun keeps its node. Any other decision is made again.
-        record.sent, record.decided = None, ""
+        record.sent, record.sent_withheld, record.decided = None, "", ""
         cluster.touch(record)
     cluster.predicates.flush()
     return cluster.predicates.replay()
@@ -120,6 +120,10 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
     ):
         _release(record.uid, record.sent_app, request)
     record.sent, record.sent_app = wanted, app_id
+    withheld = cluster.why_withheld(record) if wanted is None else ""
+    if withheld != record.sent_withheld:
+        record.sent_withheld = withheld
+        request.changes.add(withheld=pb.Withheld(key=record.uid, name=record.name, reason=withheld))
     if wanted is None:
         return
     if app and not app.sent:

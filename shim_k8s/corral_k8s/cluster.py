@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 _FIRST_REST_S = 0.25
 _LONGEST_REST_S = 30
 # These keep a pod from being asked for, and need no condition.
-_GATED, _LEAVING, _EARLY = "gated", "being deleted", "ahead of its namespace"
+_GATED = "waiting on its scheduling gates"
+_LEAVING = "being deleted"
+_EARLY = "waiting for news of its namespace"
 
 
 class Cluster:
@@ -184,10 +186,16 @@ class Cluster:
         if obstacle != record.obstacle:
             record.obstacle, record.reason = obstacle, None
             if obstacle == _GATED:
-                self.events.post(record.subject, "Scheduling", "waiting on its scheduling gates")
+                self.events.post(record.subject, "Scheduling", _GATED)
             elif obstacle not in ("", _LEAVING, _EARLY):
                 self.explain(record, Reason(SKIPPED, obstacle), "FailedScheduling")
         return not obstacle
+
+    def why_withheld(self, record: PodRecord) -> str:
+        """For `corral why`, of a pod that the core is not asked to place."""
+        if record.pod is None or not record.waiting:
+            return ""
+        return record.reason.message if record.reason else record.obstacle
 
     def explain(self, record: PodRecord, reason: Reason, event: str) -> None:
         if reason == record.reason or record.pod is None:

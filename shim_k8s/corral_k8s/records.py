@@ -74,6 +74,7 @@ class PodRecord:
     # None for nothing, "" for an ask, or else the node of an allocation.
     sent: str | None = None
     sent_app: str = ""
+    sent_withheld: str = ""
 
     @property
     def waiting(self) -> bool:

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from itertools import count
+from sys import intern
 
 from grpc import StatusCode
 
 from corral_core.config import ConfigError
+from corral_core.intake.checks import MAX_NAME_LENGTH
 from corral_core.messages import Effect, Input
 from corral_core.server import decode, encode
 from corral_core.server.engine import (
@@ -26,6 +28,7 @@ from corral_proto import pb
 log = logging.getLogger(__name__)
 
 _MAX_BARRIERS = 10_000
+_MAX_WITHHELD = 1_000_000
 
 
 class OrderedStream:
@@ -35,6 +38,7 @@ class OrderedStream:
         self._outbox: Outbox[pb.Update] = Outbox(
             lambda replies: encode.update(replies, self.rm_id), engine.poke, ordered=True
         )
+        self.withheld: dict[str, tuple[str, str]] = {}  # Name and reason, by key.
         self._barriers: deque[int] = deque()
         self.ended: StreamError | None = None
         self._reporter: Reporter | None = None
@@ -140,6 +144,8 @@ class OrderedStream:
                 raise StreamError(StatusCode.RESOURCE_EXHAUSTED, "too many unanswered barriers")
             case "barrier":
                 self._barriers.append(change.barrier.id)
+            case "withheld":
+                self._note(change.withheld)
             case "synced":
                 self._engine.scheduler.set_synced(self.rm_id, True)
             case "config":
@@ -149,6 +155,18 @@ class OrderedStream:
                     "already registered" if kind else "the change is empty, or of a later release"
                 )
                 self._reply(pb.Event(change_rejected=pb.ChangeRejected(reason=reason)))
+
+    def _note(self, work: pb.Withheld) -> None:
+        if not work.reason:
+            self.withheld.pop(work.key, None)
+        elif (
+            len(self.withheld) >= _MAX_WITHHELD
+            or max(len(work.key), len(work.name)) > MAX_NAME_LENGTH
+        ):
+            reason = "too much work is withheld, or its key or name is too long"
+            self._reply(pb.Event(change_rejected=pb.ChangeRejected(reason=reason)))
+        else:
+            self.withheld[work.key] = work.name, intern(work.reason[:MAX_NAME_LENGTH])
 
     async def _reconfigure(self, text: str) -> None:
         result = pb.ConfigResult()

@@ -17,6 +17,7 @@ from corral_core.objects.history import Finished
 from corral_core.objects.states import State
 from corral_core.server.calls import abort
 from corral_core.server.engine import Engine, StreamError
+from corral_core.server.ordered_stream import OrderedStream
 from corral_core.server.views import View
 from corral_proto import query
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
@@ -81,6 +82,7 @@ class QueryService(QueryServicer):
         ]
         if not found:
             found = await self._explain_work(name, request)
+            found += islice(self._explain_withheld(name, request.rm_id), _MAX_OWNERS)
         if not found:
             text = f"no application, ask or allocation is named {quote(name)}"
             await abort(context, StreamError(StatusCode.NOT_FOUND, text))
@@ -98,6 +100,19 @@ class QueryService(QueryServicer):
                     await asyncio.sleep(0)
                     deadline = time.monotonic() + _PAGE_SECONDS
         return found
+
+    def _explain_withheld(self, name: str, rm_id: str) -> Iterator[query.Explanation]:
+        for session in self._engine.sessions.values():
+            if isinstance(session, OrderedStream) and rm_id in ("", session.rm_id):
+                for key, (called, why) in session.withheld.items():
+                    if key == name or _goes_by(called, name):
+                        reason = query.Reason(
+                            kind=query.Reason.WITHHELD, message=why, subject=called
+                        )
+                        yield query.Explanation(
+                            application=query.ApplicationInfo(rm_id=session.rm_id),
+                            waiting=[query.WaitingAsks(ask_keys=[key], count=1, reason=reason)],
+                        )
 
     def _views(self, rm_id: str, partition_name: str) -> list[View]:
         paused = self._engine.paused()
@@ -150,9 +165,11 @@ def _keys_named(app: Application, name: str) -> Iterator[str]:
     if name in app.asks or name in app.allocations:
         yield name
         return
-    last_part = f"/{name}"
     for work in (app.asks.values(), app.allocations.values()):
         for item in work:
-            called = item.traits.name
-            if called and (called == name or called.endswith(last_part)):
+            if item.traits.name and _goes_by(item.traits.name, name):
                 yield item.key
+
+
+def _goes_by(called: str, name: str) -> bool:
+    return called.endswith(name) and name in (called, called.rpartition("/")[2])

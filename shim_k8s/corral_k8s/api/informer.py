@@ -22,6 +22,7 @@ RECHECK_OPTIONAL_S = 60.0
 QUICK_RECHECKS = 6
 YIELD_EVERY_S = 0.01
 
+_TELL_EVERY = 10
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 log = logging.getLogger(__name__)
@@ -117,12 +118,12 @@ class Informer(Generic[T]):
                 failures = 0
             failures += 1
             if error:
-                self._recover(error)
+                self._recover(error, failures)
             # Not at once: a server that is starting up forbids everything for a moment.
             resting = self._absent and failures > QUICK_RECHECKS
             await asyncio.sleep(RECHECK_OPTIONAL_S if resting else backoff.delay_s(failures, error))
 
-    def _recover(self, error: Exception) -> None:
+    def _recover(self, error: Exception, failures: int) -> None:
         """Report a failure, and decide whether the watch can resume or a list is due."""
         status = error.status if isinstance(error, ApiError) else 0
         # 504 is how the server says that our version lies in its future.
@@ -137,7 +138,9 @@ class Informer(Generic[T]):
                 self._delete(uid)
             self.synced.set()
         else:
+            # An outage is told when it begins, and then only now and again.
             level = logging.INFO if status == 410 else logging.WARNING
+            level = level if failures % _TELL_EVERY == 1 else logging.DEBUG
             log.log(level, "watching %s failed, trying again: %s", self.path, error)
 
     async def _list(self) -> None:

@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -201,6 +202,12 @@ async def test_priority_daemon_sets_gates_and_what_is_unsupported(world):
     assert await world.placements() == {"urgent": "a", "daemon": "b"}
     assert (await world.reasons())["gated"][0] == "SchedulingGated"
 
+    async def explained():
+        with suppress(AssertionError):  # The event can be ahead of the news to the core.
+            return await world.ask("why", "gated")
+
+    reason = (await world.kube.wait_until(explained))[0]["waiting"][0]["reason"]
+    assert (reason["kind"], reason["message"]) == ("WITHHELD", "waiting on its scheduling gates")
     lifted = {"metadata": {"labels": {"applicationId": "admitted"}}}
     await world.kube.patch(f"{PODS}/gated", lifted | {"spec": {"schedulingGates": None}})
     await world.bound("gated")

@@ -27,7 +27,7 @@ from corral_proto.corral.v1 import query_pb2 as corral_dot_v1_dot_query__pb2
 from corral_proto.si.v1 import si_pb2 as si_dot_v1_dot_si__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63orral/v1/corral.proto\x12\tcorral.v1\x1a\x1a\x63orral/v1/predicates.proto\x1a\x15\x63orral/v1/query.proto\x1a\x0esi/v1/si.proto\"-\n\x07Request\x12\"\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x11.corral.v1.Change\"\xc9\x04\n\x06\x43hange\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x13.corral.v1.RegisterH\x00\x12#\n\x06synced\x18\x02 \x01(\x0b\x32\x11.corral.v1.SyncedH\x00\x12\x1f\n\x04node\x18\x03 \x01(\x0b\x32\x0f.si.v1.NodeInfoH\x00\x12-\n\x0b\x61pplication\x18\x04 \x01(\x0b\x32\x16.corral.v1.ApplicationH\x00\x12=\n\x12remove_application\x18\x05 \x01(\x0b\x32\x1f.si.v1.RemoveApplicationRequestH\x00\x12\x1d\n\x03\x61sk\x18\x06 \x01(\x0b\x32\x0e.corral.v1.AskH\x00\x12\'\n\x05\x63ount\x18\x07 \x01(\x0b\x32\x16.corral.v1.CountChangeH\x00\x12+\n\x07release\x18\x08 \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12%\n\x04gang\x18\t \x01(\x0b\x32\x15.corral.v1.GangChangeH\x00\x12\x33\n\x06\x63onfig\x18\n \x01(\x0b\x32!.si.v1.UpdateConfigurationRequestH\x00\x12%\n\x07\x62\x61rrier\x18\x0b \x01(\x0b\x32\x12.corral.v1.BarrierH\x00\x12\x31\n\x0fpredicate_class\x18\x0c \x01(\x0b\x32\x16.corral.v1.ClassChangeH\x00\x12/\n\nattributes\x18\r \x01(\x0b\x32\x19.corral.v1.NodeAttributesH\x00\x42\x06\n\x04kind\"i\n\x08Register\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32%.si.v1.RegisterResourceManagerRequest\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x16\n\x0ereport_waiting\x18\x03 \x01(\x08\"\x08\n\x06Synced\"Q\n\x0b\x41pplication\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.si.v1.AddApplicationRequest\x12\x13\n\x0bmin_members\x18\x02 \x01(\r\"L\n\nGangChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x13\n\x0bmin_members\x18\x03 \x01(\r\"\x9a\x01\n\x03\x41sk\x12%\n\nallocation\x18\x01 \x01(\x0b\x32\x11.si.v1.Allocation\x12\x12\n\x05\x63ount\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12+\n\x0b\x63onstraints\x18\x04 \x01(\x0b\x32\x16.corral.v1.Constraints\x12\x0c\n\x04name\x18\x05 \x01(\tB\x08\n\x06_count\"\xa6\x01\n\x0eNodeAttributes\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12=\n\nattributes\x18\x03 \x03(\x0b\x32).corral.v1.NodeAttributes.AttributesEntry\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0b\x43ountChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x03 \x01(\t\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x11\"\x15\n\x07\x42\x61rrier\x12\n\n\x02id\x18\x01 \x01(\x04\"*\n\x06Update\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.corral.v1.Event\"\xd7\x05\n\x05\x45vent\x12\x11\n\tpartition\x18\x01 \x01(\t\x12+\n\nregistered\x18\x02 \x01(\x0b\x32\x15.corral.v1.RegisteredH\x00\x12,\n\rnode_accepted\x18\x03 \x01(\x0b\x32\x13.si.v1.AcceptedNodeH\x00\x12,\n\rnode_rejected\x18\x04 \x01(\x0b\x32\x13.si.v1.RejectedNodeH\x00\x12:\n\x14\x61pplication_accepted\x18\x05 \x01(\x0b\x32\x1a.si.v1.AcceptedApplicationH\x00\x12:\n\x14\x61pplication_rejected\x18\x06 \x01(\x0b\x32\x1a.si.v1.RejectedApplicationH\x00\x12\x38\n\x13\x61pplication_updated\x18\x07 \x01(\x0b\x32\x19.si.v1.UpdatedApplicationH\x00\x12&\n\tallocated\x18\x08 \x01(\x0b\x32\x11.si.v1.AllocationH\x00\x12\x32\n\x0egang_allocated\x18\t \x01(\x0b\x32\x18.corral.v1.GangAllocatedH\x00\x12,\n\x08released\x18\n \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12\x38\n\x13\x61llocation_rejected\x18\x0b \x01(\x0b\x32\x19.si.v1.RejectedAllocationH\x00\x12\x30\n\rconfig_result\x18\x0c \x01(\x0b\x32\x17.corral.v1.ConfigResultH\x00\x12%\n\x07settled\x18\r \x01(\x0b\x32\x12.corral.v1.SettledH\x00\x12\x34\n\x0f\x63hange_rejected\x18\x0e \x01(\x0b\x32\x19.corral.v1.ChangeRejectedH\x00\x12%\n\x07waiting\x18\x0f \x01(\x0b\x32\x12.corral.v1.WaitingH\x00\x42\x06\n\x04kind\"\"\n\nRegistered\x12\x14\n\x0c\x63ore_version\x18\x01 \x01(\t\"3\n\rGangAllocated\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.si.v1.Allocation\"\x1d\n\x0c\x43onfigResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"C\n\x07Settled\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1a\n\rnext_timer_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_next_timer_ns\"j\n\x07Waiting\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x10\n\x08\x61sk_keys\x18\x02 \x03(\t\x12!\n\x06reason\x18\x03 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x12\n\nneeds_node\x18\x04 \x01(\x08\" \n\x0e\x43hangeRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t2<\n\x04\x43ore\x12\x34\n\x07\x43onnect\x12\x12.corral.v1.Request\x1a\x11.corral.v1.Update(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63orral/v1/corral.proto\x12\tcorral.v1\x1a\x1a\x63orral/v1/predicates.proto\x1a\x15\x63orral/v1/query.proto\x1a\x0esi/v1/si.proto\"-\n\x07Request\x12\"\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x11.corral.v1.Change\"\xf2\x04\n\x06\x43hange\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x13.corral.v1.RegisterH\x00\x12#\n\x06synced\x18\x02 \x01(\x0b\x32\x11.corral.v1.SyncedH\x00\x12\x1f\n\x04node\x18\x03 \x01(\x0b\x32\x0f.si.v1.NodeInfoH\x00\x12-\n\x0b\x61pplication\x18\x04 \x01(\x0b\x32\x16.corral.v1.ApplicationH\x00\x12=\n\x12remove_application\x18\x05 \x01(\x0b\x32\x1f.si.v1.RemoveApplicationRequestH\x00\x12\x1d\n\x03\x61sk\x18\x06 \x01(\x0b\x32\x0e.corral.v1.AskH\x00\x12\'\n\x05\x63ount\x18\x07 \x01(\x0b\x32\x16.corral.v1.CountChangeH\x00\x12+\n\x07release\x18\x08 \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12%\n\x04gang\x18\t \x01(\x0b\x32\x15.corral.v1.GangChangeH\x00\x12\x33\n\x06\x63onfig\x18\n \x01(\x0b\x32!.si.v1.UpdateConfigurationRequestH\x00\x12%\n\x07\x62\x61rrier\x18\x0b \x01(\x0b\x32\x12.corral.v1.BarrierH\x00\x12\x31\n\x0fpredicate_class\x18\x0c \x01(\x0b\x32\x16.corral.v1.ClassChangeH\x00\x12/\n\nattributes\x18\r \x01(\x0b\x32\x19.corral.v1.NodeAttributesH\x00\x12\'\n\x08withheld\x18\x0e \x01(\x0b\x32\x13.corral.v1.WithheldH\x00\x42\x06\n\x04kind\"i\n\x08Register\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32%.si.v1.RegisterResourceManagerRequest\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x16\n\x0ereport_waiting\x18\x03 \x01(\x08\"\x08\n\x06Synced\"Q\n\x0b\x41pplication\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.si.v1.AddApplicationRequest\x12\x13\n\x0bmin_members\x18\x02 \x01(\r\"L\n\nGangChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x13\n\x0bmin_members\x18\x03 \x01(\r\"\x9a\x01\n\x03\x41sk\x12%\n\nallocation\x18\x01 \x01(\x0b\x32\x11.si.v1.Allocation\x12\x12\n\x05\x63ount\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12+\n\x0b\x63onstraints\x18\x04 \x01(\x0b\x32\x16.corral.v1.Constraints\x12\x0c\n\x04name\x18\x05 \x01(\tB\x08\n\x06_count\"5\n\x08Withheld\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xa6\x01\n\x0eNodeAttributes\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12=\n\nattributes\x18\x03 \x03(\x0b\x32).corral.v1.NodeAttributes.AttributesEntry\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0b\x43ountChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x03 \x01(\t\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x11\"\x15\n\x07\x42\x61rrier\x12\n\n\x02id\x18\x01 \x01(\x04\"*\n\x06Update\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.corral.v1.Event\"\xd7\x05\n\x05\x45vent\x12\x11\n\tpartition\x18\x01 \x01(\t\x12+\n\nregistered\x18\x02 \x01(\x0b\x32\x15.corral.v1.RegisteredH\x00\x12,\n\rnode_accepted\x18\x03 \x01(\x0b\x32\x13.si.v1.AcceptedNodeH\x00\x12,\n\rnode_rejected\x18\x04 \x01(\x0b\x32\x13.si.v1.RejectedNodeH\x00\x12:\n\x14\x61pplication_accepted\x18\x05 \x01(\x0b\x32\x1a.si.v1.AcceptedApplicationH\x00\x12:\n\x14\x61pplication_rejected\x18\x06 \x01(\x0b\x32\x1a.si.v1.RejectedApplicationH\x00\x12\x38\n\x13\x61pplication_updated\x18\x07 \x01(\x0b\x32\x19.si.v1.UpdatedApplicationH\x00\x12&\n\tallocated\x18\x08 \x01(\x0b\x32\x11.si.v1.AllocationH\x00\x12\x32\n\x0egang_allocated\x18\t \x01(\x0b\x32\x18.corral.v1.GangAllocatedH\x00\x12,\n\x08released\x18\n \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12\x38\n\x13\x61llocation_rejected\x18\x0b \x01(\x0b\x32\x19.si.v1.RejectedAllocationH\x00\x12\x30\n\rconfig_result\x18\x0c \x01(\x0b\x32\x17.corral.v1.ConfigResultH\x00\x12%\n\x07settled\x18\r \x01(\x0b\x32\x12.corral.v1.SettledH\x00\x12\x34\n\x0f\x63hange_rejected\x18\x0e \x01(\x0b\x32\x19.corral.v1.ChangeRejectedH\x00\x12%\n\x07waiting\x18\x0f \x01(\x0b\x32\x12.corral.v1.WaitingH\x00\x42\x06\n\x04kind\"\"\n\nRegistered\x12\x14\n\x0c\x63ore_version\x18\x01 \x01(\t\"3\n\rGangAllocated\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.si.v1.Allocation\"\x1d\n\x0c\x43onfigResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"C\n\x07Settled\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1a\n\rnext_timer_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_next_timer_ns\"j\n\x07Waiting\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x10\n\x08\x61sk_keys\x18\x02 \x03(\t\x12!\n\x06reason\x18\x03 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x12\n\nneeds_node\x18\x04 \x01(\x08\" \n\x0e\x43hangeRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t2<\n\x04\x43ore\x12\x34\n\x07\x43onnect\x12\x12.corral.v1.Request\x1a\x11.corral.v1.Update(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,41 +39,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REQUEST']._serialized_start=104
   _globals['_REQUEST']._serialized_end=149
   _globals['_CHANGE']._serialized_start=152
-  _globals['_CHANGE']._serialized_end=737
-  _globals['_REGISTER']._serialized_start=739
-  _globals['_REGISTER']._serialized_end=844
-  _globals['_SYNCED']._serialized_start=846
-  _globals['_SYNCED']._serialized_end=854
-  _globals['_APPLICATION']._serialized_start=856
-  _globals['_APPLICATION']._serialized_end=937
-  _globals['_GANGCHANGE']._serialized_start=939
-  _globals['_GANGCHANGE']._serialized_end=1015
-  _globals['_ASK']._serialized_start=1018
-  _globals['_ASK']._serialized_end=1172
-  _globals['_NODEATTRIBUTES']._serialized_start=1175
-  _globals['_NODEATTRIBUTES']._serialized_end=1341
-  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_start=1292
-  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_end=1341
-  _globals['_COUNTCHANGE']._serialized_start=1343
-  _globals['_COUNTCHANGE']._serialized_end=1431
-  _globals['_BARRIER']._serialized_start=1433
-  _globals['_BARRIER']._serialized_end=1454
-  _globals['_UPDATE']._serialized_start=1456
-  _globals['_UPDATE']._serialized_end=1498
-  _globals['_EVENT']._serialized_start=1501
-  _globals['_EVENT']._serialized_end=2228
-  _globals['_REGISTERED']._serialized_start=2230
-  _globals['_REGISTERED']._serialized_end=2264
-  _globals['_GANGALLOCATED']._serialized_start=2266
-  _globals['_GANGALLOCATED']._serialized_end=2317
-  _globals['_CONFIGRESULT']._serialized_start=2319
-  _globals['_CONFIGRESULT']._serialized_end=2348
-  _globals['_SETTLED']._serialized_start=2350
-  _globals['_SETTLED']._serialized_end=2417
-  _globals['_WAITING']._serialized_start=2419
-  _globals['_WAITING']._serialized_end=2525
-  _globals['_CHANGEREJECTED']._serialized_start=2527
-  _globals['_CHANGEREJECTED']._serialized_end=2559
-  _globals['_CORE']._serialized_start=2561
-  _globals['_CORE']._serialized_end=2621
+  _globals['_CHANGE']._serialized_end=778
+  _globals['_REGISTER']._serialized_start=780
+  _globals['_REGISTER']._serialized_end=885
+  _globals['_SYNCED']._serialized_start=887
+  _globals['_SYNCED']._serialized_end=895
+  _globals['_APPLICATION']._serialized_start=897
+  _globals['_APPLICATION']._serialized_end=978
+  _globals['_GANGCHANGE']._serialized_start=980
+  _globals['_GANGCHANGE']._serialized_end=1056
+  _globals['_ASK']._serialized_start=1059
+  _globals['_ASK']._serialized_end=1213
+  _globals['_WITHHELD']._serialized_start=1215
+  _globals['_WITHHELD']._serialized_end=1268
+  _globals['_NODEATTRIBUTES']._serialized_start=1271
+  _globals['_NODEATTRIBUTES']._serialized_end=1437
+  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_start=1388
+  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_end=1437
+  _globals['_COUNTCHANGE']._serialized_start=1439
+  _globals['_COUNTCHANGE']._serialized_end=1527
+  _globals['_BARRIER']._serialized_start=1529
+  _globals['_BARRIER']._serialized_end=1550
+  _globals['_UPDATE']._serialized_start=1552
+  _globals['_UPDATE']._serialized_end=1594
+  _globals['_EVENT']._serialized_start=1597
+  _globals['_EVENT']._serialized_end=2324
+  _globals['_REGISTERED']._serialized_start=2326
+  _globals['_REGISTERED']._serialized_end=2360
+  _globals['_GANGALLOCATED']._serialized_start=2362
+  _globals['_GANGALLOCATED']._serialized_end=2413
+  _globals['_CONFIGRESULT']._serialized_start=2415
+  _globals['_CONFIGRESULT']._serialized_end=2444
+  _globals['_SETTLED']._serialized_start=2446
+  _globals['_SETTLED']._serialized_end=2513
+  _globals['_WAITING']._serialized_start=2515
+  _globals['_WAITING']._serialized_end=2621
+  _globals['_CHANGEREJECTED']._serialized_start=2623
+  _globals['_CHANGEREJECTED']._serialized_end=2655
+  _globals['_CORE']._serialized_start=2657
+  _globals['_CORE']._serialized_end=2717
 # @@protoc_insertion_point(module_scope)

@@ -64,6 +64,7 @@ class Change(_message.Message):
     BARRIER_FIELD_NUMBER: _builtins.int
     PREDICATE_CLASS_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -92,6 +93,8 @@ class Change(_message.Message):
     def predicate_class(self) -> _predicates_pb2.ClassChange: ...
     @_builtins.property
     def attributes(self) -> Global___NodeAttributes: ...
+    @_builtins.property
+    def withheld(self) -> Global___Withheld: ...
     def __init__(
         self,
         *,
@@ -108,12 +111,13 @@ class Change(_message.Message):
         barrier: Global___Barrier | None = ...,
         predicate_class: _predicates_pb2.ClassChange | None = ...,
         attributes: Global___NodeAttributes | None = ...,
+        withheld: Global___Withheld | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "withheld", b"withheld"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -258,6 +262,36 @@ class Ask(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
 
 Global___Ask: _TypeAlias = Ask  # noqa: Y015
+
+@_typing.final
+class Withheld(_message.Message):
+    """Work that the resource manager is not asking for yet, so that `Why` can still say why it waits.
+    It is remembered until the stream ends, or the key is sent with no reason.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    name: _builtins.str
+    """As in Ask."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        name: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "name", b"name", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
 
 @_typing.final
 class NodeAttributes(_message.Message):

@@ -842,6 +842,10 @@ class Reason(_message.Message):
         REQUIRED_NODE: Reason._Kind.ValueType  # 12
         GANG_INCOMPLETE: Reason._Kind.ValueType  # 13
         GANG_NO_ROOM: Reason._Kind.ValueType  # 14
+        WITHHELD: Reason._Kind.ValueType  # 15
+        """The resource manager has not asked for it. `subject` is its name, and the explanation's
+        application has only an rm_id.
+        """
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Reason.Kind.ValueType  # 0
@@ -861,6 +865,10 @@ class Reason(_message.Message):
     REQUIRED_NODE: Reason.Kind.ValueType  # 12
     GANG_INCOMPLETE: Reason.Kind.ValueType  # 13
     GANG_NO_ROOM: Reason.Kind.ValueType  # 14
+    WITHHELD: Reason.Kind.ValueType  # 15
+    """The resource manager has not asked for it. `subject` is its name, and the explanation's
+    application has only an rm_id.
+    """
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
