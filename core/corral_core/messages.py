@@ -9,6 +9,9 @@ from msgspec import Struct
 # Resource names and amounts, sorted by name. Hashable, and the quickest form to loop over.
 Amounts = tuple[tuple[str, int], ...]
 
+FOREIGN_TAG = "foreign"
+REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
+
 
 class Message(Struct, frozen=True, gc=False):
     """Messages refer only to plain values, so the garbage collector need not visit them."""
@@ -24,6 +27,10 @@ class Traits(Message, frozen=True):
     # May be preempted, may preempt. None if the resource manager did not say.
     preemption: tuple[bool, bool] | None = None
     name: str = ""  # What people call it.
+
+    def pinned(self) -> bool:
+        """Whether it belongs to its node, as a node's agents do, and is not expected to leave."""
+        return self.tags.get(FOREIGN_TAG) == "static" or bool(self.tags.get(REQUIRED_NODE_TAG))
 
 
 NO_TRAITS = Traits()

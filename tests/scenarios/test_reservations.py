@@ -230,3 +230,16 @@ async def test_an_application_that_may_not_start_gives_up_its_empty_node(start):
     c.release("", "n2")
     c.ask("first", "executor", size(3))
     assert await c.placements() == {"first": "n1", "executor": "n2"}
+
+
+async def test_no_node_is_reserved_for_what_its_own_agents_leave_no_room_for(start):
+    c = await start(n1=4, n2=4)
+    c.job("agent1", 1, needs="n1")
+    await c.sync()
+    c.job("agent2", 1, needs="n2")
+    c.job("whole", 4, 2, priority=-1)
+    await c.sync()
+    assert await c.reserved(after=3) == {}
+    assert "the largest has 3" in (await c.why("whole")).message
+    c.job("small")
+    assert await c.placed() == ["small"]

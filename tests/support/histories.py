@@ -171,7 +171,7 @@ class History:
         key = f"foreign{self.rng.randrange(3)}"
         if self.maybe(0.4):
             return m.Release("", "", key)
-        traits = m.Traits({"foreign": "default"})
+        traits = m.Traits({"foreign": "static" if key == "foreign0" else "default"})
         return m.PutAsk(
             "",
             "",

@@ -87,6 +87,9 @@ def _nodes(partition):
     assert partition.nodes.capacity == _sum(node.capacity for node in nodes)
     for node in nodes:
         assert _plain(node.free) == _plain(_free(node)), node.id
+        reachable = Counter(node.capacity)
+        reachable.subtract(_sum(a.amounts for a in node.allocations.values() if a.traits.pinned()))
+        assert _plain(node.reachable) == _plain(reachable), node.id
         assert all(a.node_id == node.id for a in node.allocations.values())
         ordinary = [hold for hold in node.holds if not hold.shape.required_node]
         assert not ordinary or (len(node.holds) == 1 and node.schedulable)
@@ -214,7 +217,8 @@ def _nothing_asleep_could_move(partition, now_ns):
             for node in candidates(ask.shape):
                 assert not room(ask.shape, node), f"{ask.key} sleeps but fits {node.id}"
                 if aged or ask.shape.required_node:
-                    too_small = any(n > node.capacity.get(name, 0) for name, n in ask.shape.need)
+                    most = node.capacity if ask.shape.required_node else node.reachable
+                    too_small = any(n > most.get(name, 0) for name, n in ask.shape.need)
                     assert too_small, f"{ask.key} sleeps but could reserve {node.id}"
 
 

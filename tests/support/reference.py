@@ -119,7 +119,7 @@ class Reference(State):
             return sum(max(0, amount - node.free(name)) / amount for name, amount in need), node.id
 
         return min(
-            (node for node in self.allowed(ask, nodes) if node.could_fit(ask.need)),
+            (node for node in self.allowed(ask, nodes) if node.could_fit(ask)),
             key=shortfall,
             default=None,
         )
@@ -208,6 +208,8 @@ class Reference(State):
             key, ask.index = f"{ask.key}#{ask.index}", ask.index + 1
         self.clear_for_required(node)
         self.record(app, key, node, ask.need, groups_of(ask))
+        if ask.required:
+            self.pin(app, key, node, ask.need)
 
     def clear_for_required(self, node):
         self.unhold(lambda hold: hold.node is node and not hold.ask.required)

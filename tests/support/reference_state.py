@@ -38,6 +38,7 @@ class Node:
     schedulable: bool
     attributes: dict
     used: Counter = field(default_factory=Counter)
+    pinned: dict = field(default_factory=dict)  # The needs of what never leaves, by owner and key.
     members: list = field(default_factory=list)  # The memberships of each allocation.
 
     def free(self, name):
@@ -46,8 +47,9 @@ class Node:
     def fits(self, need):
         return all(amount <= self.free(name) for name, amount in need.items())
 
-    def could_fit(self, need):
-        return all(amount <= self.capacity.get(name, 0) for name, amount in need.items())
+    def could_fit(self, ask):
+        pinned = Counter() if ask.required else sum(map(Counter, self.pinned.values()), Counter())
+        return all(n <= self.capacity.get(name, 0) - pinned[name] for name, n in ask.need.items())
 
 
 @dataclass(eq=False)
@@ -181,6 +183,7 @@ class State:
                     self.set_remaining(app, ask, max(0, ask.remaining + item.delta))
                     self.complete_if_idle(app)
             case m.Release(app_id="") if item.key in self.foreign:
+                self.foreign[item.key][0].pinned.pop((None, item.key), None)
                 self.book(None, *self.foreign.pop(item.key), -1)
             case m.Release() if app:
                 self.release(app, [item.key] if item.key else [*app.asks, *app.allocations])
@@ -231,7 +234,7 @@ class State:
             self.set_attributes(node, node.attributes | change.attributes)
             if capacity != node.capacity:
                 node.capacity = capacity
-                self.unhold(lambda hold: hold.node is node and not node.could_fit(hold.ask.need))
+                self.unhold(lambda hold: hold.node is node and not node.could_fit(hold.ask))
                 self.room_freed()
         elif action == "DRAIN":
             node.schedulable = False
@@ -328,11 +331,15 @@ class State:
     def put_foreign(self, put):
         new = self.nodes.get(put.node_id), nonzero(put.amounts), groups_of(put)
         if new[0] and new != self.foreign.get(put.key):
+            static = put.traits.tags["foreign"] == "static"
             if put.key in self.foreign:
+                self.foreign[put.key][0].pinned.pop((None, put.key), None)
                 self.book(None, *self.foreign[put.key], -1)
             self.foreign[put.key] = new
             self.book(None, *new, 1)
             self.joined(new[2])
+            if static:
+                self.pin(None, put.key, *new[:2])
 
     def put_ask(self, app, put):
         need, ask, tags = nonzero(put.amounts), app.asks.get(put.key), put.traits.tags
@@ -344,12 +351,16 @@ class State:
             if new != old:
                 self.book(app, *old, -1)
                 self.book(app, *new, 1)
+                if (app, put.key) in new[0].pinned:
+                    self.pin(app, put.key, *new[:2])
         elif put.node_id and put.node_id in self.nodes:
             self.release(app, [put.key])
             app.submitted = min(app.submitted, created)
             self.asked(app)
             self.book(app, self.nodes[put.node_id], need, groups_of(put), 1)
             self.record(app, put.key, self.nodes[put.node_id], need, groups_of(put))
+            if required:
+                self.pin(app, put.key, self.nodes[put.node_id], need)
         elif put.node_id:
             return
         elif ask:
@@ -391,6 +402,7 @@ class State:
                 self.set_remaining(app, app.asks.pop(key), 0)
                 app.stuck = False
             elif key in app.allocations:
+                app.allocations[key][0].pinned.pop((app, key), None)
                 self.book(app, *app.allocations.pop(key), -1)
                 self.app_changed(app)
 
@@ -423,6 +435,10 @@ class State:
         self.holds = [hold for hold in self.holds if not which(hold)]
         if nodes - {hold.node for hold in self.holds}:
             self.room_freed()
+
+    def pin(self, app, key, node, need):
+        node.pinned[app, key] = need
+        self.unhold(lambda hold: hold.node is node and not node.could_fit(hold.ask))
 
     def joined(self, groups):
         """A new member of a group may be what a gang's rule was waiting for."""

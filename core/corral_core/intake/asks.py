@@ -15,7 +15,14 @@ from corral_core.intake.checks import (
 )
 from corral_core.intake.nodes import check_bookable
 from corral_core.intake.predicates import check_constraints
-from corral_core.messages import Allocation, ChangeCount, PutAsk, Release
+from corral_core.messages import (
+    FOREIGN_TAG,
+    REQUIRED_NODE_TAG,
+    Allocation,
+    ChangeCount,
+    PutAsk,
+    Release,
+)
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -26,8 +33,6 @@ from corral_core.objects.resource import Shape
 T = TypeVar("T")
 
 CREATED_TAG = "creationTime"
-FOREIGN_TAG = "foreign"
-REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
 
 
 def put_ask(partition: Partition, put: PutAsk) -> None:

@@ -7,7 +7,7 @@ from corral_core.messages import Accepted, Amounts, ChangeNode, NodeAction, SetA
 from corral_core.objects import lifecycle
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import Totals, fits
+from corral_core.objects.resource import Totals
 
 CREATIONS = (NodeAction.CREATE, NodeAction.CREATE_DRAINING)
 
@@ -52,9 +52,7 @@ def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
     if capacity == node.capacity:
         return
     partition.nodes.resize(node, capacity)
-    for hold in node.holds:
-        if not fits(hold.shape.need, capacity):
-            partition.unhold(hold)
+    partition.drop_futile_holds(node)
     partition.turns.capacity_changed()
     partition.turns.nodes_eased([node])
 

@@ -33,7 +33,7 @@ class Columns:
         self.row: dict[str, int] = {}  # By node id.
         self.layout = 0  # Rises when rows move.
         self._free: dict[str, Column] = {}
-        self._capacity: dict[str, Column] = {}
+        self._reachable: dict[str, Column] = {}
         self._domains: dict[str, Rows] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._regroup = False
@@ -56,16 +56,16 @@ class Columns:
             self.score[row] = standing[0] if standing else 0.0
             for name, column in self._free.items():
                 column[row] = node.free.get(name, 0)
-            for name, column in self._capacity.items():
-                column[row] = node.capacity.get(name, 0)
+            for name, column in self._reachable.items():
+                column[row] = node.reachable.get(name, 0)
         self.changed.clear()
         return self
 
     def free(self, name: str) -> Column:
         return self._column(self._free, name, lambda node: node.free)
 
-    def capacity(self, name: str) -> Column:
-        return self._column(self._capacity, name, lambda node: node.capacity)
+    def reachable(self, name: str) -> Column:
+        return self._column(self._reachable, name, lambda node: node.reachable)
 
     def domains(self, key: str) -> Rows:
         """A number for each node's value of the attribute, from 1. 0 where it has none."""
@@ -94,7 +94,7 @@ class Columns:
         return self._open_with(self.free, need)
 
     def big_enough(self, need: Amounts) -> Rows:
-        return self._open_with(self.capacity, need)
+        return self._open_with(self.reachable, need)
 
     def _open_with(self, column: Callable[[str], Column], need: Amounts) -> Rows:
         mask = self.open
@@ -124,7 +124,7 @@ class Columns:
         self.open = np.append(self.open, False)[source]
         self.schedulable = np.append(self.schedulable, False)[source]
         self.score = np.append(self.score, 0.0)[source]
-        for kept in (self._free, self._capacity):
+        for kept in (self._free, self._reachable):
             for name in list(kept):
                 if name in self._types:
                     kept[name] = np.append(kept[name], 0)[source]

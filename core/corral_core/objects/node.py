@@ -23,6 +23,7 @@ class Node:
         "free",
         "holds",
         "id",
+        "reachable",
         "schedulable",
         "standing",
         "terms",
@@ -37,6 +38,7 @@ class Node:
         self.attributes = attributes
         self.schedulable = schedulable
         self.free = dict(capacity)  # Negative where reported work overfills it.
+        self.reachable = dict(capacity)  # What is free once all but pinned work has ended.
         self.allocations: dict[int, Allocation] = {}  # By seq; foreign ones too.
         self.holds: tuple[Hold, ...] = ()
         # None unless it is open: schedulable and not held. A new tuple after every change.

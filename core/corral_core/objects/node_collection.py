@@ -37,7 +37,7 @@ class NodeCollection:
         self.by_id: SortedDict[str, Node] = SortedDict()
         self.capacity: Totals = {}
         self.turn = 0  # Placements so far, for the iterator.
-        self.openings = 0  # Rises when a node opens or is resized.
+        self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
         self.filters = Filters()
         self._iterator = DefaultIterator()
@@ -83,11 +83,16 @@ class NodeCollection:
         self._columns.regroup()
 
     def resize(self, node: Node, capacity: Totals) -> None:
-        add((self.capacity, node.free), node.capacity.items(), -1)
-        add((self.capacity, node.free), capacity.items(), 1)
+        add((self.capacity, node.free, node.reachable), node.capacity.items(), -1)
+        add((self.capacity, node.free, node.reachable), capacity.items(), 1)
         node.capacity = capacity
         self.openings += 1
         self._weigh(node)
+
+    def pin(self, node: Node, amounts: Amounts, sign: int) -> None:
+        add((node.reachable,), amounts, -sign)
+        self.openings += 1
+        self._columns.changed.add(node)
 
     def set_attributes(self, node: Node, attributes: Mapping[str, str]) -> None:
         node.attributes = attributes

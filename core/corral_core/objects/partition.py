@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import Allocation, Effect, Traits
+from corral_core.messages import Allocation, Amounts, Effect, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Hold
@@ -15,7 +15,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.queue_tree import QueueTree
-from corral_core.objects.resource import Shape, Shapes, Totals, add
+from corral_core.objects.resource import Shape, Shapes, Totals, add, fits
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.turns import Turns
 from corral_core.objects.waiting import Gate
@@ -123,7 +123,13 @@ class Partition:
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)
+        if traits.tags and traits.pinned():
+            self._pin(node, shape.amounts)
         return allocation
+
+    def _pin(self, node: Node, amounts: Amounts) -> None:
+        self.nodes.pin(node, amounts, 1)
+        self.drop_futile_holds(node)
 
     def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
         """Gives the ask one allocation, in room that is already booked."""
@@ -153,6 +159,8 @@ class Partition:
         self._give_back(app, [allocation])
         self.book(app, node, shape, 1)
         self.turns.groups_grew(shape.memberships)
+        if allocation.traits.pinned():
+            self._pin(node, shape.amounts)
         if app:
             app.changed()
 
@@ -165,6 +173,8 @@ class Partition:
             add((node.free, freed), allocation.amounts, 1)
             if allocation.memberships:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
+            if allocation.traits.tags and allocation.traits.pinned():
+                self.nodes.pin(node, allocation.amounts, -1)
         for node in nodes:
             self.nodes.changed(node)
         self.turns.nodes_eased(nodes)
@@ -216,6 +226,13 @@ class Partition:
         self._holds_changed(hold)
         if not node.holds:
             self.turns.nodes_eased([node])
+
+    def drop_futile_holds(self, node: Node) -> None:
+        for hold in node.holds:
+            if not fits(
+                hold.shape.need, node.capacity if hold.shape.required_node else node.reachable
+            ):
+                self.unhold(hold)
 
     def clear_ordinary_holds(self, node: Node) -> None:
         """Asks that could go elsewhere give way to one that requires this node."""

@@ -155,7 +155,7 @@ def _no_node(nodes: NodeCollection, shape: Shape) -> Reason | None:
     for name, amount in shape.need:
         free = columns.free(name)[usable]
         largest = int(
-            columns.capacity(name)[suitable if shape.filtered else slice(None)].max(initial=0)
+            columns.reachable(name)[suitable if shape.filtered else slice(None)].max(initial=0)
         )
         lacking = int((free < amount).sum())
         counts.append(NodeCount("lacks", lacking, name))

@@ -121,6 +121,8 @@ def _load_allocation(partition: Partition, record: saved.Allocation) -> None:
     )
     (app.allocations if app else partition.foreign)[record.key] = allocation
     partition.book(app, node, allocation, 1)
+    if allocation.traits.pinned():
+        partition.nodes.pin(node, allocation.amounts, 1)
 
 
 def _traits(record: saved.Traits | None) -> Traits:

@@ -927,7 +927,7 @@ class Shortfall(_message.Message):
     free: _builtins.int
     """Left under the limit or, for NO_NODE, the most that any one usable node has free."""
     limit: _builtins.int
-    """The limit or, for NO_NODE, the largest node's capacity."""
+    """The limit or, for NO_NODE, the most that any node could free."""
     def __init__(
         self,
         *,
