@@ -65,7 +65,7 @@ def _standing(app: query.ApplicationInfo) -> str:
 def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
     priority = f", priority {asks.priority}" if asks.priority else ""
     wanted = f"{asks.count:,} x ({amounts(asks.resources)})"
-    yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_keys)}", "bold"
+    yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_names or asks.ask_keys)}", "bold"
     yield 2, plain(asks.reason.message), "yellow"
     if asks.reserved_nodes:
         yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

@@ -14,14 +14,14 @@ class Object(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 
-class OwnerReference(Object):
+class OwnerReference(Object, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Meta(Object):
+class Meta(Object, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -34,36 +34,36 @@ class Meta(Object):
     deletion_timestamp: str | None = None
 
 
-class Named(Object):
+class Named(Object, frozen=True):
     name: str = ""
 
 
-class Requirement(Object):
+class Requirement(Object, frozen=True):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
-class LabelSelector(Object):
+class LabelSelector(Object, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
 
-class NodeSelectorTerm(Object):
+class NodeSelectorTerm(Object, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Object):
+class NodeSelector(Object, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class PreferredNodeTerm(Object):
+class PreferredNodeTerm(Object, frozen=True):
     weight: int = 0
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(Object):
+class NodeAffinity(Object, frozen=True):
     required: NodeSelector | None = msgspec.field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
@@ -72,19 +72,19 @@ class NodeAffinity(Object):
     )
 
 
-class PodAffinityTerm(Object):
+class PodAffinityTerm(Object, frozen=True):
     label_selector: LabelSelector | None = None
     topology_key: str = ""
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
 
 
-class PreferredPodTerm(Object):
+class PreferredPodTerm(Object, frozen=True):
     weight: int = 0
     pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
 
 
-class PodAffinity(Object):
+class PodAffinity(Object, frozen=True):
     required: tuple[PodAffinityTerm, ...] = msgspec.field(
         default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
     )
@@ -93,13 +93,13 @@ class PodAffinity(Object):
     )
 
 
-class Affinity(Object):
+class Affinity(Object, frozen=True):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(Object):
+class SpreadConstraint(Object, frozen=True):
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
@@ -110,30 +110,30 @@ class SpreadConstraint(Object):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Toleration(Object):
+class Toleration(Object, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""
     effect: str = ""
 
 
-class Taint(Object):
+class Taint(Object, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class Resources(Object):
+class Resources(Object, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
-class ContainerPort(Object):
+class ContainerPort(Object, frozen=True):
     host_port: int = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = ""
 
 
-class Container(Object):
+class Container(Object, frozen=True):
     name: str = ""
     resources: Resources | None = None
     ports: tuple[ContainerPort, ...] = ()
@@ -141,16 +141,16 @@ class Container(Object):
     restart_policy: str = ""
 
 
-class ClaimSource(Object):
+class ClaimSource(Object, frozen=True):
     claim_name: str = ""
     read_only: bool = False
 
 
-class EphemeralSource(Object):
+class EphemeralSource(Object, frozen=True):
     """The claim is named after the pod and the volume."""
 
 
-class DiskSource(Object):
+class DiskSource(Object, frozen=True):
     """A disk named in the pod itself. Each kind sets the fields that identify it."""
 
     volume_id: str = msgspec.field(default="", name="volumeID")
@@ -165,7 +165,7 @@ class DiskSource(Object):
     read_only: bool = False
 
 
-class Volume(Object):
+class Volume(Object, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
@@ -180,7 +180,7 @@ class Volume(Object):
     portworx_volume: DiskSource | None = None
 
 
-class PodSpec(Object):
+class PodSpec(Object, frozen=True):
     scheduler_name: str = ""
     node_name: str = ""
     priority: int = 0
@@ -203,56 +203,56 @@ class PodSpec(Object):
     scheduling_group: Named | None = None
 
 
-class PodCondition(Object):
+class PodCondition(Object, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
 
 
-class ContainerStatus(Object):
+class ContainerStatus(Object, frozen=True):
     name: str = ""
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] | None = None
 
 
-class PodStatus(Object):
+class PodStatus(Object, frozen=True):
     phase: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object):
+class Pod(Object, frozen=True):
     metadata: Meta = Meta()
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
 
-class NodeSpec(Object):
+class NodeSpec(Object, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
-class NodeStatus(Object):
+class NodeStatus(Object, frozen=True):
     allocatable: dict[str, Quantity] = {}
 
 
-class Node(Object):
+class Node(Object, frozen=True):
     metadata: Meta = Meta()
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
-class Namespace(Object):
+class Namespace(Object, frozen=True):
     metadata: Meta = Meta()
 
 
-class PriorityClass(Object):
+class PriorityClass(Object, frozen=True):
     metadata: Meta = Meta()
 
 
-class ConfigMap(Object):
+class ConfigMap(Object, frozen=True):
     metadata: Meta = Meta()
     data: dict[str, str] = {}
     # Decoded from base64.

@@ -168,8 +168,10 @@ def _reason_message(reason: Reason) -> query.Reason:
 def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
     shape, priority = asks[0].shape, asks[0].priority
     held = (hold.node.id for ask in asks for hold in app.holds.get(ask, ()))
+    first = nsmallest(_SAMPLE, asks, key=Ask.rank)
     return query.WaitingAsks(
-        ask_keys=[ask.key for ask in nsmallest(_SAMPLE, asks, key=Ask.rank)],
+        ask_keys=[ask.key for ask in first],
+        ask_names=[ask.traits.name for ask in first if ask.traits.name],
         count=sum(ask.remaining for ask in asks),
         resources=dict(shape.amounts),
         priority=priority,

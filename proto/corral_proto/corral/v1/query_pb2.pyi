@@ -783,6 +783,7 @@ class WaitingAsks(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     RESERVED_NODES_FIELD_NUMBER: _builtins.int
+    ASK_NAMES_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     priority: _builtins.int
     @_builtins.property
@@ -797,6 +798,10 @@ class WaitingAsks(_message.Message):
     def reserved_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first few nodes that are reserved for them."""
 
+    @_builtins.property
+    def ask_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of those in ask_keys, the ones that have a name."""
+
     def __init__(
         self,
         *,
@@ -806,10 +811,11 @@ class WaitingAsks(_message.Message):
         priority: _builtins.int = ...,
         reason: Global___Reason | None = ...,
         reserved_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        ask_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_keys", b"ask_keys", "count", b"count", "priority", b"priority", "reason", b"reason", "reserved_nodes", b"reserved_nodes", "resources", b"resources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_keys", b"ask_keys", "ask_names", b"ask_names", "count", b"count", "priority", b"priority", "reason", b"reason", "reserved_nodes", b"reserved_nodes", "resources", b"resources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
