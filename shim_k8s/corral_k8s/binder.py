@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import time
 
 import msgspec
 
-from corral_k8s.api import ApiError, Client, UnreachableError
+from corral_k8s.api import ApiError, Client, UnreachableError, backoff
+from corral_k8s.api.client import RETRY_FOR_S
 from corral_k8s.cluster import Cluster
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
@@ -17,16 +19,19 @@ log = logging.getLogger(__name__)
 IN_FLIGHT = 32
 _RETRY_S = 1
 
+_Failure = ApiError | UnreachableError
+
 
 class Binder:
     def __init__(self, client: Client, cluster: Cluster) -> None:
         self._client = client
         self._cluster = cluster
-        self._provisioning = asyncio.TaskGroup()
+        self._aside = asyncio.TaskGroup()
         self._after_volumes = asyncio.Semaphore(IN_FLIGHT)
+        self._repeats = asyncio.Semaphore(IN_FLIGHT)
 
     async def run(self) -> None:
-        async with self._provisioning:
+        async with self._aside:
             await self._cluster.decisions.serve(self._carry_out, IN_FLIGHT)
 
     async def _carry_out(self, record: PodRecord) -> None:
@@ -38,7 +43,7 @@ class Binder:
         elif any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes):
             # This can take minutes, and must not keep other binds waiting.
             view = cluster.predicates.node_view(record.node)
-            self._provisioning.create_task(self._bind_with_volumes(record, view))
+            self._aside.create_task(self._bind_with_volumes(record, view))
         else:
             await self._bind(record)
 
@@ -60,18 +65,54 @@ class Binder:
                 await self._bind(record)
 
     async def _bind(self, record: PodRecord) -> None:
-        cluster, node, subject = self._cluster, record.node, record.subject
+        node = record.node
+        # A pod that has failed before gets one try, and does its waiting without the room.
+        deadline = time.monotonic() + (0 if record.setbacks else RETRY_FOR_S)
+        error = await self._post(record, node, deadline)
+        # The read keeps the slot for as long as the fault is the whole server's.
+        if _server_fault(error) and not record.setbacks and not await self._where_bound(record):
+            self._aside.create_task(self._repeat(record, node, error, deadline))
+        else:
+            await self._conclude(record, node, error)
+
+    async def _repeat(
+        self, record: PodRecord, node: str, error: _Failure | None, deadline: float
+    ) -> None:
+        """Holds the room, since the write may yet land, but no slot that other pods need."""
+        failures = 0
+        while error and _server_fault(error) and record.pod and time.monotonic() < deadline:
+            failures += 1
+            await asyncio.sleep(backoff.delay_s(failures, error))
+            async with self._repeats:
+                if record.pod and time.monotonic() < deadline:
+                    error = await self._post(record, node, deadline)
+        async with self._repeats:
+            await self._conclude(record, node, error)
+
+    async def _post(self, record: PodRecord, node: str, deadline: float) -> _Failure | None:
+        """Waits out a server that is away or overloaded, which rightly slows every bind."""
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": subject.name, "uid": record.uid},
+            "metadata": {"name": record.subject.name, "uid": record.uid},
             "target": {"kind": "Node", "name": node},
         }
-        try:
-            # A pod that keeps failing does its waiting outside, and leaves the slot to others.
-            path, retry = f"{record.path}/binding", not record.setbacks
-            await self._client.request("POST", path, binding, retry=retry)
-        except (ApiError, UnreachableError) as error:
+        failures = 0
+        while True:
+            try:
+                await self._client.request("POST", f"{record.path}/binding", binding, retry=False)
+            except (ApiError, UnreachableError) as error:
+                general = not isinstance(error, ApiError) or error.status == 429
+                if not general or time.monotonic() >= deadline:
+                    return error
+                failures += 1
+                await asyncio.sleep(backoff.delay_s(failures, error))
+            else:
+                return None
+
+    async def _conclude(self, record: PodRecord, node: str, error: _Failure | None) -> None:
+        cluster = self._cluster
+        if error:
             # Even a refusal may be of a repeat, whose first reply was lost.
             actual = await self._where_bound(record)
             if not actual:
@@ -81,7 +122,8 @@ class Binder:
             if actual != node:
                 return
         record.pod = None
-        cluster.events.post(subject, "Scheduled", f"Successfully assigned {record.name} to {node}")
+        message = f"Successfully assigned {record.name} to {node}"
+        cluster.events.post(record.subject, "Scheduled", message)
 
     async def _where_bound(self, record: PodRecord) -> str:
         """The pod's node, or "". Its room stays taken for as long as that is unknown."""
@@ -99,3 +141,7 @@ class Binder:
                 break
             await asyncio.sleep(_RETRY_S)
         return "" if record.pod else record.node
+
+
+def _server_fault(error: _Failure | None) -> bool:
+    return isinstance(error, ApiError) and error.status >= 500

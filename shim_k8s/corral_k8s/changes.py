@@ -11,6 +11,7 @@ from corral_proto import pb, si
 PODS_PER_BATCH = 2000
 # The core would take this label for the node's partition.
 _PARTITION_ATTRIBUTE = "si/node-partition"
+_REQUIRED_NODE = contract.PREFIX + "requiredNode"
 
 
 def start_afresh(cluster: Cluster) -> list[pb.Change]:
@@ -144,7 +145,9 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
     if record.pod and not wanted:
         allocation.allocationTags["creationTime"] = str(contract.created_s(record.pod))
         if required := cluster.predicates.required_node(record.uid):
-            allocation.allocationTags[contract.PREFIX + "requiredNode"] = required
+            allocation.allocationTags[_REQUIRED_NODE] = required
+    elif demand.static:
+        allocation.allocationTags[_REQUIRED_NODE] = wanted
 
 
 @lru_cache(maxsize=4096)
@@ -176,9 +179,8 @@ def _add_application(
     annotations = cluster.namespaces.get(identity.namespace, {})
     tags = contract.application_tags(identity, annotations, warnings)
     cluster.warn(first, warnings)
-    # A changed config must not hide what is running.
-    app.sent, app.sent_forced = True, any(record.node for record in app.pods)
-    if app.sent_forced:
+    app.sent = True
+    if app.forced:
         tags["application.create.force"] = "true"
     add = si.AddApplicationRequest(
         applicationID=identity.app_id,

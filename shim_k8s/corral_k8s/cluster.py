@@ -20,6 +20,7 @@ from corral_k8s.records import (
     PodRecord,
     Reason,
     demand_of,
+    shared_identity,
 )
 from corral_k8s.settings import Settings
 from corral_k8s.volumes import Volumes
@@ -257,6 +258,9 @@ class Cluster:
             self._move(record, "")
             self.volumes.forget(record.uid)
             self.predicates.put_pod(record.pod, "")
+        if record.app and record.app.forced:
+            self._leave(record)
+            self._join(record, record.pod)
         record.setbacks += 1
         self.touch(record)
         if record.resting or record.obstacle:
@@ -279,19 +283,39 @@ class Cluster:
         self._drop_if_unused(app)
 
     def app_rejected(self, app: AppRecord, cause: str) -> None:
-        message = f"application {app.identity.app_id} was rejected: {cause}"
+        """Only the pods that describe it as it was sent bear that. The rest try again."""
+        rejected = app.identity
+        message = f"application {rejected.app_id} was rejected: {cause}"
         log.warning("%s", message)
-        app.refused = app.sent_forced
-        for record in [each for each in app.pods if each.waiting and each.sent is not None]:
-            record.sent = None
+        app.refused = app.forced
+        successor: tuple[contract.Identity, str] | None = None
+        for record in list(app.pods):
+            if record.sent_app == rejected.app_id:
+                record.sent, record.decided = None, ""
+            if app.forced or (own := record.identity) is None:
+                continue
+            if own.applicant != rejected.applicant:
+                if successor is None or own.created_s < successor[0].created_s:
+                    successor = own, record.uid
+                continue
             self._leave(record)
-            self.explain(record, Reason(REJECTED, message), "ApplicationFailed")
-        # Pods that came later may name a better queue or user.
-        successor = next(iter(app.pods), None)
-        if successor and successor.pod:
-            app.identity = contract.identify(successor.pod, self.settings.unique_app_ids, [])
-            app.originator = successor.uid
+            self.touch(record)
+            if record.node:
+                # A changed config must not hide what is running.
+                app_id = rejected.app_id + contract.RECOVERED_SUFFIX
+                self._enter(record, own._replace(app_id=app_id)).forced = True
+            else:
+                self.explain(record, Reason(REJECTED, message), "ApplicationFailed")
+        if successor:
+            app.identity, app.originator = successor
         self.app_ended(app)
+
+    def compare_with_app(self, record: PodRecord) -> None:
+        """For a pod that the core has taken, so that its application's identity is settled."""
+        if not record.compared and record.app and record.identity:
+            record.compared = True
+            if record.identity is not record.app.identity:
+                self.warn(record, contract.overruled(record.identity, record.app.identity))
 
     def warn(self, record: PodRecord, warnings: list[str]) -> None:
         """Pods that are bound were told when it mattered."""
@@ -303,6 +327,10 @@ class Cluster:
         warnings: list[str] = []
         identity = contract.identify(pod, self.settings.unique_app_ids, warnings)
         self.warn(record, warnings)
+        record.identity = shared_identity(identity)
+        self._enter(record, record.identity)
+
+    def _enter(self, record: PodRecord, identity: contract.Identity) -> AppRecord:
         app = self.apps.get(identity.app_id)
         if app is None:
             app = self.apps[identity.app_id] = AppRecord(identity, record.uid)
@@ -311,6 +339,7 @@ class Cluster:
             app.identity, app.originator = identity, record.uid
         record.app = app
         app.pods[record] = None
+        return app
 
     def _leave(self, record: PodRecord) -> None:
         if app := record.app:
@@ -330,9 +359,9 @@ class Cluster:
         if pod.metadata.namespace not in self.namespaces:  # Which may set a quota.
             self._early[pod.metadata.namespace][record] = None
             return _EARLY
-        if not self.settings.disable_gangs and (key := contract.gang_annotation(pod)):
+        if not self.settings.disable_gangs and (marker := contract.gang_marker(pod)):
             return (
-                f"annotation {key} asks for gang scheduling, which is not supported on Kubernetes;"
+                f"{marker} asks for gang scheduling, which is not supported on Kubernetes;"
                 " with service.disableGangScheduling=true such pods are placed one by one"
             )
         return self.predicates.blocked(record.uid)

@@ -83,6 +83,12 @@ class Configuration:
             settings = read_settings(keys, warnings)
             name = f"{(self.settings if running else settings).policy_group}.yaml"
             queues = keys.get(name, "")
+            if name not in keys:
+                warnings += [
+                    f"key {key!r} is ignored: the queues are read from {name!r}, which is missing"
+                    for key in keys
+                    if key.lower().endswith((".yaml", ".yml"))
+                ]
             if queues != self.queues and (
                 error := await asyncio.to_thread(self._check, queues, name)
             ):

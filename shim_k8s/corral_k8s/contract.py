@@ -14,7 +14,8 @@ APP_ID = PREFIX + "app-id"
 QUEUE = PREFIX + "queue"
 USER_INFO = PREFIX + "user.info"
 ALLOW_PREEMPTION = PREFIX + "allow-preemption"
-GANG_ANNOTATIONS = (PREFIX + "task-groups", PREFIX + "task-group-name")
+# Ends the id under which a rejected application's running pods are booked.
+RECOVERED_SUFFIX = "@recovered"
 
 NOBODY = "nobody"
 # The core's limits. Past them it could not even book a pod that is running already.
@@ -31,6 +32,14 @@ _ID_SOURCES = (
     ("label", "spark-app-selector"),
 )
 _QUEUE_SOURCES = (("label", QUEUE), ("annotation", QUEUE), ("label", "queue"))
+_GANG_SOURCES = (
+    ("annotation", PREFIX + "task-groups"),
+    ("annotation", PREFIX + "task-group-name"),
+    ("label", "scheduling.x-k8s.io/pod-group"),
+    ("label", "pod-group.scheduling.sigs.k8s.io"),
+    ("annotation", "scheduling.k8s.io/group-name"),
+    ("annotation", "scheduling.volcano.sh/group-name"),
+)
 
 
 class Identity(NamedTuple):
@@ -44,6 +53,11 @@ class Identity(NamedTuple):
     pull_secrets: str
     created_s: int
 
+    @property
+    def applicant(self) -> tuple[str, str, tuple[str, ...], str]:
+        """What the core accepts or rejects an application by."""
+        return self.queue, self.user, self.groups, self.namespace
+
 
 class _UserInfo(msgspec.Struct):
     user: str | None = None
@@ -54,6 +68,9 @@ def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
     """Whatever cannot be used is left out, and explained in `warnings`."""
     meta = pod.metadata
     app_id = _first(pod, _ID_SOURCES, "application id", warnings)
+    if app_id.endswith(RECOVERED_SUFFIX):
+        warnings.append(f"the application id is ignored: the ending {RECOVERED_SUFFIX} is reserved")
+        app_id = ""
     if not app_id:
         shared, own = f"yunikorn-{meta.namespace}-autogen", f"{meta.namespace[:26]}-{meta.uid}"
         app_id = (own if unique_ids else shared)[:_GENERATED_ID_CHARS]
@@ -82,12 +99,25 @@ def may_be_victim(pod: Pod) -> bool | None:
     return value == "true" if value in ("true", "false") else None
 
 
-def gang_annotation(pod: Pod) -> str:
-    """The annotation that makes it a member of a gang, if any."""
-    for key in GANG_ANNOTATIONS:
-        if pod.metadata.annotations.get(key):
-            return key
+def gang_marker(pod: Pod) -> str:
+    """The label or annotation that makes it a member of a gang, if any."""
+    for kind, key in _GANG_SOURCES:
+        if (pod.metadata.labels if kind == "label" else pod.metadata.annotations).get(key):
+            return f"{kind} {key}"
     return ""
+
+
+def overruled(own: Identity, app: Identity) -> list[str]:
+    """Warnings about what a pod names and does not get, as its application has another."""
+    return [
+        f"the pod's {what} {named!r} is ignored: application {app.app_id} was created with "
+        + (f"{what} {used!r}" if used else f"no {what}")
+        for what, named, used, absent in (
+            ("queue", own.queue, app.queue, ""),
+            ("user", own.user, app.user, NOBODY),
+        )
+        if named not in (used, absent)
+    ]
 
 
 def application_tags(

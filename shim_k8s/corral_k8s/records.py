@@ -25,7 +25,7 @@ class Demand(NamedTuple):
     priority_class: str
     may_be_victim: bool | None
     may_preempt: bool
-    static: bool
+    static: bool  # It belongs to its node, and never leaves.
 
 
 class Reason(NamedTuple):
@@ -42,7 +42,7 @@ def demand_of(pod: Pod) -> Demand:
             spec.priority_class_name,
             contract.may_be_victim(pod),
             spec.preemption_policy != "Never",
-            any(owner.kind == "Node" for owner in pod.metadata.owner_references),
+            any(owner.kind in ("Node", "DaemonSet") for owner in pod.metadata.owner_references),
         )
     )
 
@@ -50,6 +50,11 @@ def demand_of(pod: Pod) -> Demand:
 @lru_cache(maxsize=4096)
 def _shared(demand: Demand) -> Demand:
     return demand
+
+
+@lru_cache(maxsize=4096)
+def shared_identity(identity: contract.Identity) -> contract.Identity:
+    return identity
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +66,9 @@ class PodRecord:
     pod: Pod | None = None
     # None for a foreign pod, and for one of ours that is gated or was rejected.
     app: "AppRecord | None" = None
+    # The application as this pod describes it, and whether it was told of any difference.
+    identity: contract.Identity | None = None
+    compared: bool = False
     # Where it is bound or, while `pod` is set, where a bind is taking it.
     node: str = ""
     # The core's choice, until the binder has checked it.
@@ -97,7 +105,8 @@ class AppRecord:
     originator: str
     pods: dict[PodRecord, None] = field(default_factory=dict)
     sent: bool = False
-    sent_forced: bool = False
+    # It holds the running pods of a rejected application, and never a waiting one.
+    forced: bool = False
     # The core refused it even by force, so its running pods take room as foreign ones.
     refused: bool = False
 

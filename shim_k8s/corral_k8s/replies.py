@@ -47,6 +47,7 @@ def _allocated(cluster: Cluster, allocation: si.Allocation) -> None:
     record = cluster.pods.get(allocation.allocationKey)
     if record is None or record.sent is None:
         return  # Its release follows.
+    cluster.compare_with_app(record)
     node = record.sent = intern(allocation.nodeID)
     if record.node:
         if record.node != node:
@@ -61,6 +62,7 @@ def _waiting(cluster: Cluster, waiting: pb.Waiting) -> None:
     for key in waiting.ask_keys:
         record = cluster.pods.get(key)
         if record and record.sent == "" and record.waiting:
+            cluster.compare_with_app(record)
             cluster.explain(record, reason, "PodUnschedulable")
 
 

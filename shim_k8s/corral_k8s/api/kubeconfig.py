@@ -75,7 +75,7 @@ class _Context(msgspec.Struct):
 class _Entry(msgspec.Struct):
     """Its body is checked only if it is used: a broken entry for another cluster does no harm."""
 
-    name: str | int = ""
+    name: str | int | None = ""
     cluster: Any = None
     context: Any = None
     user: Any = None
@@ -165,11 +165,24 @@ def _find(files: list[tuple[Path, _File]], kind: str, name: str, shape: type[S])
         for entry in getattr(file, f"{kind}s") or ():
             if str(entry.name) == name:
                 try:
-                    return msgspec.convert(getattr(entry, kind) or {}, shape), path
+                    return msgspec.convert(_without_nulls(getattr(entry, kind) or {}), shape), path
                 except msgspec.ValidationError as error:
                     raise CredentialsError(f"{path}: {kind} {name!r}: {error}") from None
     where = ", ".join(str(path) for path, _ in files)
     raise CredentialsError(f"{where}: there is no {kind} named {name!r}")
+
+
+def _without_nulls(body: Any, within: tuple[str, ...] = ("exec", "env")) -> Any:
+    """A key with no value is absent, as for kubectl. `within` is the path to the nested fields."""
+    if not isinstance(body, dict):
+        return body
+    kept = {key: value for key, value in body.items() if value is not None}
+    if within and (inner := kept.get(within[0])):
+        if isinstance(inner, list):
+            kept[within[0]] = [_without_nulls(each, ()) for each in inner]
+        else:
+            kept[within[0]] = _without_nulls(inner, within[1:])
+    return kept
 
 
 def _beside(kubeconfig: Path, path: str) -> str:

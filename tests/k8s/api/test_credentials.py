@@ -66,6 +66,13 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
     assert load_credentials(path).namespace == "team"
 
 
+def test_a_key_with_no_value_is_absent(tmp_path):
+    nulls = NOWHERE | {"proxy-url": None}
+    path = write_kubeconfig(tmp_path / "nulls", nulls, {"token": None}, namespace=None)
+    clean = write_kubeconfig(tmp_path / "clean", NOWHERE, {})
+    assert load_credentials(path).namespace == load_credentials(clean).namespace
+
+
 async def test_the_server_is_verified_unless_that_is_turned_off(server, tmp_path):
     def config(cluster):
         return write_kubeconfig(

@@ -124,6 +124,20 @@ class Bench:
         raise AssertionError("the shim and the core keep correcting each other")
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "tags"),
+    [("corral", {"yunikorn.apache.org/requiredNode": "n"}), ("other", {"foreign": "static"})],
+)
+async def test_a_bound_daemon_is_sent_as_work_that_never_leaves(scheduler, tags):
+    cluster = Cluster(frozenset({"corral"}), Settings(), Events(client=None))
+    cluster.put_node(msgspec.convert({"metadata": {"name": "n", "uid": "n"}}, Node))
+    owner = {"kind": "DaemonSet", "name": "agent", "uid": "1"}
+    metadata = {"name": "p", "namespace": "ns", "uid": "p", "ownerReferences": [owner]}
+    spec = {"schedulerName": scheduler, "nodeName": "n"}
+    cluster.put_pod(msgspec.convert({"metadata": metadata, "spec": spec}, Pod))
+    assert dict(changes.next_batch(cluster).changes[-1].ask.allocation.allocationTags) == tags
+
+
 WEIGHTS = {
     Bench.write: 12,
     Bench.deliver_request: 8,

@@ -61,6 +61,26 @@ async def test_binds_that_go_wrong(world, tmp_path):
         assert sorted(name for name, _ in await world.events("Scheduled")) == ours
 
 
+async def test_binds_that_get_5xx_keep_their_room_and_let_others_by(world, tmp_path):
+    mended = asyncio.Event()
+
+    async def intercept(name, subresource, forward):
+        if subresource == "binding" and name != "fine" and not mended.is_set():
+            return refusal(500, "a webhook is down")
+        return await forward()
+
+    await world.add_node("a", cpu="8")
+    await world.add(*(pod(f"p{n}") for n in range(IN_FLIGHT + 8)))
+    async with proxy(world.kube.client, tmp_path, intercept) as kubeconfig:
+        shim = await world.start_shim(kubeconfig=kubeconfig)
+        await world.add(pod("fine"))
+        await world.bound("fine")
+        assert "could not bind" not in shim.log
+        mended.set()
+        await world.bound_in_all(IN_FLIGHT + 9)
+        await world.usage_is_exact()
+
+
 async def test_a_late_condition_does_not_land_on_a_bound_pod(world, tmp_path):
     answers = []
 

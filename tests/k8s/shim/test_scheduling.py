@@ -140,7 +140,46 @@ async def test_a_rejected_application_fails_its_pods_but_running_ones_are_booked
     await world.add(in_team("same-id-right-queue"))
     await world.bound("same-id-right-queue")
     apps = {app["application_id"]: app["queue"] for app in await world.ask("apps")}
-    assert apps == {"old": "root.@recovery@", "yunikorn-default-autogen": "root.team"}
+    assert apps == {"old@recovered": "root.@recovery@", "yunikorn-default-autogen": "root.team"}
+
+
+async def test_a_rejection_spares_other_queues_and_lets_nothing_past_a_quota(world):
+    await world.configure({"queues.yaml": queues(2)})
+    await world.add_node("a", cpu="16")
+    lost = {Y + "queue": "root.nowhere"}
+    await world.add(pod("a-running", labels=lost, nodeName="a"))
+    await world.add(pod("b-typo", labels=lost), *(in_team(f"p{n}") for n in range(3)))
+    for _ in range(2):
+        shim = await world.start_shim()
+        await world.event("b-typo", "ApplicationFailed", "root.nowhere")
+        await world.bound_in_all(3)
+
+        async def settled():
+            apps = await world.ask("apps")
+            held = {app["queue"]: (app["allocations"], app["waiting"]) for app in apps}
+            return held == {"root.@recovery@": (1, 0), "root.team": (2, 1)}
+
+        await world.kube.wait_until(settled)
+        await world.usage_is_exact()
+        await shim.stop()
+    assert [name for name, _ in await world.events("ApplicationFailed")] == ["b-typo"]
+
+
+async def test_what_is_not_honoured_is_told(world):
+    await world.configure({"queues.yml": queues(2)})
+    await world.add_node("a")
+    await world.start_shim()
+    await world.event("yunikorn-configs", "InvalidConfig", "'queues.yml' is ignored")
+    await world.add(pod("first", labels={"queue": "root.a"}))
+    await world.bound("first")
+    await world.add(
+        pod("second", labels={"queue": "root.b"}),
+        pod("plugins", labels={"scheduling.x-k8s.io/pod-group": "g"}),
+        pod("volcano", annotations={"scheduling.k8s.io/group-name": "g"}),
+    )
+    assert "'root.a'" in await world.event("second", "Scheduling", "'root.b' is ignored")
+    await world.waits("plugins", "SchedulingSkipped", "label scheduling.x-k8s.io/pod-group")
+    await world.waits("volcano", "SchedulingSkipped", "annotation scheduling.k8s.io/group-name")
 
 
 async def test_room_follows_foreign_pods_resizes_and_nodes(world):
