@@ -48,6 +48,7 @@ class Cluster:
         self.protected_classes: set[str] = set()  # PriorityClasses that forbid preemption.
 
         self.changed = asyncio.Event()
+        self.unbooked = False  # A rejection has left running pods to be sent again.
         self.removed_nodes: list[str] = []
         self.dirty_nodes: dict[NodeRecord, None] = {}
         # Apart, so that the core hears what is running before it hears what waits.
@@ -292,6 +293,7 @@ class Cluster:
         for record in list(app.pods):
             if record.sent_app == rejected.app_id:
                 record.sent, record.decided = None, ""
+            self.unbooked |= bool(record.node)
             if app.forced or (own := record.identity) is None:
                 continue
             if own.applicant != rejected.applicant:

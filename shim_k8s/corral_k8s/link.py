@@ -27,6 +27,7 @@ class Link:
         self._retry_s = _FIRST_RETRY_S
         self._unanswered: deque[str] = deque()  # Queue configs.
         self._queues = ""  # The last one sent.
+        self._settled = asyncio.Event()
 
     async def run(self) -> NoReturn:
         while True:
@@ -60,10 +61,7 @@ class Link:
     async def _write(self, connection: Connection) -> NoReturn:
         cluster = self._cluster
         await _send(connection, pb.Request(changes=changes.start_afresh(cluster)))
-        # A busy cluster is never quite clean.
-        while len(cluster.dirty_placed) + len(cluster.dirty_waiting) > changes.PODS_PER_BATCH:
-            await _send(connection, changes.next_batch(cluster))
-        await _send(connection, changes.next_batch(cluster))
+        await self._replay(connection)
         await connection.send(pb.Request(changes=[pb.Change(synced=pb.Synced())]))
         nodes = sum(node.sent for node in cluster.nodes.values())
         log.info("scheduling, with %d nodes and %d pods", nodes, len(cluster.pods))
@@ -84,11 +82,28 @@ class Link:
             if loop.time() > steady_from:
                 self._retry_s = _FIRST_RETRY_S
 
+    async def _replay(self, connection: Connection) -> None:
+        """Ends once what runs is booked, which takes another round after a rejection."""
+        cluster = self._cluster
+        while True:
+            cluster.unbooked = False
+            # A busy cluster is never quite clean.
+            while len(cluster.dirty_placed) + len(cluster.dirty_waiting) > changes.PODS_PER_BATCH:
+                await _send(connection, changes.next_batch(cluster))
+            await _send(connection, changes.next_batch(cluster))
+            self._settled.clear()
+            await connection.send(pb.Request(changes=[pb.Change(barrier=pb.Barrier())]))
+            await self._settled.wait()
+            if not cluster.unbooked:
+                return
+
     async def _read(self, connection: Connection) -> NoReturn:
         while True:
             for event in (await connection.receive()).events:
                 if event.HasField("config_result"):
                     self._configured(event.config_result.error)
+                elif event.HasField("settled"):
+                    self._settled.set()
                 else:
                     replies.apply(self._cluster, event)
             await asyncio.sleep(0)

@@ -165,6 +165,19 @@ async def test_a_rejection_spares_other_queues_and_lets_nothing_past_a_quota(wor
     assert [name for name, _ in await world.events("ApplicationFailed")] == ["b-typo"]
 
 
+async def test_nothing_is_decided_until_a_rejected_application_is_booked_again(world):
+    await world.configure({"queues.yaml": queues(1)})
+    await world.add_node("a", cpu="16")
+    await world.add(pod("a-old", labels={Y + "queue": "root.nowhere"}, nodeName="a"))
+    running, rival = in_team("b-running"), in_team("rival")
+    running["spec"]["nodeName"] = "a"
+    rival["metadata"]["labels"] = rival["metadata"]["labels"] | {"applicationId": "rival"}
+    await world.add(running, rival)
+    await world.start_shim()
+    await world.waits("rival", "SchedulingSkipped", "root.team")
+    assert "rival" not in await world.placements()
+
+
 async def test_what_is_not_honoured_is_told(world):
     await world.configure({"queues.yml": queues(2)})
     await world.add_node("a")
