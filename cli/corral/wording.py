@@ -28,6 +28,7 @@ _REASONS = {
     "REQUIRED_NODE": "its node",
     "GANG_INCOMPLETE": "more members",
     "GANG_NO_ROOM": "room for gang",
+    "WITHHELD": "its shim",
 }
 
 

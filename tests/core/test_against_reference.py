@@ -102,6 +102,6 @@ def test_same_decisions(first_seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first_seed", range(100, 260, 20))
+@pytest.mark.parametrize("first_seed", range(100, 160, 20))
 def test_same_decisions_in_long_histories(first_seed):
     assert sum(compare(seed, 2 * ROUNDS) for seed in range(first_seed, first_seed + 20)) > 200

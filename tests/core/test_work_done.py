@@ -80,3 +80,11 @@ def test_finished_work_leaves_nothing_behind():
     assert churn(300) - first < 100
     assert not driver.partition.shapes.known
     assert list(driver.partition.queues.by_path) == ["root"]
+
+
+def test_a_shortlist_outlives_a_node_that_returns_under_its_old_id():
+    driver = Driver("binpacking")
+    driver.run(*nodes(3, vcore=4), app("a"), ask("a", "full", on="n0000", vcore=4))
+    driver.run(ask("a", "k", count=1, vcore=3))
+    driver.run(m.ChangeNode("", "n0001", m.NodeAction.REMOVE), node("n0001", vcore=4))
+    assert [a.node_id for a in driver.run(m.ChangeCount("", "a", "k", 1))] == ["n0001"]

@@ -114,7 +114,7 @@ class NodeCollection:
         new = node.standing
         self._iterator.move(old, new)
         if self._winner:
-            self._winner = new if old is self._winner and new and new <= old else None
+            self._winner = new if old is self._winner and new and not old < new else None
         self._columns.changed.add(node)
         journal = self._journal
         journal.append(node)
@@ -253,7 +253,7 @@ class NodeCollection:
             shortlist.seen = now
             for node in dict.fromkeys(self._journal[-behind:]):
                 standing = node.standing
-                if standing and (not bound or standing <= bound) and fits(shape.need, node.free):
+                if standing and not (bound and bound < standing) and fits(shape.need, node.free):
                     heappush(shortlist.heap, standing)
         return True
 
