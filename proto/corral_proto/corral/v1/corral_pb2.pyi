@@ -65,6 +65,9 @@ class Change(_message.Message):
     PREDICATE_CLASS_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    EVICTION_REFUSED_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -95,6 +98,14 @@ class Change(_message.Message):
     def attributes(self) -> Global___NodeAttributes: ...
     @_builtins.property
     def withheld(self) -> Global___Withheld: ...
+    @_builtins.property
+    def budget(self) -> Global___DisruptionBudget: ...
+    @_builtins.property
+    def eviction_refused(self) -> Global___EvictionRefused: ...
+    @_builtins.property
+    def usage(self) -> Global___Usage:
+        """The last that the core sent, as part of a replay."""
+
     def __init__(
         self,
         *,
@@ -112,12 +123,15 @@ class Change(_message.Message):
         predicate_class: _predicates_pb2.ClassChange | None = ...,
         attributes: Global___NodeAttributes | None = ...,
         withheld: Global___Withheld | None = ...,
+        budget: Global___DisruptionBudget | None = ...,
+        eviction_refused: Global___EvictionRefused | None = ...,
+        usage: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "withheld", b"withheld"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "config", b"config", "count", b"count", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -174,21 +188,25 @@ class Application(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     MIN_MEMBERS_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     min_members: _builtins.int
-    """Makes it a gang: while it has fewer allocations than this, it gets the missing ones
-    together or not at all.
+    """Makes it a gang: while it has fewer members than this, it gets the missing ones together or
+    not at all. With placeholders, that applies once they have all gone.
     """
     @_builtins.property
     def request(self) -> _si_pb2.AddApplicationRequest: ...
+    @_builtins.property
+    def terms(self) -> Global___GangTerms: ...
     def __init__(
         self,
         *,
         request: _si_pb2.AddApplicationRequest | None = ...,
         min_members: _builtins.int = ...,
+        terms: Global___GangTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_members", b"min_members", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_members", b"min_members", "request", b"request", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -196,30 +214,96 @@ Global___Application: _TypeAlias = Application  # noqa: Y015
 
 @_typing.final
 class GangChange(_message.Message):
-    """Sets an application's min_members, for instance lower once some members have succeeded."""
+    """Replaces an application's min_members and terms."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PARTITION_FIELD_NUMBER: _builtins.int
     APPLICATION_ID_FIELD_NUMBER: _builtins.int
     MIN_MEMBERS_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     application_id: _builtins.str
     min_members: _builtins.int
+    @_builtins.property
+    def terms(self) -> Global___GangTerms: ...
     def __init__(
         self,
         *,
         partition: _builtins.str = ...,
         application_id: _builtins.str = ...,
         min_members: _builtins.int = ...,
+        terms: Global___GangTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "min_members", b"min_members", "partition", b"partition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "min_members", b"min_members", "partition", b"partition", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GangChange: _TypeAlias = GangChange  # noqa: Y015
+
+@_typing.final
+class GangTerms(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RoleMinimumsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    MIN_RESOURCES_FIELD_NUMBER: _builtins.int
+    ROLE_MINIMUMS_FIELD_NUMBER: _builtins.int
+    MEND_TIMEOUT_NS_FIELD_NUMBER: _builtins.int
+    SHORT_SINCE_NS_FIELD_NUMBER: _builtins.int
+    succeeded: _builtins.int
+    """Members that have ended well, and still count. Raise it before releasing them."""
+    mend_timeout_ns: _builtins.int
+    """How long it may run below its minimum before it is released whole. 0 leaves it to the queue."""
+    short_since_ns: _builtins.int
+    """For a replay: when it fell below its minimum, so that a restart does not extend that time."""
+    @_builtins.property
+    def min_resources(self) -> _si_pb2.Resource:
+        """The least that the whole job needs. It starts only if the part that its first members leave
+        over can be held for its later asks.
+        """
+
+    @_builtins.property
+    def role_minimums(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many of min_members must have each taskGroupName, less those that have succeeded."""
+
+    def __init__(
+        self,
+        *,
+        succeeded: _builtins.int = ...,
+        min_resources: _si_pb2.Resource | None = ...,
+        role_minimums: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        mend_timeout_ns: _builtins.int = ...,
+        short_since_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["min_resources", b"min_resources"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mend_timeout_ns", b"mend_timeout_ns", "min_resources", b"min_resources", "role_minimums", b"role_minimums", "short_since_ns", b"short_since_ns", "succeeded", b"succeeded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangTerms: _TypeAlias = GangTerms  # noqa: Y015
 
 @_typing.final
 class Ask(_message.Message):
@@ -230,6 +314,7 @@ class Ask(_message.Message):
     FIRST_INDEX_FIELD_NUMBER: _builtins.int
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    DISRUPTION_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """Asks for this many allocations, keyed "<allocationKey>#<index>". Sending the key again
     replaces the ask. Unset, the ask means exactly what it means in si.v1.
@@ -244,6 +329,10 @@ class Ask(_message.Message):
     def constraints(self) -> _predicates_pb2.Constraints:
         """Sending the key again replaces these. Of an allocation's, only the memberships matter."""
 
+    @_builtins.property
+    def disruption(self) -> Global___Disruption:
+        """Sending the key again replaces this."""
+
     def __init__(
         self,
         *,
@@ -252,16 +341,196 @@ class Ask(_message.Message):
         first_index: _builtins.int = ...,
         constraints: _predicates_pb2.Constraints | None = ...,
         name: _builtins.str = ...,
+        disruption: Global___Disruption | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "first_index", b"first_index", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption", "first_index", b"first_index", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
 
 Global___Ask: _TypeAlias = Ask  # noqa: Y015
+
+@_typing.final
+class Disruption(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUDGETS_FIELD_NUMBER: _builtins.int
+    GRACE_NS_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
+    NOMINATED_NODES_FIELD_NUMBER: _builtins.int
+    PREEMPTION_ROUNDS_FIELD_NUMBER: _builtins.int
+    grace_ns: _builtins.int
+    """How long it may take to stop. Unset, the core allows the queue's corral.preemption.timeout."""
+    leaving: _builtins.bool
+    """Of work on a node: it is stopping already. It is no victim and no member of its gang, and a
+    preemptor counts on its room. This cannot be taken back.
+    """
+    preemption_rounds: _builtins.int
+    @_builtins.property
+    def budgets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of the DisruptionBudgets that evicting it draws on."""
+
+    @_builtins.property
+    def nominated_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For the replay of an ask: what the last Nominated said of it."""
+
+    def __init__(
+        self,
+        *,
+        budgets: _abc.Iterable[_builtins.int] | None = ...,
+        grace_ns: _builtins.int | None = ...,
+        leaving: _builtins.bool = ...,
+        nominated_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        preemption_rounds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_ns", b"_grace_ns", "grace_ns", b"grace_ns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_ns", b"_grace_ns", "budgets", b"budgets", "grace_ns", b"grace_ns", "leaving", b"leaving", "nominated_nodes", b"nominated_nodes", "preemption_rounds", b"preemption_rounds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__grace_ns: _TypeAlias = _typing.Literal["grace_ns"]  # noqa: Y015
+    _WhichOneofArgType__grace_ns: _TypeAlias = _typing.Literal["_grace_ns", b"_grace_ns"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_ns) -> _WhichOneofReturnType__grace_ns | None: ...
+
+Global___Disruption: _TypeAlias = Disruption  # noqa: Y015
+
+@_typing.final
+class DisruptionBudget(_message.Message):
+    """The core takes one off for each eviction that it asks for. A budget that it has not been told of
+    allows none.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    DROP_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    id: _builtins.int
+    allowed: _builtins.int
+    drop: _builtins.bool
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        id: _builtins.int = ...,
+        allowed: _builtins.int = ...,
+        drop: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "drop", b"drop", "id", b"id", "partition", b"partition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisruptionBudget: _TypeAlias = DisruptionBudget  # noqa: Y015
+
+@_typing.final
+class EvictionRefused(_message.Message):
+    """Answers a PREEMPTED_BY_SCHEDULER release that cannot be carried out. The allocation runs on, is
+    spared for five minutes, and whoever waited for its room plans again.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    ALLOCATION_KEY_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    application_id: _builtins.str
+    allocation_key: _builtins.str
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        application_id: _builtins.str = ...,
+        allocation_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_key", b"allocation_key", "application_id", b"application_id", "partition", b"partition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvictionRefused: _TypeAlias = EvictionRefused  # noqa: Y015
+
+@_typing.final
+class Usage(_message.Message):
+    """What the queues under a parent with corral.fairness.halflife have used. The core sends it at
+    intervals while it changes, and the resource manager keeps the last for its next replay.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    time_ns: _builtins.int
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueUsage]: ...
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        time_ns: _builtins.int = ...,
+        queues: _abc.Iterable[Global___QueueUsage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partition", b"partition", "queues", b"queues", "time_ns", b"time_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class QueueUsage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PATH_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Amount times seconds, decayed to time_ns."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "resources", b"resources"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueUsage: _TypeAlias = QueueUsage  # noqa: Y015
 
 @_typing.final
 class Withheld(_message.Message):
@@ -433,6 +702,8 @@ class Event(_message.Message):
     SETTLED_FIELD_NUMBER: _builtins.int
     CHANGE_REJECTED_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    NOMINATED_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
     @_builtins.property
@@ -465,6 +736,10 @@ class Event(_message.Message):
 
     @_builtins.property
     def waiting(self) -> Global___Waiting: ...
+    @_builtins.property
+    def nominated(self) -> Global___Nominated: ...
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
     def __init__(
         self,
         *,
@@ -483,12 +758,14 @@ class Event(_message.Message):
         settled: Global___Settled | None = ...,
         change_rejected: Global___ChangeRejected | None = ...,
         waiting: Global___Waiting | None = ...,
+        nominated: Global___Nominated | None = ...,
+        usage: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "registered", b"registered", "released", b"released", "settled", b"settled", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -534,6 +811,62 @@ class GangAllocated(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GangAllocated: _TypeAlias = GangAllocated  # noqa: Y015
+
+@_typing.final
+class Nominated(_message.Message):
+    """Room is held for these asks while victims leave. It comes ahead of the victims' releases, and
+    replaces what was said of each ask before. An allocation uses up one of its ask's nodes.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    ASKS_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.str
+    @_builtins.property
+    def asks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Nomination]: ...
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.str = ...,
+        asks: _abc.Iterable[Global___Nomination] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "asks", b"asks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Nominated: _TypeAlias = Nominated  # noqa: Y015
+
+@_typing.final
+class Nomination(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASK_KEY_FIELD_NUMBER: _builtins.int
+    NODE_IDS_FIELD_NUMBER: _builtins.int
+    PREEMPTION_ROUNDS_FIELD_NUMBER: _builtins.int
+    ask_key: _builtins.str
+    preemption_rounds: _builtins.int
+    """How often victims have been evicted for it."""
+    @_builtins.property
+    def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One for each allocation that room is held for. Empty once none is."""
+
+    def __init__(
+        self,
+        *,
+        ask_key: _builtins.str = ...,
+        node_ids: _abc.Iterable[_builtins.str] | None = ...,
+        preemption_rounds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_key", b"ask_key", "node_ids", b"node_ids", "preemption_rounds", b"preemption_rounds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Nomination: _TypeAlias = Nomination  # noqa: Y015
 
 @_typing.final
 class ConfigResult(_message.Message):

@@ -404,6 +404,7 @@ class ApplicationInfo(_message.Message):
     STATE_LOG_FIELD_NUMBER: _builtins.int
     REJECTION_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ESTIMATED_START_NS_FIELD_NUMBER: _builtins.int
     rm_id: _builtins.str
     partition: _builtins.str
     application_id: _builtins.str
@@ -419,6 +420,8 @@ class ApplicationInfo(_message.Message):
     finished_ns: _builtins.int
     """0 until it is Completed, Failed or Rejected."""
     rejection: _builtins.str
+    estimated_start_ns: _builtins.int
+    """When that ask should start, going by run-time limits. 0 if they do not tell."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -455,10 +458,11 @@ class ApplicationInfo(_message.Message):
         state_log: _abc.Iterable[Global___StateEntry] | None = ...,
         rejection: _builtins.str = ...,
         reason: Global___Reason | None = ...,
+        estimated_start_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocations", b"allocations", "application_id", b"application_id", "finished_ns", b"finished_ns", "groups", b"groups", "min_members", b"min_members", "partition", b"partition", "peak_allocated", b"peak_allocated", "pending", b"pending", "queue", b"queue", "reason", b"reason", "rejection", b"rejection", "reservations", b"reservations", "rm_id", b"rm_id", "state", b"state", "state_log", b"state_log", "submitted_ns", b"submitted_ns", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocations", b"allocations", "application_id", b"application_id", "estimated_start_ns", b"estimated_start_ns", "finished_ns", b"finished_ns", "groups", b"groups", "min_members", b"min_members", "partition", b"partition", "peak_allocated", b"peak_allocated", "pending", b"pending", "queue", b"queue", "reason", b"reason", "rejection", b"rejection", "reservations", b"reservations", "rm_id", b"rm_id", "state", b"state", "state_log", b"state_log", "submitted_ns", b"submitted_ns", "user", b"user", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -852,6 +856,10 @@ class Reason(_message.Message):
         """The resource manager has not asked for it. `subject` is its name, and the explanation's
         application has only an rm_id.
         """
+        PLACEHOLDER: Reason._Kind.ValueType  # 16
+        """It will take the place of a placeholder of task group `subject`."""
+        VICTIMS_LEAVING: Reason._Kind.ValueType  # 17
+        """Room is held for it, and work that was evicted has yet to leave."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Reason.Kind.ValueType  # 0
@@ -875,6 +883,10 @@ class Reason(_message.Message):
     """The resource manager has not asked for it. `subject` is its name, and the explanation's
     application has only an rm_id.
     """
+    PLACEHOLDER: Reason.Kind.ValueType  # 16
+    """It will take the place of a placeholder of task group `subject`."""
+    VICTIMS_LEAVING: Reason.Kind.ValueType  # 17
+    """Room is held for it, and work that was evicted has yet to leave."""
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
@@ -884,6 +896,7 @@ class Reason(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     NODE_COUNTS_FIELD_NUMBER: _builtins.int
     UNTIL_NS_FIELD_NUMBER: _builtins.int
+    PREEMPTION_FIELD_NUMBER: _builtins.int
     kind: Global___Reason.Kind.ValueType
     message: _builtins.str
     """The whole reason as a sentence."""
@@ -894,7 +907,9 @@ class Reason(_message.Message):
     nodes: _builtins.int
     """For the node kinds: how many nodes there are, and what rules them out."""
     until_ns: _builtins.int
-    """For BACKOFF: when it ends."""
+    """For BACKOFF: when it ends. For VICTIMS_LEAVING: when it plans again."""
+    preemption: _builtins.str
+    """Why nothing is evicted for it, if that was tried."""
     @_builtins.property
     def shortfalls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shortfall]: ...
     @_builtins.property
@@ -910,10 +925,11 @@ class Reason(_message.Message):
         nodes: _builtins.int = ...,
         node_counts: _abc.Iterable[Global___NodeCount] | None = ...,
         until_ns: _builtins.int = ...,
+        preemption: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "node_counts", b"node_counts", "nodes", b"nodes", "queue", b"queue", "shortfalls", b"shortfalls", "subject", b"subject", "until_ns", b"until_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "node_counts", b"node_counts", "nodes", b"nodes", "preemption", b"preemption", "queue", b"queue", "shortfalls", b"shortfalls", "subject", b"subject", "until_ns", b"until_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -961,7 +977,7 @@ class NodeCount(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
-    """In the order of checking: "draining", "filter", "reserved", "lacks" or "rule"."""
+    """In the order of checking: "draining", "filter", "maintenance", "reserved", "lacks" or "rule"."""
     resource: _builtins.str
     """For "lacks"."""
     nodes: _builtins.int
