@@ -1,6 +1,7 @@
 """The things a resource manager keeps, and the changes that tell a core about them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,10 +9,23 @@ from msgspec.structs import replace
 from corral_mock.constraints import Constraints
 from corral_proto import pb, si
 
+# An application id and a key. Foreign allocations have an empty application id.
+Name = tuple[str, str]
+
 PARTITION_ATTRIBUTE = "si/node-partition"
+MAINTENANCE_ATTRIBUTE = "corral.io/maintenance"
+CREATION_TAG = "creationTime"
+REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
+RUN_LIMIT_TAG = "corral.io/run-limit"
+STARTED_TAG = "corral.io/started"
+CHECKPOINT_TAG = "corral.io/checkpoint"
 
 
-def _fill(message: si.Resource, resources: Mapping[str, int]) -> None:
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 10**9)
+
+
+def fill(message: si.Resource, resources: Mapping[str, int]) -> None:
     message.SetInParent()
     for name, amount in resources.items():
         message.resources[name].value = amount
@@ -50,14 +64,43 @@ def node_change(
     if partition:
         change.node.attributes[PARTITION_ATTRIBUTE] = partition
     if resources is not None:
-        _fill(change.node.schedulableResource, resources)
+        fill(change.node.schedulableResource, resources)
     return change
+
+
+class Gang(Struct, frozen=True):
+    """An application's minimum, and the terms that go with it."""
+
+    min_members: int = 0
+    min_resources: Mapping[str, int] = {}
+    # Less the members that have succeeded.
+    role_minimums: Mapping[str, int] = {}
+    mend_timeout_ns: int = 0
+    succeeded: int = 0
+
+    def after_success(self, roles: Sequence[str]) -> "Gang":
+        """Once members with these task groups have ended well."""
+        left = Counter(self.role_minimums) - Counter(roles)
+        return replace(self, role_minimums=left, succeeded=self.succeeded + len(roles))
+
+    def write(self, message: pb.Application | pb.GangChange) -> None:
+        message.min_members = self.min_members
+        if self.min_resources:
+            fill(message.terms.min_resources, self.min_resources)
+        if self.role_minimums:
+            message.terms.role_minimums.update(self.role_minimums)
+        if self.mend_timeout_ns:
+            message.terms.mend_timeout_ns = self.mend_timeout_ns
+        if self.succeeded:
+            message.terms.succeeded = self.succeeded
 
 
 class Application(Struct, eq=False):
     request: si.AddApplicationRequest
-    min_members: int
+    gang: Gang
     created_s: int
+    # Since when it has run below its minimum, or 0.
+    short_since_ns: int = 0
     accepted: bool = False
     removed: bool = False
 
@@ -66,8 +109,10 @@ class Application(Struct, eq=False):
         return self.request.applicationID
 
     def creation(self) -> pb.Change:
-        message = pb.Application(request=self.request, min_members=self.min_members)
-        return pb.Change(application=message)
+        change = pb.Change()
+        change.application.request.CopyFrom(self.request)
+        self.gang.write(change.application)
+        return change
 
     def recovery(self, *, running: bool) -> pb.Change:
         change = self.creation()
@@ -77,7 +122,27 @@ class Application(Struct, eq=False):
         # gets no such pass, or a reconnect would be a way round the ACLs.
         if running:
             tags["application.create.force"] = "true"
+        if self.short_since_ns:
+            change.application.terms.short_since_ns = self.short_since_ns
         return change
+
+
+class Disruption(Struct, frozen=True, gc=False):
+    """Whether work may evict and be evicted, and on what terms."""
+
+    may_preempt: bool = False
+    preemptible: bool = True
+    grace_ns: int | None = None
+    budgets: tuple[int, ...] = ()
+
+    def write(self, message: pb.Ask) -> None:
+        policy = message.allocation.preemptionPolicy
+        policy.allowPreemptOther = self.may_preempt
+        policy.allowPreemptSelf = self.preemptible
+        if self.grace_ns is not None:
+            message.disruption.grace_ns = self.grace_ns
+        if self.budgets:
+            message.disruption.budgets.extend(self.budgets)
 
 
 class Spec(Struct, frozen=True):
@@ -89,6 +154,12 @@ class Spec(Struct, frozen=True):
     tags: Mapping[str, str]
     created_s: int
     constraints: Constraints | None = None
+    task_group: str = ""
+    placeholder: bool = False
+    originator: bool = False
+    disruption: Disruption = Disruption()
+    # Of an allocation. 0 if its creation time stands for it.
+    started_s: int = 0
 
     def change(self, application: str, key: str, node: str = "", class_id: int = 0) -> pb.Change:
         change = pb.Change()
@@ -98,19 +169,28 @@ class Spec(Struct, frozen=True):
         message.partitionName = self.partition
         message.priority = self.priority
         message.nodeID = node
+        message.taskGroupName = self.task_group
+        message.placeholder = self.placeholder
+        message.originator = self.originator
+        self.disruption.write(change.ask)
         if self.tags:
             message.allocationTags.update(self.tags)
-        _fill(message.resourcePerAlloc, self.resources)
+        fill(message.resourcePerAlloc, self.resources)
         if self.constraints:
             self.constraints.write(change.ask.constraints, class_id)
         return change
 
     def resent_as(self, new: "Spec") -> "Spec":
-        return replace(self, resources=new.resources, constraints=new.constraints)
+        return replace(
+            self, resources=new.resources, constraints=new.constraints, disruption=new.disruption
+        )
 
     def dated(self, change: pb.Change) -> pb.Change:
-        """Tells the core the ask's real age, so that it keeps its place in line."""
-        change.ask.allocation.allocationTags.setdefault("creationTime", str(self.created_s))
+        """Tells the core its real age: an ask keeps its place in line, and running work its end."""
+        tags = change.ask.allocation.allocationTags
+        tags.setdefault(CREATION_TAG, str(self.created_s))
+        if self.started_s:
+            tags.setdefault(STARTED_TAG, str(self.started_s))
         return change
 
 
@@ -119,6 +199,12 @@ class Ask(Struct):
     counted: bool
     # One past the highest index that a counted ask has been given.
     next_index: int = 0
+    # What the core last said of preempting for it, less the nodes that it has been given since.
+    nominated: list[str] = []
+    preemption_rounds: int = 0
+
+    def use_nomination(self, node: str) -> None:
+        self.nominated.remove(node if node in self.nominated else self.nominated[0])
 
     def change(self, application: str, key: str, count: int, class_id: int) -> pb.Change:
         change = self.spec.change(application, key, class_id=class_id)

@@ -1,15 +1,17 @@
 """Applies a core's events to the record, and collects them as an outcome."""
 
 from collections import Counter, deque
+from collections.abc import Sequence
 from typing import TypeVar
 
-from corral_mock.entries import Application, Node, Spec
+from corral_mock.entries import Application, Name, Node, Spec
 from corral_mock.outcome import Allocation, Outcome, Rejection, Release, StateChange
-from corral_mock.record import FINISHED_STATES, Name, Record, Version
+from corral_mock.record import FINISHED_STATES, Record, Version
 from corral_proto import pb, si
 
 _Entry = TypeVar("_Entry", Node, Application)
 _CAUSES = {number: name for name, number in si.TerminationType.items()}
+_BEGUN_BY_CORE = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
 
 
 class Listener:
@@ -28,28 +30,37 @@ class Listener:
         self.replaced: dict[Name, list[Version]] = {}
         # Changes that are sure to be rejected, and that the record therefore never took in.
         self.futile: Counter[Name] = Counter()
+        # Answers to come that are about a leaving allocation, and not about what has its key now.
+        self.old_attempts: Counter[Name] = Counter()
+        self._now_ns = 0
 
     def expect_replay(self) -> None:
         self.offered_nodes = deque(self._record.nodes.values())
         self.offered_applications = deque(self._record.applications.values())
         self.offered_configs.clear()
+        self.all_answered()
+        self.old_attempts.update(name for name, _ in self._record.leaving)
+
+    def all_answered(self) -> None:
         self.replaced.clear()
         self.futile.clear()
+        self.old_attempts.clear()
 
     def expect_change(self, name: Name) -> None:
         if version := self._record.version(name):
             self.replaced.setdefault(name, []).append(version)
 
-    def take(self, update: pb.Update) -> None:
+    def take(self, update: pb.Update, now_ns: int) -> None:
+        self._now_ns = now_ns
         for event in update.events:
             match event.WhichOneof("kind"):
                 case "allocated":
                     self._allocated(event.partition, event.allocated)
+                    self._record.review_gang(event.allocated.applicationID, now_ns)
                 case "released":
                     self._released(event.released)
                 case "gang_allocated":
-                    for member in event.gang_allocated.members:
-                        self._allocated(event.partition, member)
+                    self._gang_allocated(event.partition, event.gang_allocated.members)
                 case "application_updated":
                     self._application_updated(event.application_updated)
                 case "settled":
@@ -66,23 +77,34 @@ class Listener:
                     self.outcome.rejected.append(Rejection("node", node_id, reason))
                 case "allocation_rejected":
                     self._ask_rejected(event.allocation_rejected)
+                case "nominated":
+                    self._nominated(event.nominated)
+                case "usage":
+                    self._record.usage[event.usage.partition] = event.usage
                 case "config_result":
                     self._config_result(event.config_result.error)
                 case "change_rejected":
                     reason = event.change_rejected.reason
                     self.outcome.rejected.append(Rejection("change", "", reason))
 
+    def _gang_allocated(self, partition: str, members: Sequence[si.Allocation]) -> None:
+        for member in members:
+            self._allocated(partition, member)
+        self._record.review_gang(members[0].applicationID, self._now_ns)
+
     def _allocated(self, partition: str, message: si.Allocation) -> None:
         record = self._record
         name, node = (message.applicationID, message.allocationKey), message.nodeID
+        if self._is_about_old_attempt(name):
+            self.outcome.recovered.append(Allocation(*name, node, _resources(message)))
+            return
         if (allocation := record.running(name)) is not None:
             self.outcome.recovered.append(allocation)
             return
-        allocation = record.fulfil(name, node)
+        allocation = record.fulfil(name, node, self._now_ns // 10**9)
         if allocation is None:
             # The decision crossed with a change of ours. If that ends it, a release follows.
-            sizes = message.resourcePerAlloc.resources
-            resources = {resource: sizes[resource].value for resource in sorted(sizes)}
+            resources = _resources(message)
             allocation = Allocation(*name, node, resources)
             if application := record.applications.get(name[0]):
                 spec = Spec(partition, resources, message.priority, {}, application.created_s)
@@ -98,12 +120,36 @@ class Listener:
         self.outcome.allocated.append(allocation)
 
     def _released(self, message: si.AllocationRelease) -> None:
-        name = (message.applicationID, message.allocationKey)
-        # The key may already belong to a new ask.
-        if name in self._record.allocations:
-            self._record.drop(name)
-        cause = _CAUSES.get(message.terminationType, _CAUSES[si.UNKNOWN_TERMINATION_TYPE])
-        self.outcome.released.append(Release(*name, cause, message.message))
+        record, name = self._record, (message.applicationID, message.allocationKey)
+        kind = message.terminationType
+        cause = _CAUSES.get(kind) or _CAUSES[si.UNKNOWN_TERMINATION_TYPE]
+        release = Release(*name, cause, message.message)
+        self.outcome.released.append(release)
+        if kind not in _BEGUN_BY_CORE and self._is_about_old_attempt(name):
+            return
+        if name in record.allocations:
+            if kind in _BEGUN_BY_CORE:
+                record.begin_leaving(name, release)
+            else:
+                record.drop(name)
+            record.review_gang(name[0], self._now_ns)
+        # Only a timeout ends an ask. Otherwise the key already belongs to a new one.
+        elif kind == si.TIMEOUT:
+            record.drop(name)
+
+    def _is_about_old_attempt(self, name: Name) -> bool:
+        if name not in self.old_attempts:
+            return False
+        self.old_attempts[name] -= 1
+        if not self.old_attempts[name]:
+            del self.old_attempts[name]
+        return True
+
+    def _nominated(self, message: pb.Nominated) -> None:
+        for nomination in message.asks:
+            if ask := self._record.asks.get((message.application_id, nomination.ask_key)):
+                ask.nominated = list(nomination.node_ids)
+                ask.preemption_rounds = nomination.preemption_rounds
 
     def _node_accepted(self, node_id: str) -> None:
         if _accept(self.offered_nodes, self._record.nodes, node_id):
@@ -142,7 +188,9 @@ class Listener:
     def _ask_rejected(self, message: si.RejectedAllocation) -> None:
         name = (message.applicationID, message.allocationKey)
         versions = self.replaced.get(name)
-        if self.futile[name]:
+        if self._is_about_old_attempt(name):
+            self._record.leaving.take_oldest(name)
+        elif self.futile[name]:
             self.futile[name] -= 1
         # With the application gone, there is no earlier version to go back to.
         elif versions and (not name[0] or name[0] in self._record.applications):
@@ -162,6 +210,11 @@ class Listener:
         self.settled_id = message.id
         has_timer = message.HasField("next_timer_ns")
         self.outcome.next_timer_ns = message.next_timer_ns if has_timer else None
+
+
+def _resources(message: si.Allocation) -> dict[str, int]:
+    sizes = message.resourcePerAlloc.resources
+    return {resource: sizes[resource].value for resource in sorted(sizes)}
 
 
 def _answered(offered: deque[_Entry], name: str) -> _Entry | None:

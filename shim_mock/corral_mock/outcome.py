@@ -16,7 +16,7 @@ class Allocation(Struct, frozen=True, gc=False):
 
 
 class Release(Struct, frozen=True, gc=False):
-    """An allocation that has ended. `cause` names an si.v1 TerminationType."""
+    """An allocation that has ended or is to end. `cause` names an si.v1 TerminationType."""
 
     application: str
     key: str

@@ -1,17 +1,16 @@
 """The resource manager's record: all that a core needs to be told after a restart."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from corral_mock.constraints import Classes
-from corral_mock.entries import Application, Ask, Node, Spec
-from corral_mock.outcome import Allocation
+from corral_mock.entries import Application, Ask, Name, Node, Spec
+from corral_mock.leaving import Departure, Leaving
+from corral_mock.outcome import Allocation, Release
 from corral_proto import pb
-
-# An application id and a key. Foreign allocations have an empty application id.
-Name = tuple[str, str]
 
 FINISHED_STATES = ("Completed", "Failed", "Rejected")
 FINISHED_STATES_KEPT = 1000
@@ -37,9 +36,15 @@ class Record:
         self.allocations: dict[Name, Allocation] = {}
         self.foreign: dict[Name, Allocation] = {}
         self.specs: dict[Name, Spec] = {}
+        self.leaving = Leaving()
         self.classes = Classes()
+        self.budgets: dict[int, pb.DisruptionBudget] = {}
+        self.usage: dict[str, pb.Usage] = {}
+        # Allocations by application and task group. Placeholders are under None.
+        self._roles: Counter[tuple[str, str | None]] = Counter()
         # Dicts as ordered sets, so that nothing depends on the hash seed.
-        self._by_application: defaultdict[str, dict[Name, None]] = defaultdict(dict)
+        self._asks_of: defaultdict[str, dict[Name, None]] = defaultdict(dict)
+        self._running_in: defaultdict[str, dict[Name, None]] = defaultdict(dict)
         self._by_node: defaultdict[str, dict[Name, None]] = defaultdict(dict)
         self._finished: deque[str] = deque()
 
@@ -53,9 +58,10 @@ class Record:
                     del self.states[oldest]
 
     def put_ask(self, name: Name, ask: Ask, waiting: int) -> None:
-        self._hold(ask.spec, self.asks[name].spec if name in self.asks else None)
+        self.drop(name)
+        self._count_class(ask.spec, 1)
         self.asks[name] = ask
-        self._by_application[name[0]][name] = None
+        self._asks_of[name[0]][name] = None
         self.set_waiting(name, waiting)
 
     def set_waiting(self, name: Name, waiting: int) -> None:
@@ -85,48 +91,77 @@ class Record:
     def running(self, name: Name) -> Allocation | None:
         return (self.allocations if name[0] else self.foreign).get(name)
 
+    def running_in(self, application: str) -> Collection[Name]:
+        return self._running_in.get(application, ())
+
     def put_allocation(self, name: Name, node: str, spec: Spec) -> Allocation:
+        if old := self.specs.get(name):
+            self._count_running(name[0], old, -1)
         allocation = Allocation(name[0], name[1], node, spec.resources)
         (self.allocations if name[0] else self.foreign)[name] = allocation
-        self._hold(spec, self.specs.get(name))
+        self._count_running(name[0], spec, 1)
         self.specs[name] = spec
-        self._by_application[name[0]][name] = None
+        self._running_in[name[0]][name] = None
         self._by_node[node][name] = None
         return allocation
 
-    def fulfil(self, name: Name, node: str) -> Allocation | None:
+    def fulfil(self, name: Name, node: str, now_s: int) -> Allocation | None:
         """Turns one wait into the allocation `name`. None if no ask of ours explains it."""
         if ask := self.asks.get(name):
             self.drop(name)
-            return self.put_allocation(name, node, ask.spec)
-        key, _, index = name[1].rpartition("#")
-        ask_name = (name[0], key)
-        ask = self.asks.get(ask_name)
-        if ask is None or not ask.counted or not index.isdecimal():
-            return None
-        ask.next_index = max(ask.next_index, int(index) + 1)
-        self.set_waiting(ask_name, self.pending.get(ask_name, 0) - 1)
-        return self.put_allocation(name, node, ask.spec)
+        else:
+            key, _, index = name[1].rpartition("#")
+            ask_name = (name[0], key)
+            ask = self.asks.get(ask_name)
+            if ask is None or not ask.counted or not index.isdecimal():
+                return None
+            ask.next_index = max(ask.next_index, int(index) + 1)
+            self.set_waiting(ask_name, self.pending.get(ask_name, 0) - 1)
+            if ask.nominated:
+                ask.use_nomination(node)
+        return self.put_allocation(name, node, replace(ask.spec, started_s=now_s))
 
-    def drop(self, name: Name) -> None:
-        if ask := self.asks.pop(name, None):
-            self._hold(None, ask.spec)
-            self.pending.pop(name, None)
-        elif spec := self.specs.pop(name, None):
-            self._hold(None, spec)
+    def begin_leaving(self, name: Name, release: Release) -> None:
+        spec = self.specs[name]
+        self.leaving.add(name, Departure(release, self.allocations[name].node, spec))
+        self.drop(name)
+        if release.cause == "PREEMPTED_BY_SCHEDULER":
+            # As the core does, or a replay would grant the same evictions again.
+            for budget_id in spec.disruption.budgets:
+                if (budget := self.budgets.get(budget_id)) and budget.allowed:
+                    budget.allowed -= 1
+
+    def review_gang(self, application: str, now_ns: int) -> None:
+        """Notes when a gang fell below its minimum. Call it after its members or terms change."""
+        if entry := self.applications.get(application):
+            is_short = entry.gang.min_members and self._is_short(application, entry)
+            entry.short_since_ns = (entry.short_since_ns or now_ns) if is_short else 0
+
+    def drop(self, name: Name) -> bool:
+        """Forgets an ask or an allocation. False if the name is neither."""
+        if spec := self.specs.pop(name, None):
+            self._count_running(name[0], spec, -1)
             allocation = (self.allocations if name[0] else self.foreign).pop(name)
             _discard(self._by_node, allocation.node, name)
-        _discard(self._by_application, name[0], name)
+            _discard(self._running_in, name[0], name)
+            return True
+        if ask := self.asks.pop(name, None):
+            self._count_class(ask.spec, -1)
+            self.pending.pop(name, None)
+            _discard(self._asks_of, name[0], name)
+            return True
+        return False
 
     def drop_work(self, application: str) -> list[Name]:
-        names = list(self._by_application.pop(application, ()))
+        self.leaving.drop_of(application)
+        names = [*self._asks_of.pop(application, ()), *self._running_in.pop(application, ())]
         for name in names:
             self.drop(name)
         return names
 
     def drop_spent_asks(self, application: str) -> None:
-        for name in list(self._by_application.get(application, ())):
-            if name in self.asks and name not in self.pending:
+        for name in list(self._asks_of.get(application, ())):
+            if name not in self.pending:
                 self.drop(name)
 
     def drop_work_on(self, node: str) -> list[Allocation]:
@@ -136,30 +171,29 @@ class Record:
             self.drop(name)
         return lost
 
-    def replay(self) -> Iterator[pb.Change]:
-        """The changes that bring a new core up to date, each after those that it refers to."""
-        yield from self.classes.replay()
-        for node in self.nodes.values():
-            yield node.creation()
-        running = {application for application, _ in self.allocations}
-        for application in self.applications.values():
-            yield application.recovery(running=application.id in running)
-        for name, allocation in (self.allocations | self.foreign).items():
-            spec = self.specs[name]
-            yield spec.dated(spec.change(*name, allocation.node))
-        for name, waiting in self.pending.items():
-            ask = self.asks[name]
-            yield ask.spec.dated(ask.change(*name, waiting, self.class_id(ask.spec)))
-
     def class_id(self, spec: Spec) -> int:
         return self.classes.id(spec.partition, spec.constraints.filters) if spec.constraints else 0
 
-    def _hold(self, new: Spec | None, old: Spec | None) -> None:
-        """Running work keeps its class too, since more of its kind tends to follow."""
-        if new and new.constraints:
-            self.classes.count(new.partition, new.constraints.filters, 1)
-        if old and old.constraints:
-            self.classes.count(old.partition, old.constraints.filters, -1)
+    def _is_short(self, application: str, entry: Application) -> bool:
+        gang, live = entry.gang, len(self.running_in(application))
+        if not live or (application, None) in self._roles:
+            return False
+        return live + gang.succeeded < gang.min_members or any(
+            self._roles[application, role] < least for role, least in gang.role_minimums.items()
+        )
+
+    def _count_running(self, application: str, spec: Spec, step: int) -> None:
+        # Running work keeps its class too, since more of its kind tends to follow.
+        self._count_class(spec, step)
+        if spec.task_group:
+            role = (application, None if spec.placeholder else spec.task_group)
+            self._roles[role] += step
+            if not self._roles[role]:
+                del self._roles[role]
+
+    def _count_class(self, spec: Spec, step: int) -> None:
+        if spec.constraints:
+            self.classes.count(spec.partition, spec.constraints.filters, step)
 
 
 def _discard(index: dict[str, dict[Name, None]], owner: str, name: Name) -> None:
