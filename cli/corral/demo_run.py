@@ -46,6 +46,7 @@ class Summary(Struct):
     allocations: int
     gang_starts: int
     node_failures: int
+    evictions: int
     gpu_allocation_percent: float
     queues: list[QueueSummary]
 
@@ -161,6 +162,7 @@ def _summarize(workload: Workload, seed: int) -> Summary:
         allocations=totals.allocations,
         gang_starts=totals.gang_starts,
         node_failures=totals.node_failures,
+        evictions=totals.evictions,
         gpu_allocation_percent=round(100 * totals.busy_gpu_s / (totals.offered_gpu_s or 1), 1),
         queues=[
             QueueSummary(
@@ -181,6 +183,7 @@ def _print_summary(summary: Summary) -> None:
         f"{summary.running} running, {summary.waiting} waiting\n"
         f"{count(summary.allocations, 'allocation')}, "
         f"{count(summary.gang_starts, 'gang')} started whole, "
+        f"{count(summary.evictions, 'eviction')}, "
         f"{count(summary.node_failures, 'node failure')}\n"
         f"{summary.gpu_allocation_percent:.0f}% of the GPUs were allocated, on average\n"
     )

@@ -19,7 +19,13 @@ NAME_WIDTH = 13
 _COLOURS = dict(
     zip((team.queue for team in TEAMS), ("cyan", "magenta", "green", "bright_blue"), strict=True)
 )
-_VERB_STYLES = {"failed": "bold red", "retry": "yellow", "back": "bold green", "done": "dim"}
+_VERB_STYLES = {
+    "failed": "bold red",
+    "retry": "yellow",
+    "evict": "yellow",
+    "back": "bold green",
+    "done": "dim",
+}
 _TO_ASCII = str.maketrans("━─┃■·…", "=-|#.~")
 
 

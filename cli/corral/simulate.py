@@ -195,5 +195,13 @@ def _summary_rows(report: "Report", skipped: int, fill: int | None) -> Iterator[
         yield "Longest wait", span(report.max_wait_s)
         yield "Mean bounded slowdown", f"{report.mean_bounded_slowdown:.2f}"
         yield "Simulated time", span(report.makespan_s)
-    shares = report.utilization_percent.items()
-    yield "Utilisation", ", ".join(f"{share:.1f}% {label(name)}" for name, share in shares)
+    yield "Utilisation", _shares(report.utilization_percent)
+    if report.overran:
+        yield "Ran past their limit", f"{report.overran:,}"
+    if report.evictions:
+        yield "Evictions", f"{report.evictions:,}"
+        yield "Work lost", f"{span(report.lost_run_s)} of runs: {_shares(report.lost_work_percent)}"
+
+
+def _shares(percents: dict[str, float]) -> str:
+    return ", ".join(f"{share:.1f}% {label(name)}" for name, share in percents.items())

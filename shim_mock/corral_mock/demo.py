@@ -1,6 +1,7 @@
 """A small GPU cluster and the teams that share it: an endless workload, made from a seed."""
 
 import heapq
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ partitions:
         submitacl: "*"
         properties:
           corral.completing.timeout: 1s
+          preemption.delay: 3s
         queues:
           - name: research
             queues:
@@ -51,6 +53,8 @@ OUTAGE_S = 10
 FAILURE_INTERVAL_S = 60
 # A team with this many unfinished jobs holds its next one back, so a long run does not pile up.
 MAX_JOBS_PER_TEAM = 4
+# How much shorter or longer than the rest one task of a batch job may run.
+STRETCH = (0.7, 1.3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +137,7 @@ class Totals:
     allocations: int = 0
     gang_starts: int = 0
     node_failures: int = 0
+    evictions: int = 0
     busy_gpu_s: float = 0
     offered_gpu_s: float = 0
 
@@ -176,6 +181,7 @@ class Workload:
             raise RuntimeError(f"the core refused the demo's workload: {outcome.rejected[0]}")
         for name, allocations in _by_job(outcome.allocated).items():
             self._start(self.jobs[name], allocations)
+        self._stop_victims()
         news, self._news = self._news, []
         return news
 
@@ -213,7 +219,9 @@ class Workload:
         job.attempts += 1
         gpus = job.kind.gpus_each
         size = {"vcore": f"{6 * gpus}", "memory": f"{48 * gpus}Gi", GPU: f"{gpus}"}
-        self._manager.ask(job.name, key, size, count)
+        # A team knows only how long a job of this kind can take.
+        limit_s = math.ceil(job.kind.run_s[1] * (1 if job.kind.gang else STRETCH[1]))
+        self._manager.ask(job.name, key, size, count, run_limit_s=limit_s)
 
     def _start(self, job: Job, allocations: list[Allocation]) -> None:
         totals = self.totals
@@ -226,7 +234,7 @@ class Workload:
         totals.gang_starts += job.kind.gang
         for allocation in allocations:
             # A gang's members end together, and a batch job's tasks one by one.
-            stretch = 1 if job.kind.gang else self._random.uniform(0.7, 1.3)
+            stretch = 1 if job.kind.gang else self._random.uniform(*STRETCH)
             job.ends_s[allocation.key] = self.now_s + job.run_s * stretch
         size = f"{len(allocations)}x{job.kind.gpus_each} GPU"
         numbers = sorted({allocation.node.removeprefix("gpu-") for allocation in allocations})
@@ -256,9 +264,18 @@ class Workload:
         self.totals.node_failures += 1
         self._news.append(Happening(self.now_s, "failed", node, "is lost, with its work"))
         for name, lost in _by_job(self._manager.fail_node(node)).items():
-            self._retry(self.jobs[name], [allocation.key for allocation in lost])
+            self._retry(self.jobs[name], [allocation.key for allocation in lost], "retry")
 
-    def _retry(self, job: Job, lost: list[str]) -> None:
+    def _stop_victims(self) -> None:
+        victims: dict[str, list[str]] = {}
+        for name, key in self._manager.leaving:
+            victims.setdefault(name, []).append(key)
+        self._manager.confirm()
+        for name, keys in victims.items():
+            self.totals.evictions += len(keys)
+            self._retry(self.jobs[name], keys, "evict")
+
+    def _retry(self, job: Job, lost: list[str], verb: str) -> None:
         # A gang is of no use with a member missing, so all of it starts again.
         keys = list(job.ends_s) if job.kind.gang else lost
         for key in keys:
@@ -266,7 +283,7 @@ class Workload:
             if key not in lost:
                 self._manager.release(job.name, key)
         self._ask(job, len(keys))
-        self._tell("retry", job, f"lost {len(lost)} of {job.members}")
+        self._tell(verb, job, f"lost {len(lost)} of {job.members}")
 
     def _tell(self, verb: str, job: Job, detail: str) -> None:
         self._news.append(Happening(self.now_s, verb, job.name, detail, job.queue))

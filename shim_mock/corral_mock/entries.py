@@ -202,6 +202,8 @@ class Ask(Struct):
     # What the core last said of preempting for it, less the nodes that it has been given since.
     nominated: list[str] = []
     preemption_rounds: int = 0
+    # The spec of its latest allocation, which those of the same second share.
+    started: Spec | None = None
 
     def use_nomination(self, node: str) -> None:
         self.nominated.remove(node if node in self.nominated else self.nominated[0])

@@ -11,6 +11,7 @@ from corral_proto import pb, si
 
 _Entry = TypeVar("_Entry", Node, Application)
 _CAUSES = {number: name for name, number in si.TerminationType.items()}
+_UNKNOWN_CAUSE = _CAUSES[si.UNKNOWN_TERMINATION_TYPE]
 _BEGUN_BY_CORE = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
 
 
@@ -54,13 +55,12 @@ class Listener:
         self._now_ns = now_ns
         for event in update.events:
             match event.WhichOneof("kind"):
-                case "allocated":
-                    self._allocated(event.partition, event.allocated)
-                    self._record.review_gang(event.allocated.applicationID, now_ns)
                 case "released":
                     self._released(event.released)
+                case "allocated":
+                    self._allocated(event.partition, [event.allocated])
                 case "gang_allocated":
-                    self._gang_allocated(event.partition, event.gang_allocated.members)
+                    self._allocated(event.partition, event.gang_allocated.members)
                 case "application_updated":
                     self._application_updated(event.application_updated)
                 case "settled":
@@ -87,54 +87,55 @@ class Listener:
                     reason = event.change_rejected.reason
                     self.outcome.rejected.append(Rejection("change", "", reason))
 
-    def _gang_allocated(self, partition: str, members: Sequence[si.Allocation]) -> None:
-        for member in members:
-            self._allocated(partition, member)
-        self._record.review_gang(members[0].applicationID, self._now_ns)
+    def _allocated(self, partition: str, messages: Sequence[si.Allocation]) -> None:
+        """All are of one application."""
+        record, outcome = self._record, self.outcome
+        application, now_s = messages[0].applicationID, self._now_ns // 10**9
+        for message in messages:
+            name, node = (application, message.allocationKey), message.nodeID
+            if self.old_attempts and self._is_about_old_attempt(name):
+                outcome.recovered.append(Allocation(*name, node, _resources(message)))
+            elif name in record.specs and (booked := record.running(name)):
+                outcome.recovered.append(booked)
+            else:
+                allocation = record.fulfil(name, node, now_s) or self._crossed(partition, message)
+                outcome.allocated.append(allocation)
+                if node not in record.nodes:
+                    record.drop(name)
+                if name in self.replaced:
+                    self._placed_before_change(name, node)
+        record.review_gang(application, self._now_ns)
 
-    def _allocated(self, partition: str, message: si.Allocation) -> None:
-        record = self._record
-        name, node = (message.applicationID, message.allocationKey), message.nodeID
-        if self._is_about_old_attempt(name):
-            self.outcome.recovered.append(Allocation(*name, node, _resources(message)))
-            return
-        if (allocation := record.running(name)) is not None:
-            self.outcome.recovered.append(allocation)
-            return
-        allocation = record.fulfil(name, node, self._now_ns // 10**9)
-        if allocation is None:
-            # The decision crossed with a change of ours. If that ends it, a release follows.
-            resources = _resources(message)
-            allocation = Allocation(*name, node, resources)
-            if application := record.applications.get(name[0]):
-                spec = Spec(partition, resources, message.priority, {}, application.created_s)
-                record.put_allocation(name, node, spec)
-        if node not in record.nodes:
-            record.drop(name)
-        if name in self.replaced:
-            # The ask was placed before the change to it arrived, and there is no going back.
-            self.replaced[name] = [
-                Version(None, 0, 0, node, version.ask.spec) if version.ask else version
-                for version in self.replaced[name]
-            ]
-        self.outcome.allocated.append(allocation)
+    def _crossed(self, partition: str, message: si.Allocation) -> Allocation:
+        """A decision that crossed with a change of ours. If that ends it, a release follows."""
+        name, resources = (message.applicationID, message.allocationKey), _resources(message)
+        if application := self._record.applications.get(name[0]):
+            spec = Spec(partition, resources, message.priority, {}, application.created_s)
+            self._record.put_allocation(name, message.nodeID, spec)
+        return Allocation(*name, message.nodeID, resources)
+
+    def _placed_before_change(self, name: Name, node: str) -> None:
+        """If the change to the ask is now rejected, there is no going back to waiting."""
+        self.replaced[name] = [
+            Version(None, 0, 0, node, version.ask.spec) if version.ask else version
+            for version in self.replaced[name]
+        ]
 
     def _released(self, message: si.AllocationRelease) -> None:
-        record, name = self._record, (message.applicationID, message.allocationKey)
-        kind = message.terminationType
-        cause = _CAUSES.get(kind) or _CAUSES[si.UNKNOWN_TERMINATION_TYPE]
-        release = Release(*name, cause, message.message)
+        record, kind = self._record, message.terminationType
+        name = application, key = message.applicationID, message.allocationKey
+        release = Release(application, key, _CAUSES.get(kind, _UNKNOWN_CAUSE), message.message)
         self.outcome.released.append(release)
-        if kind not in _BEGUN_BY_CORE and self._is_about_old_attempt(name):
+        if self.old_attempts and kind not in _BEGUN_BY_CORE and self._is_about_old_attempt(name):
             return
         if name in record.allocations:
             if kind in _BEGUN_BY_CORE:
                 record.begin_leaving(name, release)
             else:
                 record.drop(name)
-            record.review_gang(name[0], self._now_ns)
+            record.review_gang(application, self._now_ns)
         # Only a timeout ends an ask. Otherwise the key already belongs to a new one.
-        elif kind == si.TIMEOUT:
+        elif release.cause == "TIMEOUT":
             record.drop(name)
 
     def _is_about_old_attempt(self, name: Name) -> bool:

@@ -95,31 +95,38 @@ class Record:
         return self._running_in.get(application, ())
 
     def put_allocation(self, name: Name, node: str, spec: Spec) -> Allocation:
-        if old := self.specs.get(name):
-            self._count_running(name[0], old, -1)
-        allocation = Allocation(name[0], name[1], node, spec.resources)
-        (self.allocations if name[0] else self.foreign)[name] = allocation
-        self._count_running(name[0], spec, 1)
+        """The name must not be in use."""
+        application, key = name
+        allocation = Allocation(application, key, node, spec.resources)
+        (self.allocations if application else self.foreign)[name] = allocation
         self.specs[name] = spec
-        self._running_in[name[0]][name] = None
+        self._running_in[application][name] = None
         self._by_node[node][name] = None
+        if spec.constraints or spec.task_group:
+            self._count_running(application, spec, 1)
         return allocation
 
     def fulfil(self, name: Name, node: str, now_s: int) -> Allocation | None:
         """Turns one wait into the allocation `name`. None if no ask of ours explains it."""
-        if ask := self.asks.get(name):
+        if name in self.asks:
+            ask = self.asks[name]
             self.drop(name)
         else:
             key, _, index = name[1].rpartition("#")
             ask_name = (name[0], key)
-            ask = self.asks.get(ask_name)
-            if ask is None or not ask.counted or not index.isdecimal():
+            if ask_name not in self.asks or not index.isdecimal():
                 return None
-            ask.next_index = max(ask.next_index, int(index) + 1)
+            ask = self.asks[ask_name]
+            if not ask.counted:
+                return None
+            if (number := int(index)) >= ask.next_index:
+                ask.next_index = number + 1
             self.set_waiting(ask_name, self.pending.get(ask_name, 0) - 1)
             if ask.nominated:
                 ask.use_nomination(node)
-        return self.put_allocation(name, node, replace(ask.spec, started_s=now_s))
+        if ask.started is None or ask.started.started_s != now_s:
+            ask.started = replace(ask.spec, started_s=now_s)
+        return self.put_allocation(name, node, ask.started)
 
     def begin_leaving(self, name: Name, release: Release) -> None:
         spec = self.specs[name]
@@ -139,10 +146,8 @@ class Record:
 
     def drop(self, name: Name) -> bool:
         """Forgets an ask or an allocation. False if the name is neither."""
-        if spec := self.specs.pop(name, None):
-            self._count_running(name[0], spec, -1)
-            allocation = (self.allocations if name[0] else self.foreign).pop(name)
-            _discard(self._by_node, allocation.node, name)
+        if name in self.specs:
+            self._drop_allocation(name)
             _discard(self._running_in, name[0], name)
             return True
         if ask := self.asks.pop(name, None):
@@ -154,10 +159,13 @@ class Record:
 
     def drop_work(self, application: str) -> list[Name]:
         self.leaving.drop_of(application)
-        names = [*self._asks_of.pop(application, ()), *self._running_in.pop(application, ())]
-        for name in names:
+        asks = self._asks_of.pop(application, {})
+        for name in asks:
             self.drop(name)
-        return names
+        running = self._running_in.pop(application, {})
+        for name in running:
+            self._drop_allocation(name)
+        return [*asks, *running]
 
     def drop_spent_asks(self, application: str) -> None:
         for name in list(self._asks_of.get(application, ())):
@@ -173,6 +181,13 @@ class Record:
 
     def class_id(self, spec: Spec) -> int:
         return self.classes.id(spec.partition, spec.constraints.filters) if spec.constraints else 0
+
+    def _drop_allocation(self, name: Name) -> None:
+        spec = self.specs.pop(name)
+        allocation = (self.allocations if name[0] else self.foreign).pop(name)
+        _discard(self._by_node, allocation.node, name)
+        if spec.constraints or spec.task_group:
+            self._count_running(name[0], spec, -1)
 
     def _is_short(self, application: str, entry: Application) -> bool:
         gang, live = entry.gang, len(self.running_in(application))

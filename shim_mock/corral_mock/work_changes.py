@@ -157,7 +157,7 @@ class WorkChanges(Conversation):
         node, spec = record.allocations[name].node, record.specs[name]
         spec = replace(spec, tags={**spec.tags, CHECKPOINT_TAG: str(self._now_s())})
         self._buffer(spec.change(*name, node))
-        record.put_allocation(name, node, spec)
+        record.specs[name] = spec
 
     def change_count(self, application: str, key: str, delta: int) -> None:
         """Adds to the number that a counted ask still waits for. The result stops at zero."""
@@ -226,8 +226,10 @@ class WorkChanges(Conversation):
             entry.gang = gang
 
     def _drop_work(self, application: str) -> None:
-        for name in self._record.drop_work(application):
-            self._listener.replaced.pop(name, None)
+        dropped = self._record.drop_work(application)
+        if replaced := self._listener.replaced:
+            for name in dropped:
+                replaced.pop(name, None)
 
     def _expect_change(self, name: Name) -> None:
         if self._link:
@@ -247,7 +249,7 @@ class WorkChanges(Conversation):
         if node and not running and CREATION_TAG not in spec.tags:
             spec = replace(spec, started_s=self._now_s())
         counted = count is not None
-        ask = replace(old, spec=spec, counted=counted) if old else Ask(spec, counted)
+        ask = replace(old, spec=spec, counted=counted, started=None) if old else Ask(spec, counted)
         waiting = 1 if count is None else count
         if node:
             self._buffer(spec.change(*name, node))

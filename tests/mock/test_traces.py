@@ -16,9 +16,9 @@ POD_HEADER = (
 )
 
 
-def swf(job=1, submit=5, run=60, held=4, wanted=8, status=1, user=7, group=9, queue=-1):
+def swf(job=1, submit=5, run=60, held=4, wanted=8, status=1, user=7, group=9, queue=-1, limit=-1):
     return (
-        f"{job} {submit} 0 {run} {held} 1.5 -1 {wanted} 600 -1 {status} {user} {group} "
+        f"{job} {submit} 0 {run} {held} 1.5 -1 {wanted} {limit} -1 {status} {user} {group} "
         f"-1 {queue} -1 -1 -1\n"
     )
 
@@ -79,6 +79,15 @@ def test_jobs(saved, text, want):
     assert (trace.items, trace.problems, trace.timed) == ([want], [], True)
 
 
+@pytest.mark.parametrize(
+    ("text", "want"), [("600", 600), ("0.2", 1), ("6e+02", 600), ("0", None), ("-1.0", None)]
+)
+def test_a_requested_time_is_the_limit_in_whole_seconds(saved, text, want):
+    for trace in (SWF_START + swf(limit=text), f"job,submit_s,run_s,limit_s\nj,0,1,{text}\n"):
+        job = read_jobs(saved(trace)).items[-1]
+        assert (job.limit_s, job.resources) == (want, SLOT)
+
+
 def test_a_pod_list_may_lack_times(saved):
     trace = read_jobs(saved("name,cpu_milli,memory_mib,num_gpu,gpu_milli\np,1,0,0,0\n"))
     assert (len(trace.items), trace.timed) == (1, False)
@@ -132,6 +141,8 @@ BAD_ROWS = {
     "no processors": (SWF_START, swf(held=-1, wanted=-1), "(fields 5 and 8) is unknown"),
     "zero processors": (SWF_START, swf(held=0), "(field 5) is '0'"),
     "no run time": (SWF_START, swf(run=-1), "(field 4) is unknown"),
+    "a negative request": (SWF_START, swf(limit=-5), "(field 9) is '-5'"),
+    "a limit in hours": ("job,submit_s,run_s,limit_s\nfirst,0,1,\n", "j,0,1,2h\n", "limit_s is"),
     "a partial run": (SWF_START, swf(status=2), "one part of a job"),
     "a short row": (SWF_START, "1 2 3\n", "3 fields"),
     "a repeated number": (SWF_START, swf(job=100), "already on line 2"),

@@ -12,11 +12,12 @@ from corral_mock.simulator.report import Report, Tally, caveats
 from corral_mock.simulator.session import (
     Setup,
     SimulationError,
+    add_application,
+    ask,
     cluster,
     enforceable,
     is_placed,
     rejections,
-    submit,
 )
 from corral_mock.traces.model import GPU_MILLI, Job
 
@@ -47,7 +48,8 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
             if reason := capacity.why_too_large(job):
                 tally.give_up(job.id, "too_large", reason)
             else:
-                submit(manager, offer, _TAGS)
+                add_application(manager, offer, _TAGS)
+                ask(manager, offer, may_preempt=False)
                 if rejected := rejections(await manager.sync()):
                     tally.give_up(job.id, "rejected", rejected[offer.id])
                     manager.remove_application(offer.id)
@@ -56,13 +58,15 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
                     used.update({name: n * job.members for name, n in job.resources.items()})
                 else:
                     tally.give_up(job.id, "unplaced", "no room or no quota when it was offered")
+                    # With it goes any room that is held for it, ahead of the next offer.
                     manager.remove_application(offer.id)
             arrived += _demand(job)
             if round(100 * arrived / gpus) == percent:
                 ratios.append(used[GPU_MILLI] / gpus)
             setup.progress(step, len(offers))
     fractions = {name: used[name] / total for name, total in capacity.total.items() if total}
-    report = tally.report(len(setup.nodes), len(offers), 0, fractions, caveats(setup.nodes, jobs))
+    notes = caveats(setup.nodes, jobs)
+    report = tally.report(len(setup.nodes), len(offers), 0, fractions, {}, notes)
     # On a small cluster one pod can step over the whole last percent.
     report.gpu_allocation_percent = round(100 * fmean(ratios or [fractions[GPU_MILLI]]), 3)
     return report

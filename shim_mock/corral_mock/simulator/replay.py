@@ -8,8 +8,16 @@ from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
 from corral_mock.simulator.capacity import Capacity
 from corral_mock.simulator.report import Report, Tally, caveats
-from corral_mock.simulator.session import Setup, cluster, enforceable, is_placed, rejections, submit
-from corral_mock.traces.model import Job
+from corral_mock.simulator.session import (
+    Setup,
+    add_application,
+    ask,
+    cluster,
+    enforceable,
+    is_placed,
+    rejections,
+)
+from corral_mock.traces.model import SECOND_NS, Job
 
 # With nothing running and nothing to come, only the core's timers can start a job. Some repeat.
 MAX_FRUITLESS_TIMERS = 1000
@@ -18,6 +26,7 @@ MAX_FRUITLESS_TIMERS = 1000
 async def replay(setup: Setup, jobs: Sequence[Job]) -> Report:
     """Submits each job at its time, and ends it `run_ns` after the core has placed it.
 
+    An evicted job leaves at once, and waits to run again from its start.
     Job ids must differ. Raises SimulationError.
     """
     async with cluster(setup) as manager:
@@ -35,8 +44,12 @@ class _Replay:
             sorted(enforceable(setup.nodes, jobs), key=lambda job: job.submit_ns)
         )
         self._waiting: dict[str, Job] = {}
+        # Each with the time at which it is to end.
+        self._running: dict[str, tuple[int, Job]] = {}
+        # A heap, in which evicted attempts stay until their time comes.
         self._ends: list[tuple[int, str]] = []
         self._used_ns: Counter[str] = Counter()
+        self._lost_ns: Counter[str] = Counter()
         self._start_ns = self._last_end_ns = setup.clock()
         # Added to a time in the trace, gives the time on the clock.
         self._offset_ns = self._start_ns - (self._arrivals[0].submit_ns if jobs else 0)
@@ -48,22 +61,38 @@ class _Replay:
         self._setup.progress(0, len(self._jobs))
         while (time_ns := self._next_time(timer_ns)) is not None:
             clock.advance(time_ns)
-            self._end_jobs(clock())
-            self._submit_jobs(clock())
-            outcome = await self._manager.sync()
-            self._take(outcome, clock())
-            timer_ns = outcome.next_timer_ns
+            now_ns = clock()
+            self._end_jobs(now_ns)
+            self._submit_jobs(now_ns)
+            timer_ns = await self._settle(now_ns)
             self._setup.progress(tally.completed + tally.fates.total(), len(self._jobs))
         for job_id in self._waiting:
             reason = await self._setup.explain(job_id) if self._setup.explain else ""
             tally.give_up(job_id, "unplaced", reason or "still waiting on an idle cluster")
+        return self._report()
+
+    async def _settle(self, now_ns: int) -> int | None:
+        """Syncs until nothing more happens at this time. Returns the core's next timer."""
+        manager = self._manager
+        while True:
+            outcome = await manager.sync()
+            self._take(outcome, now_ns)
+            if not manager.leaving:
+                return outcome.next_timer_ns
+            victims = dict.fromkeys(job_id for job_id, _ in manager.leaving)
+            manager.confirm()
+            for job_id in victims:
+                self._restart(job_id, now_ns)
+
+    def _report(self) -> Report:
         span_ns = self._last_end_ns - self._start_ns
-        used = {
-            resource: self._used_ns[resource] / (total * span_ns) if total * span_ns else 0.0
-            for resource, total in self._capacity.total.items()
-        }
+        offered = {name: total * span_ns for name, total in self._capacity.total.items()}
+        used, lost = (
+            {name: spent[name] / whole if whole else 0.0 for name, whole in offered.items()}
+            for spent in (self._used_ns + self._lost_ns, self._lost_ns)
+        )
         nodes, jobs = self._setup.nodes, self._jobs
-        return tally.report(len(nodes), len(jobs), span_ns, used, caveats(nodes, jobs))
+        return self._tally.report(len(nodes), len(jobs), span_ns, used, lost, caveats(nodes, jobs))
 
     def _next_time(self, timer_ns: int | None) -> int | None:
         times = []
@@ -78,9 +107,19 @@ class _Replay:
 
     def _end_jobs(self, now_ns: int) -> None:
         while self._ends and self._ends[0][0] <= now_ns:
-            self._last_end_ns, job_id = heapq.heappop(self._ends)
-            self._manager.remove_application(job_id)
-            self._tally.completed += 1
+            end_ns, job_id = heapq.heappop(self._ends)
+            if job_id in self._running and self._running[job_id][0] == end_ns:
+                self._complete(self._running.pop(job_id)[1], end_ns)
+
+    def _complete(self, job: Job, end_ns: int) -> None:
+        self._manager.remove_application(job.id)
+        self._last_end_ns = end_ns
+        # Only now is it known which attempt counts.
+        self._tally.start(end_ns - job.run_ns - job.submit_ns - self._offset_ns, job.run_ns)
+        self._tally.completed += 1
+        if job.limit_s and job.run_ns > job.limit_s * SECOND_NS:
+            self._tally.overran += 1
+        _add_work(self._used_ns, job, job.run_ns)
 
     def _submit_jobs(self, now_ns: int) -> None:
         while self._arrivals and self._arrivals[0].submit_ns + self._offset_ns <= now_ns:
@@ -89,7 +128,8 @@ class _Replay:
                 self._tally.give_up(job.id, "too_large", reason)
             else:
                 self._waiting[job.id] = job
-                submit(self._manager, job)
+                add_application(self._manager, job)
+                ask(self._manager, job, may_preempt=True)
 
     def _take(self, outcome: Outcome, now_ns: int) -> None:
         for job_id, reason in rejections(outcome).items():
@@ -99,10 +139,24 @@ class _Replay:
         for allocation in outcome.allocated:
             job_id = allocation.application
             if job_id in self._waiting and is_placed(self._manager, job_id):
-                self._start(self._waiting.pop(job_id), now_ns)
+                job = self._waiting.pop(job_id)
+                self._running[job_id] = now_ns + job.run_ns, job
+                heapq.heappush(self._ends, (now_ns + job.run_ns, job_id))
 
-    def _start(self, job: Job, now_ns: int) -> None:
-        self._tally.start(now_ns - job.submit_ns - self._offset_ns, job.run_ns)
-        heapq.heappush(self._ends, (now_ns + job.run_ns, job.id))
-        for resource, amount in job.resources.items():
-            self._used_ns[resource] += amount * job.members * job.run_ns
+    def _restart(self, job_id: str, now_ns: int) -> None:
+        """The application stays, and with it the job's place in line."""
+        ran_ns = 0
+        # A job that is no gang can lose a member before it has them all.
+        if job_id in self._running:
+            end_ns, job = self._running.pop(job_id)
+            self._waiting[job_id] = job
+            ran_ns = job.run_ns - (end_ns - now_ns)
+            _add_work(self._lost_ns, job, ran_ns)
+        self._tally.evict(ran_ns)
+        self._manager.release(job_id)
+        ask(self._manager, self._waiting[job_id], may_preempt=True)
+
+
+def _add_work(work_ns: Counter[str], job: Job, ran_ns: int) -> None:
+    for resource, amount in job.resources.items():
+        work_ns[resource] += amount * job.members * ran_ns

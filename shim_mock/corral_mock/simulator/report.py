@@ -42,6 +42,13 @@ class Report:
     # From the first submission to the last end.
     makespan_s: float
     utilization_percent: dict[str, float]
+    # Jobs that ran past their requested time.
+    overran: int
+    # How often a job was stopped to start again, and for how long those attempts had run.
+    evictions: int
+    lost_run_s: float
+    # The part of utilization_percent that those attempts took.
+    lost_work_percent: dict[str, float]
     # The commonest.
     reasons: list[Reason]
     # What the figures do not take into account.
@@ -53,7 +60,8 @@ class Tally:
     """Running totals, so that a finished job takes no memory."""
 
     def __init__(self) -> None:
-        self.started = self.completed = 0
+        self.started = self.completed = self.overran = 0
+        self._evictions = self._lost_ns = 0
         self.fates: Counter[Fate] = Counter()
         self._wait_ns = self._max_wait_ns = 0
         self._slowdown = 0.0
@@ -65,6 +73,10 @@ class Tally:
         self._max_wait_ns = max(self._max_wait_ns, wait_ns)
         self._slowdown += max(1.0, (wait_ns + run_ns) / max(run_ns, SLOWDOWN_BOUND_NS))
 
+    def evict(self, ran_ns: int) -> None:
+        self._evictions += 1
+        self._lost_ns += ran_ns
+
     def give_up(self, job_id: str, fate: Fate, reason: str) -> None:
         self.fates[fate] += 1
         entry = self._reasons.setdefault((fate, reason), Reason(fate, reason))
@@ -73,9 +85,15 @@ class Tally:
             entry.examples.append(job_id)
 
     def report(
-        self, nodes: int, jobs: int, makespan_ns: int, used: Mapping[str, float], notes: list[str]
+        self,
+        nodes: int,
+        jobs: int,
+        makespan_ns: int,
+        used: Mapping[str, float],
+        lost: Mapping[str, float],
+        notes: list[str],
     ) -> Report:
-        """`used` is the fraction of each resource that was allocated."""
+        """`used` is the fraction of each resource that was allocated, and `lost` a part of it."""
         started = self.started
         return Report(
             nodes=nodes,
@@ -90,6 +108,10 @@ class Tally:
             mean_bounded_slowdown=round(self._slowdown / started, 3) if started else None,
             makespan_s=round(makespan_ns / SECOND_NS, 3),
             utilization_percent={name: round(100 * used[name], 3) for name in sorted(used)},
+            overran=self.overran,
+            evictions=self._evictions,
+            lost_run_s=round(self._lost_ns / SECOND_NS, 3),
+            lost_work_percent={name: round(100 * lost.get(name, 0.0), 3) for name in sorted(used)},
             reasons=sorted(self._reasons.values(), key=lambda entry: -entry.jobs)[:MAX_REASONS],
             notes=notes,
         )

@@ -67,8 +67,9 @@ def enforceable(nodes: Sequence[Node], jobs: Sequence[Job]) -> Sequence[Job]:
     return [replace(job, gpu_models=()) if job.gpu_models else job for job in jobs]
 
 
-def submit(manager: ResourceManager, job: Job, tags: Mapping[str, str] | None = None) -> None:
-    """Tells the core all that it may know of a job, which leaves out the run time."""
+def add_application(
+    manager: ResourceManager, job: Job, tags: Mapping[str, str] | None = None
+) -> None:
     manager.add_application(
         job.id,
         queue=job.queue,
@@ -77,9 +78,20 @@ def submit(manager: ResourceManager, job: Job, tags: Mapping[str, str] | None = 
         tags={"namespace": job.queue or "default", **(tags or {})},
         min_members=job.members if job.gang else 0,
     )
-    count = job.members if job.gang or job.members > 1 else None
-    selector = {_MODEL: job.gpu_models} if job.gpu_models else None
-    manager.ask(job.id, job.id, job.resources, count, priority=job.priority, selector=selector)
+
+
+def ask(manager: ResourceManager, job: Job, *, may_preempt: bool) -> None:
+    """Tells the core all that it may know of a job's members, which leaves out the run time."""
+    manager.ask(
+        job.id,
+        job.id,
+        job.resources,
+        job.members if job.gang or job.members > 1 else None,
+        priority=job.priority,
+        selector={_MODEL: job.gpu_models} if job.gpu_models else None,
+        may_preempt=may_preempt,
+        run_limit_s=job.limit_s,
+    )
 
 
 def is_placed(manager: ResourceManager, job_id: str) -> bool:

@@ -39,6 +39,8 @@ class Job(Struct, frozen=True, gc=False):
     priority: int = 0
     # The models that will do. Empty if any will.
     gpu_models: tuple[str, ...] = ()
+    # The time that its owner requested, which is all that the core is told. It may be too short.
+    limit_s: int | None = None
 
 
 class Node(Struct, frozen=True, gc=False):

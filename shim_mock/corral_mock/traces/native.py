@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from corral_mock.quantities import parse_quantity
 from corral_mock.traces.model import MAX_MEMBERS, MAX_NODES, SLOT, BadRowError, Job, Node
 from corral_mock.traces.table import Layout, Row
-from corral_mock.traces.values import name, plain_number, seconds_ns, shown, whole
+from corral_mock.traces.values import limit_seconds, name, plain_number, seconds_ns, shown, whole
 
-_JOB_COLUMNS = ("job", "submit_s", "run_s", "members", "queue", "user", "groups", "priority")
+_REQUIRED_OF_JOBS = ("job", "submit_s", "run_s")
+_JOB_COLUMNS = (*_REQUIRED_OF_JOBS, "limit_s", "members", "queue", "user", "groups", "priority")
 _NODE_COLUMNS = ("node", "count")
 _RESOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,252}")
 
@@ -43,6 +44,7 @@ def _read_job(row: Row) -> tuple[Job]:
         user=row.get("user", ""),
         groups=tuple(row.get("groups", "").replace(",", " ").split()),
         priority=whole("priority", row.get("priority") or "0", -(2**31), 2**31 - 1),
+        limit_s=limit_seconds("limit_s", row.get("limit_s", "")),
     )
     return (job,)
 
@@ -61,5 +63,5 @@ def numbered_nodes(prefix: str, count: int, resources: Mapping[str, int]) -> lis
     return [Node(f"{prefix}-{number:0{width}}", resources) for number in range(1, count + 1)]
 
 
-JOBS = Layout("a job list", ("job", "submit_s", "run_s"), _read_job)
+JOBS = Layout("a job list", _REQUIRED_OF_JOBS, _read_job)
 NODES = Layout("a node list", ("node",), _read_node)

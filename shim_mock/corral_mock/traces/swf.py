@@ -4,7 +4,7 @@ import re
 import sys
 
 from corral_mock.traces.model import MAX_MEMBERS, SLOT, BadRowError, Job
-from corral_mock.traces.values import seconds_ns, whole
+from corral_mock.traces.values import limit_seconds, seconds_ns, whole
 
 FIELDS = 18
 _UNKNOWN = "-1"
@@ -37,6 +37,7 @@ def read_row(line: str) -> tuple[Job, ...]:
         queue=_named("queue", 15, fields),
         user=_named("user", 12, fields),
         groups=(group,) if group else (),
+        limit_s=limit_seconds("the requested time (field 9)", fields[8]),
     )
     return (job,)
 

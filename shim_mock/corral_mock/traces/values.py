@@ -47,6 +47,13 @@ def seconds_ns(label: str, text: str) -> int:
     return int(match[1]) * SECOND_NS + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
 
 
+def limit_seconds(label: str, text: str) -> int | None:
+    """A requested time, rounded up. Logs write that there was none as nothing, 0 or -1."""
+    if plain_number(text) in ("", "-1"):
+        return None
+    return -(-seconds_ns(label, text) // SECOND_NS) or None
+
+
 def name(label: str, text: str) -> str:
     if not 0 < len(text) <= MAX_NAME_CHARS:
         raise BadRowError(f"{label} is {shown(text)}; expected 1 to {MAX_NAME_CHARS} characters")
