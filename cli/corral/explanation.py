@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.padding import Padding
 
 from corral.terminal import out, plain
-from corral.wording import amounts, count, some, span
+from corral.wording import amounts, count, some, span, until
 from corral_proto import query
 
 Line = tuple[int, str, str]  # Indent, text, style.
@@ -40,6 +40,7 @@ def _lines(explanation: query.Explanation) -> Iterator[Line]:
         "submitted": f"{span((time.time_ns() - app.submitted_ns) / 1e9)} ago",
         "gang": app.min_members and f"at least {count(app.min_members, 'member')} start together",
         "holds": amounts(app.allocated) if app.allocations else "",
+        "starts": _estimate(app.estimated_start_ns) if app.estimated_start_ns else "",
         "rejected": plain(app.rejection),
     }
     for name, fact in facts.items():
@@ -56,6 +57,10 @@ def _lines(explanation: query.Explanation) -> Iterator[Line]:
         yield 0, f"{explanation.omitted:,} more wait. Give an ask's key to see its reason.", ""
 
 
+def _estimate(start_ns: int) -> str:
+    return f"{until(start_ns, time.time_ns())}, going by run-time limits"
+
+
 def _standing(app: query.ApplicationInfo) -> str:
     if app.waiting:
         return f"{app.allocations:,} placed, {app.waiting:,} waiting"
@@ -67,5 +72,9 @@ def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
     wanted = f"{asks.count:,} x ({amounts(asks.resources)})"
     yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_names or asks.ask_keys)}", "bold"
     yield 2, plain(asks.reason.message), "yellow"
+    if asks.reason.kind == asks.reason.VICTIMS_LEAVING and asks.reason.until_ns:
+        yield 2, f"If they stay, it plans again {until(asks.reason.until_ns, time.time_ns())}", ""
+    if asks.reason.preemption:
+        yield 2, f"Preemption: {plain(asks.reason.preemption)}", ""
     if asks.reserved_nodes:
         yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

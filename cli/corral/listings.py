@@ -8,7 +8,7 @@ from itertools import chain
 
 from corral.table import Column, print_table
 from corral.terminal import err, out, plain
-from corral.wording import amount, fraction, in_order, label, some, span, waits_for
+from corral.wording import amount, fraction, in_order, label, some, span, until, waits_for
 from corral_proto import query
 
 NONE = "-"
@@ -81,6 +81,9 @@ def print_applications(apps: Sequence[query.ApplicationInfo]) -> None:
     for name in _resource_names(held):
         cells = [_amount_in(resources, name) for resources in held]
         columns.append(Column(label(name).upper(), cells, right=True, optional=True))
+    if any(starts := [app.estimated_start_ns for app in apps]):
+        cells = [until(start_ns, now_ns) if start_ns else NONE for start_ns in starts]
+        columns.append(Column("STARTS", cells, right=True, optional=True))
     reasons = [waits_for(app.reason) if app.HasField("reason") else NONE for app in apps]
     print_table([*columns, Column("WAITING FOR", reasons)])
 

@@ -29,6 +29,8 @@ _REASONS = {
     "GANG_INCOMPLETE": "more members",
     "GANG_NO_ROOM": "room for gang",
     "WITHHELD": "its shim",
+    "PLACEHOLDER": "a placeholder",
+    "VICTIMS_LEAVING": "victims to leave",
 }
 
 
@@ -86,6 +88,11 @@ def span(seconds: float) -> str:
     if hours:
         return f"{hours}h{minute:02}m"
     return f"{minutes}m{second:02}s" if minutes else f"{second}s"
+
+
+def until(time_ns: int, now_ns: int) -> str:
+    """How far off a time is, as in "in 3m07s". One that has passed is "now"."""
+    return f"in {span((time_ns - now_ns) / 1e9)}" if time_ns - now_ns >= 10**9 else "now"
 
 
 def count(number: int, noun: str) -> str:

@@ -41,6 +41,11 @@ def test_span(seconds, want):
     assert wording.span(seconds) == want
 
 
+@pytest.mark.parametrize(("seconds", "want"), [(-3, "now"), (0.5, "now"), (187, "in 3m07s")])
+def test_until(seconds, want):
+    assert wording.until(10**18 + int(seconds * 1e9), 10**18) == want
+
+
 def test_every_kind_of_reason_has_its_own_words():
     words = [wording.waits_for(query.Reason(kind=kind)) for kind in query.Reason.Kind.values()]
     assert len(set(words)) == len(words)
