@@ -62,9 +62,11 @@ async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
         runs["corral"].append(await measure.core(work))
         runs["echo"].append(await measure.echo(work))
         gc.enable()
-        runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
-    medians = {scheduler: _medians(figures) for scheduler, figures in runs.items()}
-    sizes = {"nodes": len(work.nodes), "asks": len(work.asks) + len(work.singles)}
+        # It is run on a fixed list of asks, and answers no release.
+        if not (work.placeholders or work.preemptors):
+            runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
+    medians = {scheduler: _medians(figures) for scheduler, figures in runs.items() if figures}
+    sizes = {"nodes": len(work.nodes), "asks": len(work.every_ask())}
     return {**sizes, **medians, "yunikorn_quoted": report.YUNIKORN.get(name), "runs": runs}
 
 
@@ -81,10 +83,10 @@ def main() -> int:
     if "large" in names:
         names.add("identical")  # Its target is relative to that.
     workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in WORKLOADS if name in names}
-    simulated = {}
+    simulated: dict[str, traces.Run] = {}
     if arguments.kth:
-        print("kth: two runs", file=sys.stderr)
-        simulated["kth"] = traces.kth(arguments.kth)
+        print("kth: four runs", file=sys.stderr)
+        simulated |= traces.kth(arguments.kth)
     if arguments.openb:
         print("openb: four runs", file=sys.stderr)
         simulated |= traces.openb(arguments.openb)

@@ -1,6 +1,7 @@
 """A plain si.v1 client. Requests are built beforehand and answers checked afterwards."""
 
 import asyncio
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from time import perf_counter
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 
 from benchmarks.verify import BenchmarkError
-from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, PARTITION, USER, Ask, Workload
+from benchmarks.workloads import GPU, NODE_CPU_MILLI, NODE_MEMORY, PARTITION, USER, Ask, Workload
 from corral_proto import si
 from corral_proto.si.v1.si_pb2_grpc import SchedulerStub
 
@@ -27,9 +28,11 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + PER_MESSAGE] for start in range(0, len(items), PER_MESSAGE))
 
 
-def _fill(resource: si.Resource, cpu_milli: int, memory: int) -> None:
+def _fill(resource: si.Resource, cpu_milli: int, memory: int, gpus: int) -> None:
     resource.resources["vcore"].value = cpu_milli
     resource.resources["memory"].value = memory
+    if gpus:
+        resource.resources[GPU].value = gpus
 
 
 def node_requests(work: Workload) -> Iterator[si.NodeRequest]:
@@ -38,16 +41,24 @@ def node_requests(work: Workload) -> Iterator[si.NodeRequest]:
         for name in batch:
             node = request.nodes.add(nodeID=name, action=si.NodeInfo.CREATE)
             node.attributes["si/node-partition"] = PARTITION
-            _fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY)
+            _fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
         yield request
 
 
 def application_requests(work: Workload) -> Iterator[si.ApplicationRequest]:
+    members = Counter(ask.app for ask in work.preemptors)
+    held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
+    for ask in work.placeholders:
+        held[ask.app].append((ask.cpu_milli, ask.memory, ask.gpus))
     for batch in _batches(list(work.apps.items())):
         request = si.ApplicationRequest(rmID=RM)
         for app, queue in batch:
             new = request.new.add(applicationID=app, queueName=queue, partitionName=PARTITION)
             new.ugi.user = USER
+            if app in members:
+                new.tags["corral.io/min-members"] = str(members[app])
+            if app in held:
+                _fill(new.placeholderAsk, *map(sum, zip(*held[app], strict=True)))
         yield request
 
 
@@ -58,7 +69,11 @@ def ask_requests(asks: Sequence[Ask]) -> Iterator[si.AllocationRequest]:
             new = request.allocations.add(
                 allocationKey=ask.key, applicationID=ask.app, partitionName=PARTITION
             )
-            _fill(new.resourcePerAlloc, ask.cpu_milli, ask.memory)
+            _fill(new.resourcePerAlloc, ask.cpu_milli, ask.memory, ask.gpus)
+            if ask.task_group:
+                new.taskGroupName, new.placeholder = ask.task_group, ask.placeholder
+            if ask.may_preempt:
+                new.preemptionPolicy.allowPreemptOther = True
         yield request
 
 
@@ -75,11 +90,28 @@ def release_requests(allocations: Sequence[si.Allocation]) -> Iterator[si.Alloca
         yield request
 
 
-async def _converse(stream: Stream, requests: Sequence[Any], done: Callable[[Any], bool]) -> float:
-    """Reads while it writes, and gives the seconds until `done` is true of a response."""
+def confirmation(releases: Sequence[si.AllocationRelease]) -> si.AllocationRequest:
+    request = si.AllocationRequest(rmID=RM)
+    request.releases.allocationsToRelease.extend(releases)
+    return request
+
+
+async def _converse(
+    stream: Stream,
+    requests: Sequence[Any],
+    done: Callable[[Any], bool],
+    answer: Callable[[Any], Any] = lambda response: None,
+) -> float:
+    """Reads while it writes, and gives the seconds until `done` is true of a response.
+
+    `answer` may give a further request for each response.
+    """
+    unsent: asyncio.Queue[Any] = asyncio.Queue()
+    for request in requests:
+        unsent.put_nowait(request)
 
     async def write() -> None:
-        for request in requests:
+        while (request := await unsent.get()) is not None:
             await stream.write(request)
 
     start = perf_counter()
@@ -90,8 +122,11 @@ async def _converse(stream: Stream, requests: Sequence[Any], done: Callable[[Any
                 response = await stream.read()
             if response is grpc.aio.EOF:
                 raise BenchmarkError("the server ended a stream")
+            if (further := answer(response)) is not None:
+                unsent.put_nowait(further)
             if done(response):
                 seconds = perf_counter() - start
+                unsent.put_nowait(None)
                 await writing
                 return seconds
     except TimeoutError:
@@ -121,17 +156,36 @@ class Client:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self.responses: list[si.AllocationResponse] = []
-        self.allocations = 0
+        self.allocations = self.releases = 0
 
     async def exchange(self, requests: Sequence[si.AllocationRequest], expected: int) -> float:
-        """The seconds from the first request sent to the last expected allocation received."""
+        """The seconds from the first request sent to the last expected allocation received.
+
+        Each placeholder that the server gives up for a real ask is confirmed at once.
+        """
         goal = self.allocations + expected
 
         def all_placed(response: si.AllocationResponse) -> bool:
             self._keep(response)
             return self.allocations >= goal
 
-        return await _converse(self._stream, requests, all_placed)
+        def confirm_swaps(response: si.AllocationResponse) -> si.AllocationRequest | None:
+            swaps = [r for r in response.released if r.terminationType == si.PLACEHOLDER_REPLACED]
+            return confirmation(swaps) if swaps else None
+
+        return await _converse(self._stream, requests, all_placed, confirm_swaps)
+
+    async def await_releases(
+        self, requests: Sequence[si.AllocationRequest], expected: int
+    ) -> float:
+        """The seconds from the first request sent to the last expected release received."""
+        goal = self.releases + expected
+
+        def all_released(response: si.AllocationResponse) -> bool:
+            self._keep(response)
+            return self.releases >= goal
+
+        return await _converse(self._stream, requests, all_released)
 
     async def catch_up(self) -> None:
         """Waits until all that was sent has been taken.
@@ -151,6 +205,7 @@ class Client:
                 raise BenchmarkError(f"an ask was rejected: {rejected.reason!r}")
         self.responses.append(response)
         self.allocations += len(response.new)
+        self.releases += len(response.released)
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""A server that answers every ask with a fixed node: the limit that gRPC and protobuf set."""
+"""Answers each ask with a fixed node and each release with itself: the limit that the wire sets."""
 
 import asyncio
 import sys
@@ -37,7 +37,8 @@ class Echo(si_pb2_grpc.SchedulerServicer):
         async for request in requests:
             for allocation in request.allocations:
                 allocation.nodeID = "node-0"
-            yield si.AllocationResponse(new=request.allocations)
+            releases = request.releases.allocationsToRelease
+            yield si.AllocationResponse(new=request.allocations, released=releases)
 
 
 async def serve() -> None:

@@ -15,6 +15,7 @@ from benchmarks.verify import BenchmarkError, verify
 from benchmarks.workloads import Workload
 from corral_core.config import parse_config
 from corral_core.server import decode
+from corral_proto import si
 from tests.support.reference import Reference
 
 Figures = dict[str, float]
@@ -31,6 +32,8 @@ async def core(work: Workload) -> Figures:
     ):
         placeable = len(work.asks) - work.waiting
         figures = await _ask(server, client, work, placeable)
+        if work.preemptors:  # What came before only filled the cluster.
+            figures = await _preempt(server, client, work)
         await client.catch_up()  # Also brings in any allocation too many.
         if work.releases:
             figures["idle_percent"] = await _idle_percent(server, probe)
@@ -38,7 +41,7 @@ async def core(work: Workload) -> Figures:
             await client.catch_up()
         await probe.tell("pause")
         figures["peak_mib"] = server.peak_mib()
-    verify(work, client.responses, placeable + len(work.singles) + work.releases, capacity=True)
+    verify(work, client.responses, len(work.every_ask()) - work.waiting + work.releases, core=True)
     return figures | {
         "allocations": client.allocations,
         "health_checks": probe.checks,
@@ -47,11 +50,17 @@ async def core(work: Workload) -> Figures:
 
 
 async def echo(work: Workload) -> Figures:
-    """Nothing waits at the echo server, so it has no idle time or refill to measure."""
+    """Nothing waits at the echo server, so it has no idle time, refill or swap to measure.
+
+    In place of a preemption it returns as many releases as there must be victims.
+    """
     async with serving(ECHO) as server, wire.connect(server.address, work) as client:
         figures = await _ask(server, client, work, len(work.asks))
+        if work.preemptors:
+            requests = list(wire.release_requests(_allocations(client)[: work.victims]))
+            figures = {"preempt_ms": 1000 * await client.await_releases(requests, work.victims)}
         figures["peak_mib"] = server.peak_mib()
-    verify(work, client.responses, len(work.asks) + len(work.singles), capacity=False)
+    verify(work, client.responses, len(work.every_ask()) - len(work.preemptors), core=False)
     return figures | {"allocations": client.allocations}
 
 
@@ -77,9 +86,11 @@ def reference(work: Workload, seconds: float) -> Figures:
 
 async def _ask(server: Server, client: Client, work: Workload, expected: int) -> Figures:
     requests = list(wire.ask_requests(work.asks))
+    placeholders = list(wire.ask_requests(work.placeholders))
     singles = [list(wire.ask_requests([ask])) for ask in work.singles]
     cpu_start = server.cpu_s()
-    seconds = await client.exchange(requests, expected)
+    seconds = await client.exchange(placeholders, len(work.placeholders)) if placeholders else 0
+    seconds += await client.exchange(requests, expected)
     if not singles:
         return {"per_s": expected / seconds, "cpu_s": server.cpu_s() - cpu_start}
     # What came before only filled the cluster.
@@ -93,6 +104,22 @@ async def _ask(server: Server, client: Client, work: Workload, expected: int) ->
     }
 
 
+async def _preempt(server: Server, client: Client, work: Workload) -> Figures:
+    requests, cpu_start = list(wire.ask_requests(work.preemptors)), server.cpu_s()
+    seconds = await client.await_releases(requests, work.victims)
+    cpu_s = server.cpu_s() - cpu_start
+    await client.catch_up()
+    if client.allocations > len(work.asks):
+        raise BenchmarkError("the gang was placed before its victims had left")
+    confirmations = [wire.confirmation(r.released) for r in client.responses if r.released]
+    return {
+        "preempt_ms": 1000 * seconds,
+        "cpu_s": cpu_s,
+        "victims": client.releases,
+        "start_ms": 1000 * await client.exchange(confirmations, len(work.preemptors)),
+    }
+
+
 async def _idle_percent(server: Server, probe: Probe) -> float:
     start, cpu_start = perf_counter(), server.cpu_s()
     await probe.tell("pause")
@@ -103,6 +130,9 @@ async def _idle_percent(server: Server, probe: Probe) -> float:
 
 
 async def _refill_ms(client: Client, releases: int) -> float:
-    running = [allocation for response in client.responses for allocation in response.new]
-    requests = list(wire.release_requests(Random(0).sample(running, releases)))
+    requests = list(wire.release_requests(Random(0).sample(_allocations(client), releases)))
     return 1000 * await client.exchange(requests, releases)
+
+
+def _allocations(client: Client) -> list[si.Allocation]:
+    return [allocation for response in client.responses for allocation in response.new]

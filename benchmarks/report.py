@@ -9,6 +9,7 @@ YUNIKORN = {
     "identical": "2,600/s",
     "packed": "870/s",
     "mixed": "3,600/s",
+    "gangs": "960/s",
     "full": "idle 57%, refill 890 ms",
     "unique": "2,400/s",
 }
@@ -19,18 +20,24 @@ _EXTRAS = {
     "p99_ms": "p99 {} ms",
     "idle_percent": "idle {}%",
     "refill_ms": "refill {} ms",
+    "preempt_ms": "releases in {} ms",
+    "victims": "{} victims",
+    "start_ms": "placed {} ms after they left",
 }
 _TRACE_FIGURES = {
     "jobs": "JOBS",
     "started": "STARTED",
     "completed": "COMPLETED",
     "mean_bounded_slowdown": "SLOWDOWN",
+    "max_wait_s": "LONGEST WAIT S",
     "gpu_allocation_percent": "GPU %",
 }
 _NOTES = """\
 Medians of {repeat} run(s) at scale {scale:g}; a health check is the slowest of all runs.
 CPU seconds are the server's while the clock ran.
 echo answers every ask with one node: the limit that gRPC and protobuf set.
+In gangs it swaps nothing, and in preempt it only returns as many releases as there are victims.
+The rate of gangs is real allocations over the whole time, holding the placeholders included.
 reference is the tests' plain scheduler, in-process, on the first asks only.
 YuniKorn's figures are quoted, not measured here: its Go core (be3bb487, no predicates)
 at full scale on a two-core machine, in 260-420 MiB, over gRPC except for full."""
@@ -44,7 +51,7 @@ def show(results: Mapping[str, Any]) -> None:
             [name, number(run["seconds"]), *map(number, map(run["report"].get, _TRACE_FIGURES))]
             for name, run in results["traces"].items()
         ]
-        table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 7))
+        table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 8))
     show_targets(results)
 
 
@@ -61,7 +68,7 @@ def show_targets(results: Mapping[str, Any]) -> None:
 def _workloads(workloads: Mapping[str, Any]) -> None:
     rows = []
     for name, result in workloads.items():
-        for scheduler in SCHEDULERS:
+        for scheduler in (each for each in SCHEDULERS if each in result):
             figures = result[scheduler]
             extras = [
                 text.format(number(figures[k])) for k, text in _EXTRAS.items() if k in figures

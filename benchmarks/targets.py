@@ -4,10 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-RATES = {"identical": 30_000, "packed": 30_000, "mixed": 20_000, "unique": 8_000}
+RATES = {"identical": 30_000, "packed": 30_000, "mixed": 20_000, "gangs": 10_000, "unique": 8_000}
 KTH_JOBS = 28_475
+# With examples/batch.yaml.
+KTH_SLOWDOWN = 72
+KTH_LONGEST_WAIT_H = 85
 # The workload (None for all), the figure, its name, and what it must stay under.
 _CEILINGS = (
+    ("preempt", "preempt_ms", "asks to releases, ms", 250),
+    ("preempt-cpu", "preempt_ms", "asks to releases, ms", 250),
     ("trickle", "p99_ms", "p99, ms", 5),
     ("full", "idle_percent", "idle CPU, % of a core", 1),
     ("full", "refill_ms", "refill, ms", 100),
@@ -28,7 +33,7 @@ class Target:
 def for_workloads(results: Mapping[str, Any]) -> Iterator[Target]:
     for name, result in results.items():
         figures = result["corral"]
-        rate = figures["per_s"]
+        rate = figures.get("per_s")
         if name in RATES:
             yield Target(name, "allocations/s", rate, f">= {RATES[name]:,}", rate >= RATES[name])
         if name == "large":
@@ -42,7 +47,13 @@ def for_workloads(results: Mapping[str, Any]) -> Iterator[Target]:
 def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
     for name, run in runs.items():
         report = run["report"]
-        if name == "kth":
+        if name == "kth batch":
+            for figure, value, most in (
+                ("mean bounded slowdown", report["mean_bounded_slowdown"], KTH_SLOWDOWN),
+                ("longest wait, h", report["max_wait_s"] / 3600, KTH_LONGEST_WAIT_H),
+            ):
+                yield Target(name, figure, value, f"<= {most}", value <= most)
+        if name in ("kth", "kth batch"):
             done, outputs = report["completed"], 1 if run["same_output"] else 2
             yield Target(name, "seconds", run["seconds"], "< 60", run["seconds"] < 60)
             yield Target(name, "jobs completed", done, f"= {KTH_JOBS:,}", done == KTH_JOBS)

@@ -10,15 +10,21 @@ from typing import Any
 from benchmarks.processes import CORRAL
 from benchmarks.verify import BenchmarkError
 
+BATCH_CONFIG = Path(__file__).parent.parent / "examples" / "batch.yaml"
 OPENB_NODES = "openb_node_list_gpu_node.csv"
 OPENB_PODS = {name: f"openb_pod_list_{name}.csv" for name in ("default", "gpuspec33")}
 
 Run = dict[str, Any]
 
 
-def kth(log: Path) -> Run:
-    """Run twice, to see that hash order changes nothing. The slower run counts."""
-    runs = [_simulate(["--nodes", "100", "--jobs", str(log)], seed) for seed in (1, 2)]
+def kth(log: Path) -> dict[str, Run]:
+    files = ["--nodes", "100", "--jobs", str(log)]
+    return {"kth": _twice(files), "kth batch": _twice([*files, "--config", str(BATCH_CONFIG)])}
+
+
+def _twice(arguments: list[str]) -> Run:
+    """To see that hash order changes nothing. The slower run counts."""
+    runs = [_simulate(arguments, seed) for seed in (1, 2)]
     (_, first), (_, second) = runs
     return {"seconds": max(runs)[0], "same_output": first == second, "report": json.loads(first)}
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, Ask, Workload
+from benchmarks.workloads import GPU, NODE_CPU_MILLI, NODE_MEMORY, Ask, Workload
 from corral_proto import si
 
 
@@ -12,34 +12,69 @@ class BenchmarkError(Exception):
 
 
 def verify(
-    work: Workload, responses: Iterable[si.AllocationResponse], expected: int, *, capacity: bool
+    work: Workload, responses: Iterable[si.AllocationResponse], expected: int, *, core: bool
 ) -> None:
-    """Each allocation answers its own ask and, with `capacity`, no node is ever overfilled."""
-    unanswered = {(ask.app, ask.key): ask for ask in (*work.asks, *work.singles)}
-    wanted, nodes = len(unanswered), set(work.nodes)
-    running: dict[tuple[str, str], tuple[str, Ask]] = {}
-    cpu_milli: Counter[str] = Counter()
-    memory: Counter[str] = Counter()
+    """Each allocation answers its own ask.
+
+    A `core` must also overfill no node, evict no more than it has to, and put each real ask where
+    one of its placeholders was.
+    """
+    ledger = _Ledger(work, core)
     for response in responses:
         for release in response.released:
-            if (release.applicationID, release.allocationKey) not in running:
-                raise BenchmarkError(f"{release.allocationKey!r} was released but not running")
-            node, ask = running.pop((release.applicationID, release.allocationKey))
-            cpu_milli[node] -= ask.cpu_milli
-            memory[node] -= ask.memory
+            ledger.release(release)
         for new in response.new:
-            name, node = (new.applicationID, new.allocationKey), new.nodeID
-            if name not in unanswered:
-                raise BenchmarkError(f"{new.allocationKey!r} was placed twice, or never asked for")
-            ask, given = unanswered.pop(name), new.resourcePerAlloc.resources
-            if (given["vcore"].value, given["memory"].value) != (ask.cpu_milli, ask.memory):
-                raise BenchmarkError(f"{ask.key!r} was given the wrong size")
-            if node not in nodes:
-                raise BenchmarkError(f"{ask.key!r} was placed on the unknown node {node!r}")
-            running[name] = node, ask
-            cpu_milli[node] += ask.cpu_milli
-            memory[node] += ask.memory
-            if capacity and (cpu_milli[node] > NODE_CPU_MILLI or memory[node] > NODE_MEMORY):
+            ledger.allocate(new)
+    if ledger.placed != expected:
+        raise BenchmarkError(f"{ledger.placed:,} asks were placed, not {expected:,}")
+    if core and ledger.victims != work.victims:
+        raise BenchmarkError(f"{ledger.victims:,} were evicted, not {work.victims:,}")
+
+
+class _Ledger:
+    def __init__(self, work: Workload, core: bool) -> None:
+        self.placed = self.victims = 0
+        self._core = core
+        self._capacity = (NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
+        self._unanswered = {(ask.app, ask.key): ask for ask in work.every_ask()}
+        self._running: dict[tuple[str, str], tuple[str, Ask]] = {}
+        self._used = {node: [0, 0, 0] for node in work.nodes}
+        # Placeholders that were given up and not yet replaced, by application and node.
+        self._vacated: Counter[tuple[str, str]] = Counter()
+
+    def release(self, release: si.AllocationRelease) -> None:
+        if (name := (release.applicationID, release.allocationKey)) not in self._running:
+            raise BenchmarkError(f"{release.allocationKey!r} was released but not running")
+        node, ask = self._running.pop(name)
+        self._use(node, ask, -1)
+        self.victims += release.terminationType == si.PREEMPTED_BY_SCHEDULER
+        if ask.placeholder:
+            self._vacated[ask.app, node] += 1
+
+    def allocate(self, new: si.Allocation) -> None:
+        name, node = (new.applicationID, new.allocationKey), new.nodeID
+        if name not in self._unanswered:
+            raise BenchmarkError(f"{new.allocationKey!r} was placed twice, or never asked for")
+        ask, given = self._unanswered.pop(name), new.resourcePerAlloc.resources
+        if tuple(given[resource].value for resource in ("vcore", "memory", GPU)) != _size(ask):
+            raise BenchmarkError(f"{ask.key!r} was given the wrong size")
+        if node not in self._used:
+            raise BenchmarkError(f"{ask.key!r} was placed on the unknown node {node!r}")
+        if self._core and ask.task_group and not ask.placeholder:
+            if not self._vacated[ask.app, node]:
+                raise BenchmarkError(f"{ask.key!r} replaced no placeholder on {node}")
+            self._vacated[ask.app, node] -= 1
+        self._running[name] = node, ask
+        self.placed += 1
+        self._use(node, ask, 1)
+
+    def _use(self, node: str, ask: Ask, sign: int) -> None:
+        used = self._used[node]
+        for index, amount in enumerate(_size(ask)):
+            used[index] += sign * amount
+            if self._core and used[index] > self._capacity[index]:
                 raise BenchmarkError(f"{node} was overfilled")
-    if (placed := wanted - len(unanswered)) != expected:
-        raise BenchmarkError(f"{placed:,} asks were placed, not {expected:,}")
+
+
+def _size(ask: Ask) -> tuple[int, int, int]:
+    return ask.cpu_milli, ask.memory, ask.gpus

@@ -9,6 +9,7 @@ from typing import NamedTuple
 GIB = 2**30
 NODE_CPU_MILLI = 32_000
 NODE_MEMORY = 128 * GIB
+GPU = "nvidia.com/gpu"
 PARTITION = "default"
 USER = "bench"
 
@@ -18,6 +19,10 @@ class Ask(NamedTuple):
     key: str
     cpu_milli: int = 1000
     memory: int = 2 * GIB
+    gpus: int = 0
+    task_group: str = ""
+    placeholder: bool = False
+    may_preempt: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,13 @@ class Workload:
     waiting: int = 0  # How many of those find no room.
     releases: int = 0  # Made once the cluster is full and has been idle.
     singles: list[Ask] = field(default_factory=list)  # Each sent when the last is placed.
+    placeholders: list[Ask] = field(default_factory=list)  # All held before `asks` replace them.
+    preemptors: list[Ask] = field(default_factory=list)  # One gang, sent once the cluster is full.
+    victims: int = 0  # The fewest evictions that make room for it.
+    node_gpus: int = 0
+
+    def every_ask(self) -> list[Ask]:
+        return [*self.placeholders, *self.asks, *self.singles, *self.preemptors]
 
 
 def _config(queues: list[dict[str, object]], policy: str = "fair") -> str:
@@ -66,6 +78,49 @@ def mixed(scale: float) -> Workload:
     return Workload(config, _nodes(5000 * scale), apps, asks)
 
 
+def gangs(scale: float) -> Workload:
+    work = _one_queue(5000 * scale, 500 * scale, 32)
+    asks = [ask._replace(task_group="workers") for ask in work.asks]
+    placeholders = [ask._replace(key=f"ph-{ask.key}", placeholder=True) for ask in asks]
+    return replace(work, asks=asks, placeholders=placeholders)
+
+
+def preempt(scale: float) -> Workload:
+    return _preemption(scale, victims_per_node=8, node_gpus=8)
+
+
+def preempt_cpu(scale: float) -> Workload:
+    return _preemption(scale, victims_per_node=32, node_gpus=0)
+
+
+def _preemption(scale: float, victims_per_node: int, node_gpus: int) -> Workload:
+    """One queue fills every node. Then a gang of whole nodes claims another queue's guarantee."""
+    nodes, members = _nodes(5000 * scale), round(256 * scale)
+    node = (NODE_CPU_MILLI, NODE_MEMORY, node_gpus)
+    share = [amount // victims_per_node for amount in node]
+    asks = [
+        Ask(f"app-{i // 100}", f"victim-{i}", *share) for i in range(len(nodes) * victims_per_node)
+    ]
+    gang = [Ask("gang", f"member-{i}", *node, may_preempt=True) for i in range(members)]
+    guaranteed = {"vcore": f"{members * NODE_CPU_MILLI}m", "memory": members * NODE_MEMORY}
+    if node_gpus:
+        guaranteed[GPU] = members * node_gpus
+    owner: dict[str, object] = {
+        "name": "owner",
+        "resources": {"guaranteed": guaranteed},
+        "properties": {"preemption.delay": "1ms"},
+    }
+    return Workload(
+        _config([{"name": "borrower"}, owner]),
+        nodes,
+        {ask.app: "root.borrower" for ask in asks} | {"gang": "root.owner"},
+        asks,
+        preemptors=gang,
+        victims=members * victims_per_node,
+        node_gpus=node_gpus,
+    )
+
+
 def full(scale: float) -> Workload:
     work = _one_queue(1000 * scale, 820 * scale, 100)
     room = len(work.nodes) * NODE_CPU_MILLI // 1000
@@ -94,5 +149,17 @@ def large(scale: float) -> Workload:
 
 
 WORKLOADS: dict[str, Callable[[float], Workload]] = {
-    make.__name__: make for make in (identical, packed, mixed, full, unique, trickle, large)
+    make.__name__.replace("_", "-"): make
+    for make in (
+        identical,
+        packed,
+        mixed,
+        gangs,
+        preempt,
+        preempt_cpu,
+        full,
+        unique,
+        trickle,
+        large,
+    )
 }
