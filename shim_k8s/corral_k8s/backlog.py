@@ -31,6 +31,12 @@ class Backlog(Generic[T]):
             self._filled.set()
             self.idle.clear()
 
+    def clear(self) -> None:
+        """Items that have been started carry on."""
+        self._since.clear()
+        if not self._in_hand:
+            self.idle.set()
+
     def give_way(self, ahead: "Backlog[Any]", patience_s: float) -> None:
         """Items wait until `ahead` is idle, but none for longer than `patience_s`."""
         self._ahead, self._patience_s = ahead.idle, patience_s
@@ -51,14 +57,7 @@ class Backlog(Generic[T]):
         async def hand_out(tasks: asyncio.TaskGroup) -> None:
             while True:
                 await slots.acquire()
-                if not self._since:
-                    self._filled.clear()
-                    await self._filled.wait()
-                if self._ahead and not self._ahead.is_set():
-                    waited_s = time.monotonic() - next(iter(self._since.values()))
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(self._patience_s - waited_s):
-                            await self._ahead.wait()
+                await self._next_turn()
                 self._in_hand += 1
                 tasks.create_task(work(self._since.popitem(last=False)[0]))
 
@@ -67,3 +66,16 @@ class Backlog(Generic[T]):
                 await hand_out(tasks)
         finally:
             self.idle.set()  # Nothing more will be done, so there is nothing to give way to.
+
+    async def _next_turn(self) -> None:
+        while True:
+            if not self._since:
+                self._filled.clear()
+                await self._filled.wait()
+            if self._since and self._ahead and not self._ahead.is_set():
+                waited_s = time.monotonic() - next(iter(self._since.values()))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._patience_s - waited_s):
+                        await self._ahead.wait()
+            if self._since:
+                return

@@ -6,12 +6,15 @@ import time
 
 import msgspec
 
+from corral_k8s import placing
 from corral_k8s.api import ApiError, Client, UnreachableError, backoff
 from corral_k8s.api.client import RETRY_FOR_S
 from corral_k8s.cluster import Cluster
+from corral_k8s.gangs import reservations
+from corral_k8s.gangs.members import ATTEMPT
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
-from corral_k8s.records import PodRecord
+from corral_k8s.records import GangDecision, PodRecord
 from corral_k8s.volumes import VolumeBindError
 
 log = logging.getLogger(__name__)
@@ -27,42 +30,80 @@ class Binder:
         self._client = client
         self._cluster = cluster
         self._aside = asyncio.TaskGroup()
-        self._after_volumes = asyncio.Semaphore(IN_FLIGHT)
+        # For the members of gangs, and for pods that have waited for their volumes.
+        self._turn = asyncio.Lock()
+        self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._repeats = asyncio.Semaphore(IN_FLIGHT)
 
     async def run(self) -> None:
         async with self._aside:
             await self._cluster.decisions.serve(self._carry_out, IN_FLIGHT)
 
-    async def _carry_out(self, record: PodRecord) -> None:
-        cluster, pod = self._cluster, record.pod
-        if pod is None or not record.decided:
-            return
-        if refusal := cluster.assume(record):
-            cluster.set_back(record, refusal, "AssumePodFailed", race=True)
-        elif any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes):
-            # This can take minutes, and must not keep other binds waiting.
-            view = cluster.predicates.node_view(record.node)
-            self._aside.create_task(self._bind_with_volumes(record, view))
-        else:
-            await self._bind(record)
-
-    async def _bind_with_volumes(self, record: PodRecord, view: NodeView) -> None:
+    async def _carry_out(self, decision: PodRecord | GangDecision) -> None:
         cluster = self._cluster
-        timeout_s = cluster.settings.volume_bind_timeout_s
-        try:
-            await cluster.volumes.bind(self._client, record.uid, timeout_s)
-        except (VolumeBindError, ApiError, UnreachableError) as error:
-            message = f"its volumes could not be bound: {error}"
-            cluster.set_back(record, message, "PodVolumesBindFailure")
+        if isinstance(decision, tuple):
+            # One gang at a time, so that each is checked just before its first bind.
+            async with self._turn:
+                members = [record for record, _ in decision]
+                if placing.assume_gang(cluster, decision) and not self._await_volumes(members):
+                    await self._start_binds(members)
+        elif decision.pod is None or not decision.decided:
             return
-        async with self._after_volumes:
-            if record.pod is None:
-                return
-            if refusal := cluster.recheck(record, view):
-                cluster.set_back(record, refusal, "AssumePodFailed", race=True)
-            else:
-                await self._bind(record)
+        elif refusal := placing.assume(cluster, decision):
+            placing.set_back(cluster, decision, refusal, "AssumePodFailed", race=True)
+        elif not self._await_volumes([decision]):
+            await self._bind(decision)
+
+    def _await_volumes(self, members: list[PodRecord]) -> bool:
+        """That can take minutes, and must not keep other binds waiting."""
+        if not any(map(_has_claims, members)):
+            return False
+        views = [self._cluster.predicates.node_view(record.node) for record in members]
+        self._aside.create_task(self._bind_with_volumes(members, views))
+        return True
+
+    async def _bind_with_volumes(self, members: list[PodRecord], views: list[NodeView]) -> None:
+        cluster = self._cluster
+        if failure := await self._bind_volumes(members):
+            placing.refuse_gang(cluster, members, *failure, "PodVolumesBindFailure")
+            return
+        async with self._turn:
+            for record, view in zip(members, views, strict=True):
+                if refusal := placing.recheck(cluster, record, view):
+                    event = "AssumePodFailed"
+                    placing.refuse_gang(cluster, members, record, refusal, event, race=True)
+                    return
+            await self._start_binds(members)
+
+    async def _bind_volumes(self, members: list[PodRecord]) -> tuple[PodRecord, str] | None:
+        """The first member whose volumes could not be bound, and why."""
+        cluster, failures = self._cluster, []
+
+        async def bind(record: PodRecord) -> None:
+            timeout_s = cluster.settings.volume_bind_timeout_s
+            try:
+                await cluster.volumes.bind(self._client, record.uid, timeout_s)
+            except (VolumeBindError, ApiError, UnreachableError) as error:
+                failures.append((record, f"its volumes could not be bound: {error}"))
+                for other in members if len(failures) == 1 else ():
+                    cluster.volumes.forget(other.uid)  # That ends their wait.
+
+        await asyncio.gather(*map(bind, filter(_has_claims, members)))
+        return failures[0] if failures else None
+
+    async def _start_binds(self, members: list[PodRecord]) -> None:
+        """From here on each member is on its own, and the core mends the gang if one fails."""
+
+        async def bind(record: PodRecord) -> None:
+            try:
+                if record.pod:
+                    await self._bind(record)
+            finally:
+                self._slots.release()
+
+        for record in members:
+            await self._slots.acquire()
+            self._aside.create_task(bind(record))
 
     async def _bind(self, record: PodRecord) -> None:
         node = record.node
@@ -91,10 +132,13 @@ class Binder:
 
     async def _post(self, record: PodRecord, node: str, deadline: float) -> _Failure | None:
         """Waits out a server that is away or overloaded, which rightly slows every bind."""
+        metadata: dict[str, object] = {"name": record.subject.name, "uid": record.uid}
+        if record.app and record.app.gang and record.app.gang.attempt:
+            metadata["annotations"] = {ATTEMPT: record.app.gang.attempt}  # Copied to the pod.
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": record.subject.name, "uid": record.uid},
+            "metadata": metadata,
             "target": {"kind": "Node", "name": node},
         }
         failures = 0
@@ -118,12 +162,16 @@ class Binder:
             if not actual:
                 if record.pod:
                     log.warning("could not bind pod %s: %s", record.name, error)
-                cluster.set_back(record, f"the bind to {node} failed: {error}", "PodBindFailure")
+                message = f"the bind to {node} failed: {error}"
+                placing.set_back(cluster, record, message, "PodBindFailure")
             if actual != node:
                 return
         record.pod = None
+        cluster.recount(record)
         message = f"Successfully assigned {record.name} to {node}"
-        cluster.events.post(record.subject, "Scheduled", message)
+        cluster.events.post(record.subject, "Scheduled", message, action="Binding")
+        if record.placeholder:
+            reservations.tell(cluster, record, "PlaceholderAllocated", f"it holds room on {node}")
 
     async def _where_bound(self, record: PodRecord) -> str:
         """The pod's node, or "". Its room stays taken for as long as that is unknown."""
@@ -141,6 +189,11 @@ class Binder:
                 break
             await asyncio.sleep(_RETRY_S)
         return "" if record.pod else record.node
+
+
+def _has_claims(record: PodRecord) -> bool:
+    volumes = record.pod.spec.volumes if record.pod else ()
+    return any(each.persistent_volume_claim or each.ephemeral for each in volumes)
 
 
 def _server_fault(error: _Failure | None) -> bool:

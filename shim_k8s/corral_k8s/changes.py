@@ -1,22 +1,29 @@
 """From what is dirty to corral.v1 changes. A replay is the same, with everything dirty."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
-from corral_k8s import contract
+from corral_k8s import applications, asks, placing, times
 from corral_k8s.cluster import Cluster
-from corral_k8s.records import AppRecord, Demand, NodeRecord, PodRecord
+from corral_k8s.gangs import pod_groups, reservations, terms
+from corral_k8s.preemption import nominations
+from corral_k8s.records import AppRecord, NodeRecord, PodRecord
 from corral_proto import pb, si
 
 PODS_PER_BATCH = 2000
 # The core would take this label for the node's partition.
 _PARTITION_ATTRIBUTE = "si/node-partition"
-_REQUIRED_NODE = contract.PREFIX + "requiredNode"
 
 
 def start_afresh(cluster: Cluster) -> list[pb.Change]:
     """For a core that knows nothing. Returns what has to go ahead of the first batch."""
-    cluster.removed_nodes.clear()
+    for outdated in cluster.notices, cluster.unanswered, cluster.sent_withheld, cluster.decisions:
+        outdated.clear()
+    for record, removal in list(cluster.removals.items()):
+        # The new core makes its own plan, and has to know only of what is sure to go.
+        if record.gone or not (removal.begun or record.placeholder):
+            del cluster.removals[record]
+            cluster.budgets.settle(record.uid, record.demand.budgets)
+    cluster.budgets.start_afresh()
     for node in cluster.nodes.values():
         node.sent = node.sent_attachments = False
         if node.uid:
@@ -24,15 +31,16 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     for app in list(cluster.apps.values()):
         app.sent = app.refused = False
         if not app.pods:
-            cluster.app_ended(app)
+            applications.ended(cluster, app)
     cluster.dirty_placed.clear()
     cluster.dirty_waiting.clear()
     for record in cluster.pods.values():
         # A pod whose bind has begun keeps its node. Any other decision is made again.
-        record.sent, record.sent_withheld, record.decided = None, "", ""
+        record.sent, record.decided = None, ""
         cluster.touch(record)
     cluster.predicates.flush()
-    return cluster.predicates.replay()
+    history = [pb.Change(usage=usage) for usage in cluster.usage.values()]
+    return history + cluster.predicates.replay()
 
 
 def next_batch(cluster: Cluster) -> pb.Request:
@@ -49,19 +57,40 @@ def next_batch(cluster: Cluster) -> pb.Request:
     for node in cluster.dirty_nodes:
         _put_node(cluster, node, rest)
     cluster.dirty_nodes.clear()
+    # Ahead of the pods: a member that has succeeded has to count before it is released.
+    while gangs := cluster.gangs.dirty:
+        cluster.gangs.dirty = {}
+        for app in gangs:
+            _settle_gang(cluster, app, rest)
     for record in _take_pods(cluster):
         _reconcile(cluster, record, rest)
 
     # Removing a node forgets its verdicts, so those of a node that returns have to follow.
-    request = pb.Request()
-    for name in cluster.removed_nodes:
-        request.changes.add(node=si.NodeInfo(nodeID=name, action=si.NodeInfo.DECOMISSION))
-    cluster.removed_nodes.clear()
+    request = pb.Request(changes=cluster.notices + cluster.budgets.flush())
+    cluster.notices.clear()
     request.changes.extend(predicates.flush())
     request.MergeFrom(rest)
     if not cluster.dirty_placed and not cluster.dirty_waiting:
         cluster.changed.clear()
     return request
+
+
+def _settle_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
+    if (gang := app.gang) is None:
+        return
+    if gang.link:
+        pod_groups.settle(cluster, app, gang, gang.link)
+    elif gang.reservation:
+        reservations.settle(cluster, app, gang, gang.reservation)
+    if app.gang is not gang:
+        return
+    terms.settle(cluster, app, gang)
+    asks.change_terms(app, gang.terms, request)
+    # Placeholders are made only for an application that the core has accepted.
+    if not app.sent and reservations.is_reserving(app):
+        first, namespace = reservations.lead(cluster, app), app.identity.namespace
+        if first and namespace in cluster.namespaces:
+            asks.add_application(cluster, app, first, request)
 
 
 def _take_pods(cluster: Cluster) -> Iterator[PodRecord]:
@@ -75,6 +104,9 @@ def _take_pods(cluster: Cluster) -> Iterator[PodRecord]:
 def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
     attributes = node.labels | cluster.volumes.node_attributes(node.name)
     attributes.pop(_PARTITION_ATTRIBUTE, None)
+    attributes.pop(times.MAINTENANCE, None)
+    if node.window:
+        attributes[times.MAINTENANCE] = node.window
     info = request.changes.add().node
     info.nodeID = node.name
     info.schedulableResource.SetInParent()
@@ -107,7 +139,7 @@ def _wanted(cluster: Cluster, record: PodRecord) -> str | None:
     if name := record.node or record.decided:
         node = cluster.nodes.get(name)
         return name if node and node.sent else None
-    return "" if cluster.may_ask(record) else None
+    return "" if placing.may_ask(cluster, record) else None
 
 
 def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None:
@@ -115,77 +147,34 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
     if app and app.refused and record.node:
         app = None
     app_id = app.identity.app_id if app else ""
+    removal = cluster.removals.pop(record, None) if record.gone else None
     # An ask can be told where it runs, but an allocation moves only by way of a release.
     if record.sent is not None and (
         wanted is None or record.sent not in ("", wanted) or app_id != record.sent_app
     ):
-        _release(record.uid, record.sent_app, request)
+        cause = removal.cause if removal else si.STOPPED_BY_RM
+        _release(record.uid, record.sent_app, request, cause)
+        record.sent = None
+    if wanted is not None:
+        if app and not app.sent:
+            asks.add_application(cluster, app, record, request)
+        asks.fill_ask(cluster, record, app, wanted, request.changes.add().ask)
+    elif not record.gone:
+        nominations.use_up(cluster, record)
     record.sent, record.sent_app = wanted, app_id
-    withheld = cluster.why_withheld(record) if wanted is None else ""
-    if withheld != record.sent_withheld:
-        record.sent_withheld = withheld
+    withheld = placing.why_withheld(record) if wanted is None else ""
+    if withheld != cluster.sent_withheld.pop(record, ""):
         request.changes.add(withheld=pb.Withheld(key=record.uid, name=record.name, reason=withheld))
-    if wanted is None:
-        return
-    if app and not app.sent:
-        _add_application(cluster, app, record, request)
-
-    ask = request.changes.add().ask
-    allocation, demand = ask.allocation, record.demand
-    protected = demand.priority_class in cluster.protected_classes
-    allocation.MergeFromString(_template(demand, app is None, protected))
-    allocation.allocationKey = record.uid
-    allocation.nodeID = wanted
-    ask.constraints.CopyFrom(cluster.predicates.constraints(record.uid))
-    if app is None:
-        return
-    ask.name = record.name
-    allocation.applicationID = app_id
-    allocation.originator = app.originator == record.uid
-    if record.pod and not wanted:
-        allocation.allocationTags["creationTime"] = str(contract.created_s(record.pod))
-        if required := cluster.predicates.required_node(record.uid):
-            allocation.allocationTags[_REQUIRED_NODE] = required
-    elif demand.static:
-        allocation.allocationTags[_REQUIRED_NODE] = wanted
+    if withheld:
+        cluster.sent_withheld[record] = withheld
 
 
-@lru_cache(maxsize=4096)
-def _template(demand: Demand, foreign: bool, protected: bool) -> bytes:
-    """What pods that are alike have in common. Merging that in beats filling maps."""
-    allocation = si.Allocation(priority=demand.priority)
-    for name, amount in demand.amounts:
-        allocation.resourcePerAlloc.resources[name].value = amount
-    if foreign:
-        allocation.allocationTags["foreign"] = "static" if demand.static else "default"
-    else:
-        policy, victim = allocation.preemptionPolicy, demand.may_be_victim
-        policy.allowPreemptSelf = not protected if victim is None else victim
-        policy.allowPreemptOther = demand.may_preempt
-    return allocation.SerializeToString()
-
-
-def _release(key: str, app_id: str, request: pb.Request) -> None:
+def _release(
+    key: str,
+    app_id: str,
+    request: pb.Request,
+    cause: "si.TerminationType.ValueType" = si.STOPPED_BY_RM,
+) -> None:
     release = request.changes.add().release
     release.allocationKey, release.applicationID = key, app_id
-    release.terminationType = si.STOPPED_BY_RM
-
-
-def _add_application(
-    cluster: Cluster, app: AppRecord, first: PodRecord, request: pb.Request
-) -> None:
-    identity = app.identity
-    warnings: list[str] = []
-    annotations = cluster.namespaces.get(identity.namespace, {})
-    tags = contract.application_tags(identity, annotations, warnings)
-    cluster.warn(first, warnings)
-    app.sent = True
-    if app.forced:
-        tags["application.create.force"] = "true"
-    add = si.AddApplicationRequest(
-        applicationID=identity.app_id,
-        queueName=identity.queue,
-        ugi=si.UserGroupInformation(user=identity.user, groups=identity.groups),
-        tags=tags,
-    )
-    request.changes.add(application=pb.Application(request=add))
+    release.terminationType = cause

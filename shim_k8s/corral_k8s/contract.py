@@ -1,13 +1,13 @@
 """What YuniKorn's labels and annotations mean."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from corral_k8s.objects import Pod, Quantity
+from corral_k8s.objects import Meta, Pod, Quantity
 from corral_k8s.quantities import to_resources
+from corral_k8s.times import unix_s
 
 PREFIX = "yunikorn.apache.org/"
 APP_ID = PREFIX + "app-id"
@@ -32,14 +32,6 @@ _ID_SOURCES = (
     ("label", "spark-app-selector"),
 )
 _QUEUE_SOURCES = (("label", QUEUE), ("annotation", QUEUE), ("label", "queue"))
-_GANG_SOURCES = (
-    ("annotation", PREFIX + "task-groups"),
-    ("annotation", PREFIX + "task-group-name"),
-    ("label", "scheduling.x-k8s.io/pod-group"),
-    ("label", "pod-group.scheduling.sigs.k8s.io"),
-    ("annotation", "scheduling.k8s.io/group-name"),
-    ("annotation", "scheduling.volcano.sh/group-name"),
-)
 
 
 class Identity(NamedTuple):
@@ -67,7 +59,7 @@ class _UserInfo(msgspec.Struct):
 def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
     """Whatever cannot be used is left out, and explained in `warnings`."""
     meta = pod.metadata
-    app_id = _first(pod, _ID_SOURCES, "application id", warnings)
+    app_id = _first(meta, _ID_SOURCES, "application id", warnings)
     if app_id.endswith(RECOVERED_SUFFIX):
         warnings.append(f"the application id is ignored: the ending {RECOVERED_SUFFIX} is reserved")
         app_id = ""
@@ -80,17 +72,12 @@ def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
         warnings.append(f"annotation {ALLOW_PREEMPTION} is ignored: it must be true or false")
     return Identity(
         app_id,
-        _first(pod, _QUEUE_SOURCES, "queue", warnings),
+        _first(meta, _QUEUE_SOURCES, "queue", warnings),
         *_user(meta.annotations.get(USER_INFO, ""), warnings),
         meta.namespace,
         ",".join([secret.name for secret in pod.spec.image_pull_secrets]),
-        created_s(pod),
+        unix_s(meta.creation_timestamp),
     )
-
-
-def created_s(pod: Pod) -> int:
-    stamp = pod.metadata.creation_timestamp
-    return int(datetime.fromisoformat(stamp).timestamp()) if stamp else 0
 
 
 def may_be_victim(pod: Pod) -> bool | None:
@@ -99,12 +86,9 @@ def may_be_victim(pod: Pod) -> bool | None:
     return value == "true" if value in ("true", "false") else None
 
 
-def gang_marker(pod: Pod) -> str:
-    """The label or annotation that makes it a member of a gang, if any."""
-    for kind, key in _GANG_SOURCES:
-        if (pod.metadata.labels if kind == "label" else pod.metadata.annotations).get(key):
-            return f"{kind} {key}"
-    return ""
+def queue_named(meta: Meta) -> str:
+    """For an object other than a pod."""
+    return _first(meta, _QUEUE_SOURCES, "queue", [])
 
 
 def overruled(own: Identity, app: Identity) -> list[str]:
@@ -139,15 +123,15 @@ def application_tags(
     return {tag: value for tag, value in tags.items() if value}
 
 
-def _first(pod: Pod, sources: tuple[tuple[str, str], ...], what: str, warnings: list[str]) -> str:
-    labels, annotations = pod.metadata.labels, pod.metadata.annotations
+def _first(meta: Meta, sources: tuple[tuple[str, str], ...], what: str, warnings: list[str]) -> str:
+    labels, annotations = meta.labels, meta.annotations
     chosen = source = ""
     for kind, key in sources:
         value = (labels if kind == "label" else annotations).get(key)
         if not value or value == chosen:
             continue
         # The unique suffix grows when the UID takes its place.
-        if len(value) + len(pod.metadata.uid) > MAX_NAME_CHARS:
+        if len(value) + len(meta.uid) > MAX_NAME_CHARS:
             warnings.append(f"{kind} {key} is ignored: {len(value)} characters are too many")
         elif chosen:
             warnings.append(
@@ -182,7 +166,8 @@ def _ignored(key: str, namespace: str, cause: Exception) -> str:
     return f"annotation {key} of namespace {namespace} is ignored: {cause}"
 
 
-def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+def amounts_of(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    """Raises ValueError."""
     amounts = to_resources(quantities)
     if any(amount < 0 for amount in amounts.values()):
         raise ValueError("a quantity is negative")
@@ -197,7 +182,7 @@ def _resource_tag(amounts: Mapping[str, int]) -> str:
 
 
 def _resource_map(text: str) -> str:
-    return _resource_tag(_amounts(msgspec.json.decode(text, type=dict[str, Quantity])))
+    return _resource_tag(amounts_of(msgspec.json.decode(text, type=dict[str, Quantity])))
 
 
 def _count(text: str) -> str:
@@ -212,7 +197,7 @@ def _old_quota(identity: Identity, annotations: Mapping[str, str], warnings: lis
         key = f"{PREFIX}namespace.max.{resource}"
         if text := annotations.get(key):
             try:
-                amounts |= _amounts({resource: text})
+                amounts |= amounts_of({resource: text})
             except ValueError as error:
                 warnings.append(_ignored(key, identity.namespace, error))
     return _resource_tag(amounts)

@@ -34,6 +34,7 @@ class _Event(NamedTuple):
     reason: str
     note: str
     warning: bool
+    action: str
 
 
 class Events:
@@ -44,13 +45,21 @@ class Events:
         self._instance = f"corral-{socket.gethostname()}"[:128]
         self._complaint = ""
 
-    def post(self, subject: Subject, reason: str, note: str, *, warning: bool = False) -> None:
+    def post(
+        self,
+        subject: Subject,
+        reason: str,
+        note: str,
+        *,
+        warning: bool = False,
+        action: str = "Scheduling",
+    ) -> None:
         """Merges with an equal event that is still waiting."""
         # Half of the room is kept for the one event that every pod is promised.
         if len(self.backlog) >= (MAX_WAITING if reason == "Scheduled" else MAX_WAITING // 2):
             self._complain("too many are waiting")
             return
-        event = _Event(subject, reason, note, warning)
+        event = _Event(subject, reason, note, warning, action)
         self._times[event] = time.time()
         self.backlog.add(event)
 
@@ -76,7 +85,7 @@ class Events:
             "eventTime": f"{when:%Y-%m-%dT%H:%M:%S.%f}Z",
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
-            "action": "Binding" if event.reason == "Scheduled" else "Scheduling",
+            "action": event.action,
             "note": event.note.encode()[:_MAX_NOTE_BYTES].decode(errors="ignore"),
             "reportingController": "corral",
             "reportingInstance": self._instance,

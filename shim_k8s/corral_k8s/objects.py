@@ -180,6 +180,16 @@ class Volume(Object, frozen=True):
     portworx_volume: DiskSource | None = None
 
 
+class WorkloadRef(Object, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
+class SchedulingGroup(Object, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Object, frozen=True):
     scheduler_name: str = ""
     node_name: str = ""
@@ -198,9 +208,11 @@ class PodSpec(Object, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
-    # The two spellings of Kubernetes' own gangs. Only their presence is read.
-    workload_ref: Named | None = None
-    scheduling_group: Named | None = None
+    active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int = 30
+    # The two spellings of Kubernetes' own gangs.
+    workload_ref: WorkloadRef | None = None
+    scheduling_group: SchedulingGroup | None = None
 
 
 class PodCondition(Object, frozen=True):
@@ -218,6 +230,8 @@ class ContainerStatus(Object, frozen=True):
 
 class PodStatus(Object, frozen=True):
     phase: str = ""
+    start_time: str | None = None
+    nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -250,6 +264,27 @@ class Namespace(Object, frozen=True):
 
 class PriorityClass(Object, frozen=True):
     metadata: Meta = Meta()
+    value: int = 0
+    preemption_policy: str = ""
+
+
+class BudgetMeta(Meta, frozen=True):
+    generation: int = 0
+
+
+class BudgetSpec(Object, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Object, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    metadata: BudgetMeta = BudgetMeta()
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
 
 
 class ConfigMap(Object, frozen=True):

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from corral_k8s import contract
+from corral_k8s import contract, times
 from corral_k8s.events import Subject
+from corral_k8s.gangs.members import Member
+from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
 from corral_k8s.objects import Pod
 from corral_k8s.quantities import pod_request
+from corral_proto import si
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on this reason, and on no other.
 SKIPPED = "SchedulingSkipped"
 REJECTED = "ApplicationRejected"
+TIMED_OUT = "ResourceReservationTimeout"
+FATAL = (REJECTED, TIMED_OUT)  # These fail the pod.
 
 
 class Demand(NamedTuple):
@@ -26,6 +31,12 @@ class Demand(NamedTuple):
     may_be_victim: bool | None
     may_preempt: bool
     static: bool  # It belongs to its node, and never leaves.
+    run_limit_s: int
+    checkpoint_s: int
+    grace_s: int
+    budgets: tuple[int, ...]
+    terminating: bool
+    warnings: tuple[str, ...]  # About values that were left out of the above.
 
 
 class Reason(NamedTuple):
@@ -33,9 +44,10 @@ class Reason(NamedTuple):
     message: str
 
 
-def demand_of(pod: Pod) -> Demand:
+def demand_of(pod: Pod, budgets: tuple[int, ...]) -> Demand:
     spec = pod.spec
-    return _shared(
+    warnings: list[str] = []
+    return shared_demand(
         Demand(
             tuple(sorted(pod_request(pod).items())),
             spec.priority,
@@ -43,12 +55,18 @@ def demand_of(pod: Pod) -> Demand:
             contract.may_be_victim(pod),
             spec.preemption_policy != "Never",
             any(owner.kind in ("Node", "DaemonSet") for owner in pod.metadata.owner_references),
+            times.run_limit_s(pod, warnings),
+            times.checkpoint_s(pod, warnings),
+            max(0, min(spec.termination_grace_period_seconds, times.MAX_LIMIT_S)),
+            budgets,
+            pod.metadata.deletion_timestamp is not None,
+            tuple(warnings),
         )
     )
 
 
 @lru_cache(maxsize=4096)
-def _shared(demand: Demand) -> Demand:
+def shared_demand(demand: Demand) -> Demand:
     return demand
 
 
@@ -64,29 +82,37 @@ class PodRecord:
     demand: Demand
     # Kept only until it is bound.
     pod: Pod | None = None
-    # None for a foreign pod, and for one of ours that is gated or was rejected.
+    # None for a foreign pod, and for one of ours that is gated, was rejected or lacks its group.
     app: "AppRecord | None" = None
     # The application as this pod describes it, and whether it was told of any difference.
     identity: contract.Identity | None = None
     compared: bool = False
+    member: Member | None = None
+    started_s: int = 0
     # Where it is bound or, while `pod` is set, where a bind is taking it.
     node: str = ""
     # The core's choice, until the binder has checked it.
     decided: str = ""
-    # Why it is not asked for at present, and why not until a timer ends.
+    # Why it is not asked for at present.
     obstacle: str = ""
-    resting: bool = False
     setbacks: int = 0
     reason: Reason | None = None
     gone: bool = False
     # None for nothing, "" for an ask, or else the node of an allocation.
     sent: str | None = None
     sent_app: str = ""
-    sent_withheld: str = ""
 
     @property
     def waiting(self) -> bool:
         return not (self.node or self.decided or self.gone)
+
+    @property
+    def failed(self) -> bool:
+        return self.reason is not None and self.reason.kind in FATAL
+
+    @property
+    def placeholder(self) -> bool:
+        return self.member is not None and self.member.placeholder
 
     @property
     def subject(self) -> Subject:
@@ -109,6 +135,27 @@ class AppRecord:
     forced: bool = False
     # The core refused it even by force, so its running pods take room as foreign ones.
     refused: bool = False
+    gang: Gang | None = None
+    sent_terms: Terms = NO_TERMS
+
+
+# The members of one decision for a gang, each with its node.
+GangDecision = tuple[tuple[PodRecord, str], ...]
+
+
+@dataclass(slots=True, eq=False)
+class Removal:
+    """A pod is to be evicted or, if it is a placeholder, deleted."""
+
+    cause: "si.TerminationType.ValueType"
+    message: str = ""
+    begun: bool = False
+    done: bool = False  # The API server has accepted it.
+
+
+class Nomination(NamedTuple):
+    node: str = ""
+    rounds: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -118,6 +165,8 @@ class NodeRecord:
     uid: str = ""
     capacity: dict[str, int] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    maintenance: str = ""  # The annotation's text.
+    window: str = ""  # The same for the core, if it could be read.
     used: dict[str, int] = field(default_factory=dict)
     pods: dict[PodRecord, None] = field(default_factory=dict)
     sent: bool = False

@@ -7,9 +7,21 @@ core holds and marks the pod dirty, and the next batch mends any difference.
 import logging
 from sys import intern
 
+from corral_k8s import applications, placing
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
-from corral_k8s.records import SKIPPED, UNSCHEDULABLE, Reason
+from corral_k8s.gangs import reservations
+from corral_k8s.preemption import nominations
+from corral_k8s.records import (
+    SKIPPED,
+    TIMED_OUT,
+    UNSCHEDULABLE,
+    AppRecord,
+    Nomination,
+    PodRecord,
+    Reason,
+    Removal,
+)
 from corral_proto import pb, si
 
 log = logging.getLogger(__name__)
@@ -18,52 +30,118 @@ log = logging.getLogger(__name__)
 def apply(cluster: Cluster, event: pb.Event) -> None:
     match event.WhichOneof("kind"):
         case "allocated":
-            _allocated(cluster, event.allocated)
+            if (record := _allocated(cluster, event.allocated)) and record.decided:
+                cluster.decisions.add(record)
+        case "gang_allocated":
+            _gang_allocated(cluster, event.gang_allocated)
         case "released":
-            # Usually an echo. But if it was of a decision that we took up meanwhile, the core no
-            # longer holds what we think. Saying it again is harmless either way.
-            record = cluster.pods.get(event.released.allocationKey)
-            if record and record.sent:
-                cluster.touch(record)
+            _released(cluster, event.released)
         case "waiting":
             _waiting(cluster, event.waiting)
+        case "nominated":
+            _nominated(cluster, event.nominated)
         case "allocation_rejected":
             _allocation_rejected(cluster, event.allocation_rejected)
-        case "application_updated":
-            update = event.application_updated
-            app = cluster.apps.get(update.applicationID)
-            if app and update.state in ("Completed", "Failed"):
-                cluster.app_ended(app)
+        case "application_accepted":
+            app = _answered(cluster, event.application_accepted.applicationID)
+            if app and app.gang:
+                cluster.touch_gang(app)
         case "application_rejected":
-            if app := cluster.apps.get(event.application_rejected.applicationID):
-                cluster.app_rejected(app, event.application_rejected.reason)
+            if app := _answered(cluster, event.application_rejected.applicationID):
+                applications.rejected(cluster, app, event.application_rejected.reason)
+        case "application_updated":
+            _application_updated(cluster, event.application_updated)
+        case "usage":
+            usage = cluster.usage[event.usage.partition] = pb.Usage()
+            usage.CopyFrom(event.usage)  # Or it would keep the whole update alive.
+            cluster.usage_changed.set()
         case "node_rejected":
             _node_rejected(cluster, event.node_rejected)
         case "change_rejected":
             log.warning("the core refused a change: %s", event.change_rejected.reason)
 
 
-def _allocated(cluster: Cluster, allocation: si.Allocation) -> None:
+def _allocated(cluster: Cluster, allocation: si.Allocation) -> PodRecord | None:
+    """None if the pod is no longer asked for, in which case its release follows."""
     record = cluster.pods.get(allocation.allocationKey)
     if record is None or record.sent is None:
-        return  # Its release follows.
-    cluster.compare_with_app(record)
+        return None
+    applications.compare(cluster, record)
     node = record.sent = intern(allocation.nodeID)
-    if record.node:
-        if record.node != node:
-            cluster.touch(record)
-    else:
+    if not record.node:
         record.decided = node
-        cluster.decisions.add(record)
+        nominations.use_up(cluster, record)
+    elif record.node != node:
+        cluster.touch(record)
+    return record
+
+
+def _gang_allocated(cluster: Cluster, decision: pb.GangAllocated) -> None:
+    records = [_allocated(cluster, member) for member in decision.members]
+    members = tuple((record, record.decided) for record in records if record and record.decided)
+    if None in records:
+        for record, _ in members:
+            placing.take_back(cluster, record)
+    elif members:
+        cluster.decisions.add(members)
+
+
+def _released(cluster: Cluster, release: si.AllocationRelease) -> None:
+    record = cluster.pods.get(release.allocationKey)
+    if record is None or record.sent is None:
+        return
+    if release.terminationType == si.STOPPED_BY_RM or release.applicationID != record.sent_app:
+        # Usually an echo. But if it was of a decision that we took up meanwhile, the core no
+        # longer holds what we think. Saying it again is harmless either way.
+        if record.sent:
+            cluster.touch(record)
+    elif record.placeholder:
+        reservations.released(cluster, record, release)
+    elif not record.node:
+        cluster.budgets.owe(record.uid, record.demand.budgets)  # The core has counted it.
+        placing.take_back(cluster, record)  # Nothing runs yet, so it only has to ask again.
+    elif release.terminationType == si.PREEMPTED_BY_SCHEDULER and not cluster.leaving(record):
+        cluster.budgets.owe(record.uid, record.demand.budgets)
+        cluster.remove(record, Removal(release.terminationType, release.message))
 
 
 def _waiting(cluster: Cluster, waiting: pb.Waiting) -> None:
     reason = Reason(UNSCHEDULABLE if waiting.needs_node else SKIPPED, waiting.reason.message)
     for key in waiting.ask_keys:
         record = cluster.pods.get(key)
-        if record and record.sent == "" and record.waiting:
-            cluster.compare_with_app(record)
+        if record and record.sent == "" and record.waiting and not record.failed:
+            applications.compare(cluster, record)
             cluster.explain(record, reason, "PodUnschedulable")
+
+
+def _nominated(cluster: Cluster, nominated: pb.Nominated) -> None:
+    for ask in nominated.asks:
+        record = cluster.pods.get(ask.ask_key)
+        if record and record.sent == "" and record.waiting:
+            node = ask.node_ids[0] if ask.node_ids else ""
+            nominations.nominate(cluster, record, Nomination(node, ask.preemption_rounds))
+
+
+def _answered(cluster: Cluster, app_id: str) -> AppRecord | None:
+    """An id may be used again. Until the last use has its answer, news is of an earlier one."""
+    cluster.unanswered[app_id] -= 1
+    if cluster.unanswered[app_id] <= 0:
+        del cluster.unanswered[app_id]
+    return _current(cluster, app_id)
+
+
+def _current(cluster: Cluster, app_id: str) -> AppRecord | None:
+    app = cluster.apps.get(app_id)
+    return app if app and app.sent and app_id not in cluster.unanswered else None
+
+
+def _application_updated(cluster: Cluster, update: si.UpdatedApplication) -> None:
+    if (app := _current(cluster, update.applicationID)) is None:
+        return
+    if update.state in ("Completed", "Failed"):
+        applications.ended(cluster, app)
+    elif update.state in ("Failing", "Resuming") and TIMED_OUT in update.message:
+        reservations.time_out(cluster, app, hard=update.state == "Failing")
 
 
 def _allocation_rejected(cluster: Cluster, rejected: si.RejectedAllocation) -> None:
@@ -72,7 +150,7 @@ def _allocation_rejected(cluster: Cluster, rejected: si.RejectedAllocation) -> N
         return
     if record.waiting:
         message = f"the core refused the pod: {rejected.reason}"
-        cluster.set_back(record, message, "TaskRejected", race=True)
+        placing.set_back(cluster, record, message, "TaskRejected", race=True)
     else:
         log.warning("the core did not book pod %s: %s", record.name, rejected.reason)
 

@@ -2,20 +2,18 @@
 
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from corral_k8s.objects import ConfigMap
+from corral_k8s.times import duration_s
 
 # The later one wins, key by key.
 CONFIG_MAPS = ("yunikorn-defaults", "yunikorn-configs")
 MAX_UNPACKED_BYTES = 16 * 2**20
 
-_UNITS_S = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS_S)})")
 _MAX_VALUE_CHARS = 253
 
 
@@ -31,6 +29,10 @@ class Settings:
     disable_gangs: bool = False
     hot_refresh: bool = True
     unique_app_ids: bool = False
+    placeholder_image: str = "registry.k8s.io/pause:3.7"
+    placeholder_user: int | None = None
+    placeholder_group: int | None = None
+    placeholder_fs_group: int | None = None
 
 
 def overlay(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
@@ -88,18 +90,21 @@ def _flag(text: str) -> bool:
     return text.lower() in ("1", "t", "true")
 
 
-def _duration_s(text: str) -> float:
-    seconds = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(text))
-    if _DURATION_PART.sub("", text) or not seconds:
-        raise ValueError(f"{text!r} is not a duration such as 90s or 1m30s")
-    return seconds
+def _id(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 2**31):
+        raise ValueError(f"{text!r} is not a user or group number")
+    return int(text)
 
 
 _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "service.clusterId": ("cluster_id", str),
     "service.policyGroup": ("policy_group", str),
-    "service.volumeBindTimeout": ("volume_bind_timeout_s", _duration_s),
+    "service.volumeBindTimeout": ("volume_bind_timeout_s", duration_s),
     "service.disableGangScheduling": ("disable_gangs", _flag),
+    "service.placeholderImage": ("placeholder_image", str),
+    "service.placeholderRunAsUser": ("placeholder_user", _id),
+    "service.placeholderRunAsGroup": ("placeholder_group", _id),
+    "service.placeholderFsGroup": ("placeholder_fs_group", _id),
     "service.enableConfigHotRefresh": ("hot_refresh", _flag),
     "admissionController.filtering.generateUniqueAppId": ("unique_app_ids", _flag),
 }

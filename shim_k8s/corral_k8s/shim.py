@@ -3,25 +3,33 @@
 import asyncio
 import logging
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from corral_k8s.api import Client, Informer
+from corral_k8s import watches
+from corral_k8s.api import Client
 from corral_k8s.binder import Binder
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
 from corral_k8s.configuration import ConfigCheck, Configuration
 from corral_k8s.events import Events
+from corral_k8s.gangs.placeholder_maker import make_placeholders
+from corral_k8s.gangs.status import write_statuses
+from corral_k8s.gangs.terms import write_notes
 from corral_k8s.link import Link
-from corral_k8s.objects import Namespace, Node, Pod, PriorityClass
+from corral_k8s.preemption.evictor import Evictor
+from corral_k8s.preemption.nominations import write_nominations
+from corral_k8s.usage import UsageStore
 from corral_proto.connection import Connector
 
 log = logging.getLogger(__name__)
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _STATS_EVERY_S = 300
 # How long other writes give way to binds.
 _EVENT_PATIENCE_S = 30
 _CONDITION_PATIENCE_S = 10
+_GROUP_PATIENCE_S = 2
+# How long evictions wait for their preemptors' nominations to be written.
+_NOMINATION_PATIENCE_S = 5
 
 
 async def run_shim(
@@ -41,33 +49,28 @@ async def run_shim(
         await configuration.loaded.wait()
         cluster = Cluster(frozenset(scheduler_names), configuration.settings, events)
         configuration.on_change = cluster.changed.set
+        usage = UsageStore(client, cluster, namespace)
+        loading = tasks.create_task(usage.load())
+        await watches.start(client, cluster, tasks)
+        await loading
         events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
         cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
-        for informers in _informers(client, cluster):
-            for informer in informers:
-                tasks.create_task(informer.run())
-            for informer in informers:
-                await informer.synced.wait()
-        tasks.create_task(Link(connect, cluster, configuration).run())
-        tasks.create_task(Binder(client, cluster).run())
-        tasks.create_task(write_conditions(client, cluster))
-        tasks.create_task(_log_stats(cluster))
-
-
-def _informers(client: Client, cluster: Cluster) -> list[list[Informer[Any]]]:
-    """In two rounds, so that each pod is worked out once, with all that it refers to at hand."""
-    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    c = cluster
-    first: list[Informer[Any]] = [
-        Informer(client, "/api/v1/nodes", Node, c.put_node, c.delete_node),
-        Informer(client, "/api/v1/namespaces", Namespace, c.put_namespace, c.delete_namespace),
-        Informer(client, classes, PriorityClass, c.put_priority_class, c.delete_priority_class),
-        *c.volumes.informers(client, c.changed.set),
-    ]
-    pods = Informer(
-        client, "/api/v1/pods", Pod, c.put_pod, c.delete_pod, field_selector=_UNFINISHED
-    )
-    return [first, [pods]]
+        cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
+        # So that a restart finds whom the room was freed for.
+        cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
+        for job in (
+            Link(connect, cluster, configuration).run(),
+            Binder(client, cluster).run(),
+            Evictor(client, cluster).run(),
+            write_conditions(client, cluster),
+            write_nominations(client, cluster),
+            make_placeholders(client, cluster),
+            write_statuses(client, cluster),
+            write_notes(client, cluster),
+            usage.run(),
+            _log_stats(cluster),
+        ):
+            tasks.create_task(job)
 
 
 async def _log_stats(cluster: Cluster) -> NoReturn:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Generic, Protocol, TypeVar
 
@@ -18,7 +18,7 @@ PAGE_SIZE = 2000
 WATCH_S = (300, 600)
 WATCH_GRACE_S = 30
 HEALTHY_WATCH_S = 1.0
-RECHECK_OPTIONAL_S = 60.0
+RECHECK_S = {403: 60.0, 404: 10.0}  # For an optional kind. Each 403 is a line in an audit log.
 QUICK_RECHECKS = 6
 YIELD_EVERY_S = 0.01
 
@@ -75,6 +75,7 @@ class Informer(Generic[T]):
 
     It keeps no objects. One that cannot be decoded, or whose callback raises, is logged and holds
     up no other. An `optional` kind that is not served, or not permitted, counts as synced.
+    `fallbacks` are other versions of the kind, of which the first that is served becomes `path`.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Informer(Generic[T]):
         *,
         field_selector: str = "",
         optional: bool = False,
+        fallbacks: Sequence[str] = (),
     ) -> None:
         self.path = path
         self.synced = asyncio.Event()  # Set once the first whole list has been delivered.
@@ -96,7 +98,8 @@ class Informer(Generic[T]):
         self._on_delete = on_delete
         self._filter = {"fieldSelector": field_selector} if field_selector else {}
         self._optional = optional
-        self._absent = False
+        self._paths = (path, *fallbacks)
+        self._absent = 0  # The status by which the server last said so.
         self._versions: dict[str, str] = {}  # By uid, for what `on_put` was given.
         self._resume_from = ""  # Empty when a list is due.
         self._yield_at = 0.0
@@ -108,7 +111,7 @@ class Informer(Generic[T]):
             watching_since = None
             try:
                 if not self._resume_from:
-                    await self._list()
+                    await self._find_and_list()
                 watching_since = time.monotonic()
                 await self._watch()
             except (ApiError, UnreachableError, *_UNDECODABLE) as failure:
@@ -120,8 +123,10 @@ class Informer(Generic[T]):
             if error:
                 self._recover(error, failures)
             # Not at once: a server that is starting up forbids everything for a moment.
-            resting = self._absent and failures > QUICK_RECHECKS
-            await asyncio.sleep(RECHECK_OPTIONAL_S if resting else backoff.delay_s(failures, error))
+            if self._absent and failures > QUICK_RECHECKS:
+                await asyncio.sleep(RECHECK_S[self._absent])
+            else:
+                await asyncio.sleep(backoff.delay_s(failures, error))
 
     def _recover(self, error: Exception, failures: int) -> None:
         """Report a failure, and decide whether the watch can resume or a list is due."""
@@ -129,11 +134,11 @@ class Informer(Generic[T]):
         # 504 is how the server says that our version lies in its future.
         if not isinstance(error, UnreachableError) and status not in (401, 429, 502, 503):
             self._resume_from = ""
-        if self._optional and status in (403, 404):
+        if self._optional and status in RECHECK_S:
             if not self._absent:
                 level = logging.WARNING if status == 403 else logging.INFO
                 log.log(level, "going on without %s: %s", self.path, error)
-            self._absent = True
+            self._absent = status
             for uid in list(self._versions) if status == 404 else ():
                 self._delete(uid)
             self.synced.set()
@@ -142,6 +147,19 @@ class Informer(Generic[T]):
             level = logging.INFO if status == 410 else logging.WARNING
             level = level if failures % _TELL_EVERY == 1 else logging.DEBUG
             log.log(level, "watching %s failed, trying again: %s", self.path, error)
+            if self._optional and status and failures >= QUICK_RECHECKS:
+                self.synced.set()  # Someone's broken extension must not stop all scheduling.
+
+    async def _find_and_list(self) -> None:
+        for path in self._paths:
+            self.path = path
+            try:
+                await self._list()
+            except ApiError as error:
+                if error.status != 404 or path == self._paths[-1]:
+                    raise
+            else:
+                return
 
     async def _list(self) -> None:
         gone = set(self._versions)
@@ -165,7 +183,7 @@ class Informer(Generic[T]):
             self._put(item)
             await self._share_the_loop()
         self._resume_from = version
-        self._absent = False
+        self._absent = 0
         self.synced.set()
 
     async def _pages(self) -> AsyncGenerator[_Page, None]:

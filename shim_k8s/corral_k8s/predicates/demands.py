@@ -76,8 +76,6 @@ def demands_of(pod: Pod) -> Demands:
     meta, spec = pod.metadata, pod.spec
     if spec.resource_claims:
         return _unsupported("spec.resourceClaims (dynamic resource allocation)")
-    if spec.workload_ref or spec.scheduling_group:
-        return _unsupported("spec.workloadRef" if spec.workload_ref else "spec.schedulingGroup")
     spread = spec.topology_spread_constraints
     keys = [key for each in spread for key in each.match_label_keys if key in meta.labels]
     template = _Template(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from corral_k8s.predicates.census import Census, Group, Items
 from corral_k8s.predicates.index import Namespaces, PodIndex
-from corral_k8s.predicates.terms import Carriers, Selected
+from corral_k8s.predicates.terms import Carriers, Selected, Term
 
 Joined = tuple[tuple[Group, Items], ...]
 
@@ -97,6 +97,9 @@ class Groups:
                     self._census.count(group, pod.node, items, delta)
         for group, _ in before:
             self.release(group)
+
+    def matching(self, term: Term) -> list[Member]:
+        return self._all.matching((term,))
 
     def carriers_for(self, pod: Member) -> list[Group]:
         """The groups of pods with a term that matches this waiting pod."""

@@ -8,8 +8,10 @@ from corral_k8s.predicates.terms import Term
 
 
 class Labelled(Protocol):
-    namespace: str
-    labels: Mapping[str, str]
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def labels(self) -> Mapping[str, str]: ...
 
 
 P = TypeVar("P", bound=Labelled)
@@ -67,7 +69,10 @@ class PodIndex(Generic[P, W]):
     def in_namespace(self, name: str) -> list[P]:
         return list(self._marked((_NAMESPACE, name)))
 
-    def watchers_of(self, pod: P) -> list[W]:
+    def matching(self, terms: Collection[Term]) -> list[P]:
+        return self._matching(self._rarest(terms), terms)
+
+    def watchers_of(self, pod: Labelled) -> list[W]:
         found = []
         for key, value in _marks(pod) if self._watchers else ():
             if by_value := self._watchers.get(key):
@@ -77,8 +82,7 @@ class PodIndex(Generic[P, W]):
 
     def watch(self, watcher: W, terms: Collection[Term]) -> list[P]:
         """Returns the pods that match all the terms now."""
-        anchors = [anchor for term in terms for anchor in _anchors(term)]
-        anchor = self._anchors[watcher] = min(anchors, key=self._size, default=[(_NAMESPACE, None)])
+        anchor = self._anchors[watcher] = self._rarest(terms)
         for key, value in anchor:
             self._watchers.setdefault(key, {}).setdefault(value, {})[watcher] = terms
         return self._matching(anchor, terms)
@@ -95,6 +99,10 @@ class PodIndex(Generic[P, W]):
                     del self._watchers[key]
         return self._matching(anchor, terms)
 
+    def _rarest(self, terms: Collection[Term]) -> list[_Mark]:
+        anchors = [anchor for term in terms for anchor in _anchors(term)]
+        return min(anchors, key=self._size, default=[(_NAMESPACE, None)])
+
     def _matching(self, anchor: list[_Mark], terms: Collection[Term]) -> list[P]:
         if anchor == [(_NAMESPACE, None)]:
             labels = self._namespaces.labels
@@ -105,7 +113,7 @@ class PodIndex(Generic[P, W]):
             ]
         return [pod for mark in anchor for pod in self._marked(mark) if self._matches(terms, pod)]
 
-    def _matches(self, terms: Collection[Term], pod: P) -> bool:
+    def _matches(self, terms: Collection[Term], pod: Labelled) -> bool:
         labels = self._namespaces.labels(pod.namespace)
         for term in terms:
             if not (term.covers(pod.namespace, labels) and all_hold(term.selector, pod.labels)):

@@ -19,7 +19,7 @@ from corral_k8s.predicates.demands import (
     symmetric_rule,
 )
 from corral_k8s.predicates.groups import Groups, Joined, Member
-from corral_k8s.predicates.terms import Carriers, Selected
+from corral_k8s.predicates.terms import Carriers, Selected, Term
 from corral_k8s.predicates.view import NodeView
 from corral_proto import pb, rules
 from corral_proto.predicates import PredicateCache, Stats
@@ -152,6 +152,9 @@ class Predicates:
         self._follow_volumes()
         changed, self._groups.changed = self._groups.changed, set()
         return changed
+
+    def matching(self, term: Term) -> list[Member]:
+        return self._groups.matching(term)
 
     def blocked(self, uid: str) -> str:
         """Why no ask can be sent for the pod, or ""."""

@@ -150,8 +150,6 @@ def test_a_decision_for_a_removed_node_is_refused(ledger):
 
 UNSUPPORTED = {
     "spec.resourceClaims": {"resourceClaims": [{"name": "gpu"}]},
-    "spec.workloadRef": {"workloadRef": {"name": "job"}},
-    "spec.schedulingGroup": {"schedulingGroup": {"podGroupName": "job"}},
     "toleration operator 'Gt'": {"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]},
     "node selector operator 'Near'": {
         "affinity": node_affinity(expressions(requirement("k", "Near")))

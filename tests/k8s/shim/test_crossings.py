@@ -9,9 +9,10 @@ import msgspec
 import pytest
 
 from corral_core.server import Core
-from corral_k8s import changes, replies
+from corral_k8s import changes, placing, replies
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Events
+from corral_k8s.intake import Intake
 from corral_k8s.objects import Meta, Namespace, Node, Pod
 from corral_k8s.settings import Settings
 from corral_proto import pb, si
@@ -23,7 +24,8 @@ class Bench:
     def __init__(self, core, clock, seed):
         self.core, self.clock, self.random = core, clock, random.Random(seed)
         self.cluster = Cluster(frozenset({"corral"}), Settings(), Events(client=None))
-        self.cluster.put_namespace(Namespace(Meta("ns", uid="ns")))
+        self.intake = Intake(self.cluster)
+        self.intake.put_namespace(Namespace(Meta("ns", uid="ns")))
         self.serial = count()
         self.nodes, self.pods = {}, {}  # What the API server holds.
         self.requests, self.events, self.binding = deque(), deque(), []
@@ -70,30 +72,30 @@ class Bench:
         if self.pods:
             uid = self.random.choice(list(self.pods))
             del self.pods[uid]
-            self.cluster.delete_pod(uid)
+            self.intake.delete_pod(uid)
 
     async def block_or_unblock_pod(self):
         if self.pods:
             uid = self.random.choice(list(self.pods))
-            metadata = self.pods[uid]["metadata"]
-            if not metadata.pop("annotations", None):
-                metadata["annotations"] = {"yunikorn.apache.org/task-group-name": "g"}
+            spec = self.pods[uid]["spec"]
+            if not spec.pop("resourceClaims", None):
+                spec["resourceClaims"] = [{"name": "unsupported"}]
             self.publish(uid)
 
     async def add_or_delete_node(self):
         name = f"n{self.random.randrange(3)}"
         if uid := self.nodes.pop(name, None):
-            self.cluster.delete_node(uid)
+            self.intake.delete_node(uid)
             return
         uid = self.nodes[name] = f"node-{next(self.serial)}"
         status = {"allocatable": {"cpu": NODE_CPUS, "pods": 100}}
         node = {"metadata": {"name": name, "uid": uid}, "status": status}
-        self.cluster.put_node(msgspec.convert(node, Node))
+        self.intake.put_node(msgspec.convert(node, Node))
 
     async def start_bind(self):
         if record := next((each for each in self.cluster.pods.values() if each.decided), None):
-            if refusal := self.cluster.assume(record):
-                self.cluster.set_back(record, refusal, "AssumePodFailed", race=True)
+            if refusal := placing.assume(self.cluster, record):
+                placing.set_back(self.cluster, record, refusal, "AssumePodFailed", race=True)
             else:
                 self.binding.append(record)
 
@@ -104,15 +106,15 @@ class Bench:
 
     async def fail_bind(self):
         if self.binding:
-            self.cluster.set_back(self.binding.pop(0), "refused", "PodBindFailure")
+            placing.set_back(self.cluster, self.binding.pop(0), "refused", "PodBindFailure")
 
     def publish(self, uid):
-        self.cluster.put_pod(msgspec.convert(self.pods[uid], Pod))
+        self.intake.put_pod(msgspec.convert(self.pods[uid], Pod))
 
     async def settle(self):
         for _ in range(200):
             await self.write()
-            unsettled = any(each.decided or each.resting for each in self.cluster.pods.values())
+            unsettled = self.cluster.resting or any(p.decided for p in self.cluster.pods.values())
             if not (self.requests or self.events or self.binding or unsettled):
                 return
             await self.deliver_request()
@@ -130,11 +132,12 @@ class Bench:
 )
 async def test_a_bound_daemon_is_sent_as_work_that_never_leaves(scheduler, tags):
     cluster = Cluster(frozenset({"corral"}), Settings(), Events(client=None))
-    cluster.put_node(msgspec.convert({"metadata": {"name": "n", "uid": "n"}}, Node))
+    intake = Intake(cluster)
+    intake.put_node(msgspec.convert({"metadata": {"name": "n", "uid": "n"}}, Node))
     owner = {"kind": "DaemonSet", "name": "agent", "uid": "1"}
     metadata = {"name": "p", "namespace": "ns", "uid": "p", "ownerReferences": [owner]}
     spec = {"schedulerName": scheduler, "nodeName": "n"}
-    cluster.put_pod(msgspec.convert({"metadata": metadata, "spec": spec}, Pod))
+    intake.put_pod(msgspec.convert({"metadata": metadata, "spec": spec}, Pod))
     assert dict(changes.next_batch(cluster).changes[-1].ask.allocation.allocationTags) == tags
 
 
@@ -156,7 +159,7 @@ WEIGHTS = {
 
 @pytest.mark.parametrize("seed", [*range(30), 117, 158])
 async def test_the_core_ends_up_holding_exactly_the_cluster(seed, monkeypatch):
-    monkeypatch.setattr("corral_k8s.cluster._FIRST_REST_S", 0)
+    monkeypatch.setattr("corral_k8s.placing._FIRST_REST_S", 0)
     clock = [10**18]
     async with Core(clock=lambda: clock[0], reservations=False) as core:
         bench = Bench(core, clock, seed)
@@ -169,7 +172,7 @@ async def test_the_core_ends_up_holding_exactly_the_cluster(seed, monkeypatch):
     bound = {uid: pod["spec"].get("nodeName") for uid, pod in bench.pods.items()}
     booked = {key: each.node_id for app in apps for key, each in app.allocations.items()}
     assert booked == {uid: node for uid, node in bound.items() if node in bench.nodes}
-    waiting = {u for u in bound if not bound[u] and "annotations" not in bench.pods[u]["metadata"]}
+    waiting = {u for u in bound if not bound[u] and "resourceClaims" not in bench.pods[u]["spec"]}
     assert {key for app in apps for key in app.asks} == waiting
     used = Counter(filter(None, bound.values()))
     assert max(used.values(), default=0) <= NODE_CPUS

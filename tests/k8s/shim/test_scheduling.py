@@ -185,14 +185,8 @@ async def test_what_is_not_honoured_is_told(world):
     await world.event("yunikorn-configs", "InvalidConfig", "'queues.yml' is ignored")
     await world.add(pod("first", labels={"queue": "root.a"}))
     await world.bound("first")
-    await world.add(
-        pod("second", labels={"queue": "root.b"}),
-        pod("plugins", labels={"scheduling.x-k8s.io/pod-group": "g"}),
-        pod("volcano", annotations={"scheduling.k8s.io/group-name": "g"}),
-    )
+    await world.add(pod("second", labels={"queue": "root.b"}))
     assert "'root.a'" in await world.event("second", "Scheduling", "'root.b' is ignored")
-    await world.waits("plugins", "SchedulingSkipped", "label scheduling.x-k8s.io/pod-group")
-    await world.waits("volcano", "SchedulingSkipped", "annotation scheduling.k8s.io/group-name")
 
 
 async def test_room_follows_foreign_pods_resizes_and_nodes(world):
@@ -241,13 +235,11 @@ async def test_priority_daemon_sets_gates_and_what_is_unsupported(world):
         daemon("daemon", "100m"),
         daemon("big-daemon", "200m"),
         pod("gated", schedulingGates=GATE),
-        pod("gang", annotations=GANG),
         pod("no-claim", volumes=[claim]),
     )
     await world.start_shim()
 
     await world.waits("big-daemon", "SchedulingSkipped", "required node b")
-    await world.waits("gang", "SchedulingSkipped", "gang scheduling")
     await world.event("no-claim", "FailedScheduling", "absent")
     await world.event("gated", "Scheduling", "gates")
     await world.waits("early", "Unschedulable")

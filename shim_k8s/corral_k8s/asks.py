@@ -1,0 +1,125 @@
+"""A pod as an ask or an allocation, and an application with its gang's terms."""
+
+from functools import lru_cache
+
+from corral_k8s import contract, times
+from corral_k8s.cluster import Cluster
+from corral_k8s.gangs import reservations
+from corral_k8s.gangs.state import NO_TERMS, Terms
+from corral_k8s.records import AppRecord, Demand, PodRecord
+from corral_proto import pb, si
+
+_REQUIRED_NODE = contract.PREFIX + "requiredNode"
+_STARTED = "corral.io/started"
+_SECOND_NS = 10**9
+
+
+def fill_ask(
+    cluster: Cluster, record: PodRecord, app: AppRecord | None, node: str, ask: pb.Ask
+) -> None:
+    """With no `app` it is foreign, and with no `node` it waits."""
+    demand, member, allocation = record.demand, record.member, ask.allocation
+    if member and member.link:
+        if app and app.gang and (rank := app.gang.rank):
+            demand = demand._replace(
+                priority=rank.priority,
+                priority_class=rank.name,
+                may_preempt=demand.may_preempt and rank.may_preempt,
+            )
+        if member.protected and demand.may_be_victim is None:
+            demand = demand._replace(may_be_victim=False)
+    rank = cluster.priority_classes.get(demand.priority_class)
+    leaving = bool(node) and cluster.leaving(record)
+    ask.MergeFromString(_template(demand, app is None, bool(rank and rank.protected), leaving))
+    allocation.allocationKey = record.uid
+    allocation.nodeID = node
+    ask.constraints.CopyFrom(cluster.predicates.constraints(record.uid))
+    if record.started_s:
+        allocation.allocationTags[_STARTED] = str(record.started_s)
+    if app is None:
+        return
+    ask.name = record.name
+    allocation.applicationID = app.identity.app_id
+    allocation.originator = app.originator == record.uid
+    if member and app.gang:
+        allocation.taskGroupName, allocation.placeholder = member.role, member.placeholder
+    if record.pod and not node:
+        created_s = times.unix_s(record.pod.metadata.creation_timestamp)
+        allocation.allocationTags["creationTime"] = str(created_s)
+        if required := cluster.predicates.required_node(record.uid):
+            allocation.allocationTags[_REQUIRED_NODE] = required
+        if nomination := cluster.nominations.get(record):
+            ask.disruption.preemption_rounds = nomination.rounds
+            # Only a core that has not heard of the ask needs this. Any other knows better.
+            if nomination.node and record.sent is None:
+                ask.disruption.nominated_nodes.append(nomination.node)
+    elif demand.static:
+        allocation.allocationTags[_REQUIRED_NODE] = node
+
+
+def add_application(
+    cluster: Cluster, app: AppRecord, first: PodRecord, request: pb.Request
+) -> None:
+    identity = app.identity
+    warnings: list[str] = []
+    annotations = cluster.namespaces.get(identity.namespace, {})
+    tags = contract.application_tags(identity, annotations, warnings)
+    cluster.warn(first, warnings)
+    if app.forced:
+        tags["application.create.force"] = "true"
+    add = si.AddApplicationRequest(
+        applicationID=identity.app_id,
+        queueName=identity.queue,
+        ugi=si.UserGroupInformation(user=identity.user, groups=identity.groups),
+        tags=tags,
+    )
+    if app.gang and app.gang.reservation:
+        reservations.describe(app, app.gang.reservation, add)
+    app.sent, app.sent_terms = True, app.gang.terms if app.gang else NO_TERMS
+    cluster.unanswered[identity.app_id] += 1
+    application = request.changes.add().application
+    application.request.CopyFrom(add)
+    if app.sent_terms != NO_TERMS:
+        _fill_terms(app.sent_terms, application)
+
+
+def change_terms(app: AppRecord, terms: Terms, request: pb.Request) -> None:
+    if app.sent and terms != app.sent_terms:
+        app.sent_terms = terms
+        change = request.changes.add().gang
+        change.application_id = app.identity.app_id
+        _fill_terms(terms, change)
+
+
+def _fill_terms(terms: Terms, message: pb.Application | pb.GangChange) -> None:
+    message.min_members = terms.min_members
+    message.terms.succeeded = terms.succeeded
+    message.terms.role_minimums.update(dict(terms.role_minimums))
+    message.terms.short_since_ns = terms.short_since_s * _SECOND_NS
+    for name, amount in terms.min_resources:
+        message.terms.min_resources.resources[name].value = amount
+
+
+@lru_cache(maxsize=4096)
+def _template(demand: Demand, foreign: bool, protected: bool, leaving: bool) -> bytes:
+    """What pods that are alike have in common. Merging that in beats filling maps."""
+    ask = pb.Ask()
+    allocation = ask.allocation
+    allocation.priority = demand.priority
+    for name, amount in demand.amounts:
+        allocation.resourcePerAlloc.resources[name].value = amount
+    if demand.run_limit_s:
+        allocation.allocationTags[times.RUN_LIMIT] = str(demand.run_limit_s)
+    if leaving or not foreign:
+        ask.disruption.leaving = leaving
+        ask.disruption.grace_ns = demand.grace_s * _SECOND_NS
+    if foreign:
+        allocation.allocationTags["foreign"] = "static" if demand.static else "default"
+        return ask.SerializeToString()
+    policy, victim = allocation.preemptionPolicy, demand.may_be_victim
+    policy.allowPreemptSelf = not protected if victim is None else victim
+    policy.allowPreemptOther = demand.may_preempt
+    ask.disruption.budgets.extend(demand.budgets)
+    if demand.checkpoint_s:
+        allocation.allocationTags[times.CHECKPOINT] = str(demand.checkpoint_s)
+    return ask.SerializeToString()

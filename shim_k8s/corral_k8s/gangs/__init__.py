@@ -1,0 +1,1 @@
+"""Gangs: YuniKorn's task groups with their placeholders, and PodGroups, which need none."""

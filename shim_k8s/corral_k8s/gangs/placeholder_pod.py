@@ -1,0 +1,85 @@
+"""What a placeholder pod looks like."""
+
+import random
+import re
+import string
+from typing import Any
+
+from corral_k8s.contract import APP_ID, QUEUE, Identity
+from corral_k8s.gangs import members
+from corral_k8s.gangs.members import Definition
+from corral_k8s.gangs.task_groups import TaskGroup
+from corral_k8s.objects import Pod
+from corral_k8s.settings import Settings
+
+_NOT_IN_A_NAME = re.compile(r"[^a-z0-9]")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+def new_name(app_id: str, role: str) -> str:
+    ending = "".join(random.choices(string.ascii_lowercase + string.digits, k=10))
+    words = ("tg", app_id.lower()[:28], role.lower()[:20], ending)
+    return "-".join(_NOT_IN_A_NAME.sub("-", word) for word in words)
+
+
+def metadata(
+    name: str, role: str, group: TaskGroup, definition: Definition, app: Identity, owner: Pod
+) -> dict[str, Any]:
+    labels = dict(group.labels)
+    # With the definition on it, a placeholder alone is enough to recover from.
+    annotations = group.annotations | {
+        members.PLACEHOLDER: "true",
+        members.TASK_GROUP_NAME: role,
+        members.TASK_GROUPS: definition.task_groups,
+        members.POLICY: definition.policy,
+        members.MENDING: definition.mending,
+    }
+    for key, value in (APP_ID, app.app_id), (QUEUE, app.queue):
+        labels.pop(key, None)
+        if value:
+            (labels if _LABEL_VALUE.fullmatch(value) else annotations)[key] = value
+    reference = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": owner.metadata.name,
+        "uid": owner.metadata.uid,
+        "controller": False,
+        "blockOwnerDeletion": True,
+    }
+    return {
+        "name": name,
+        "labels": labels,
+        "annotations": {k: v for k, v in annotations.items() if v or k in group.annotations},
+        "ownerReferences": [reference],
+    }
+
+
+def spec(group: TaskGroup, owner: Pod, settings: Settings) -> dict[str, Any]:
+    container = {
+        "name": "pause",
+        "image": settings.placeholder_image,
+        "imagePullPolicy": "IfNotPresent",
+        "resources": {"requests": group.requests, "limits": group.requests},
+        "securityContext": {
+            "privileged": False,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    security = {
+        "runAsNonRoot": settings.placeholder_user != 0,
+        "runAsUser": settings.placeholder_user,
+        "runAsGroup": settings.placeholder_group,
+        "fsGroup": settings.placeholder_fs_group,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    return group.placement | {
+        "schedulerName": owner.spec.scheduler_name,
+        "containers": [container],
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "securityContext": security,
+        "priorityClassName": owner.spec.priority_class_name,
+        "imagePullSecrets": [{"name": each.name} for each in owner.spec.image_pull_secrets],
+    }

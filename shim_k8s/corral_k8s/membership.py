@@ -1,0 +1,64 @@
+"""Which application a pod of ours should join: its own, its task groups' or its PodGroup's."""
+
+from corral_k8s import applications, contract
+from corral_k8s.cluster import Cluster
+from corral_k8s.gangs import pod_groups, reservations
+from corral_k8s.gangs.members import Member, member_of
+from corral_k8s.objects import Pod
+from corral_k8s.records import PodRecord, shared_identity
+
+
+def update(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    before, member = record.member, member_of(pod)
+    if member and cluster.settings.disable_gangs and not member.placeholder:
+        member = None
+    if member:
+        cluster.gangs.in_use.set()
+    if record.identity and _place(before) != _place(member):
+        if record.node and before and member:
+            # What runs keeps its place, whatever is done to its labels.
+            member = before._replace(note=member.note, running=member.running)
+        elif record.node:
+            member = before
+        else:
+            part(cluster, record)
+    record.member = member
+    # Whoever lifts a gate may still change the labels.
+    if pod.spec.scheduling_gates or record.failed:
+        return
+    if record.identity is None or (record.app is None and member is None):
+        _join(cluster, record, pod)
+    elif member and member.link:
+        pod_groups.assign(cluster, record)
+    cluster.recount(record)
+
+
+def renew(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    """For a pod that waits again. While it had a node, it may have been kept where it was."""
+    if record.app and record.app.forced:
+        part(cluster, record)
+    update(cluster, record, pod)
+
+
+def part(cluster: Cluster, record: PodRecord) -> None:
+    pod_groups.unlink(cluster, record)
+    applications.leave(cluster, record)
+    record.identity, record.decided = None, ""
+
+
+def _place(member: Member | None) -> object:
+    return (member.link, member.placeholder) if member else (None, False)
+
+
+def _join(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    warnings: list[str] = []
+    identity = contract.identify(pod, cluster.settings.unique_app_ids, warnings)
+    cluster.warn(record, warnings)
+    record.identity = identity = shared_identity(identity)
+    app = cluster.apps.get(identity.app_id)
+    if record.member and record.member.link:
+        pod_groups.assign(cluster, record)
+    elif record.member or (app and app.gang):
+        reservations.join(cluster, record, identity)
+    else:
+        applications.enter(cluster, record, identity)

@@ -1,0 +1,173 @@
+"""Pods that wait: whether to ask for them, and whether a decision still holds."""
+
+import asyncio
+
+from corral_k8s import membership
+from corral_k8s.cluster import Cluster
+from corral_k8s.gangs import pod_groups, reservations
+from corral_k8s.objects import Pod
+from corral_k8s.predicates.view import NodeView
+from corral_k8s.records import SKIPPED, GangDecision, PodRecord, Reason
+
+_FIRST_REST_S = 0.25
+_LONGEST_REST_S = 30
+# These keep a pod from being asked for, and need no condition.
+_GATED = "waiting on its scheduling gates"
+_LEAVING = "being deleted"
+_EARLY = "waiting for news of its namespace"
+# This one needs no warning.
+_RESERVING = "waiting for its gang's placeholders to be placed"
+_UNWANTED = "the pod can no longer be scheduled"
+
+
+def may_ask(cluster: Cluster, record: PodRecord) -> bool:
+    """Whether the core should look for a node. If not, the pod is told why."""
+    if record.pod is None or record in cluster.resting or record.failed:
+        return False
+    obstacle = _obstacle(cluster, record, record.pod)
+    if obstacle != record.obstacle:
+        record.obstacle, record.reason = obstacle, None
+        if obstacle == _GATED:
+            cluster.events.post(record.subject, "Scheduling", _GATED)
+        elif obstacle not in ("", _LEAVING, _EARLY):
+            event = "" if obstacle == _RESERVING else "FailedScheduling"
+            cluster.explain(record, Reason(SKIPPED, obstacle), event)
+    return not obstacle
+
+
+def why_withheld(record: PodRecord) -> str:
+    """For `corral why`, of a pod that the core is not asked to place."""
+    if record.pod is None or not record.waiting:
+        return ""
+    return record.reason.message if record.reason else record.obstacle
+
+
+def assume(cluster: Cluster, record: PodRecord) -> str:
+    """Takes the room for a decision, or says why the newest state refuses it."""
+    name, pod = record.decided, record.pod
+    node = cluster.nodes.get(name)
+    if pod is None or not may_ask(cluster, record):
+        return _UNWANTED
+    if node is None or not node.uid:
+        return f"node {name} has been deleted"
+    if resource := node.lacks(record.demand):
+        return f"node {name} no longer has enough {resource}"
+    if refusal := cluster.predicates.refusal(record.uid, name):
+        return f"node {name} is now among those that {refusal}"
+    view = cluster.predicates.node_view(name)
+    if refusal := cluster.volumes.assume(record.uid, view):
+        return f"the volumes no longer suit node {name}: {refusal}"
+    record.decided, record.reason = "", None
+    cluster.move(record, name)
+    cluster.predicates.put_pod(pod, name)
+    cluster.changed.set()
+    if record.sent != name:  # The node has been away since the decision.
+        cluster.touch(record)
+    return ""
+
+
+def assume_gang(cluster: Cluster, decision: GangDecision) -> bool:
+    """Takes the room for all the members, or else has them all asked for again."""
+    members = [record for record, node in decision if record.pod and record.decided == node]
+    if len(members) < len(decision):
+        for record in members:
+            take_back(cluster, record)
+        return False
+    for record in members:  # In the core's order, in which one may rely on another's presence.
+        if refusal := assume(cluster, record):
+            refuse_gang(cluster, members, record, refusal, "AssumePodFailed", race=True)
+            return False
+    return True
+
+
+def refuse_gang(
+    cluster: Cluster,
+    members: list[PodRecord],
+    culprit: PodRecord,
+    message: str,
+    event: str,
+    *,
+    race: bool = False,
+) -> None:
+    for record in members:
+        if record is culprit:
+            set_back(cluster, record, message, event, race=race)
+        else:
+            take_back(cluster, record)
+
+
+def recheck(cluster: Cluster, record: PodRecord, before: NodeView) -> str:
+    """For an assumed pod that has waited for volumes. `before` is its node as it was."""
+    pod, predicates = record.pod, cluster.predicates
+    if pod is None or record.demand.terminating or record in cluster.removals:
+        return _UNWANTED
+    node = cluster.nodes[record.node]
+    if not node.uid:
+        return f"node {node.name} has been deleted"
+    if any(node.used[name] > node.capacity.get(name, 0) for name, _ in record.demand.amounts):
+        return f"node {node.name} no longer has room"
+    if predicates.node_view(node.name) == before:
+        return ""
+    predicates.put_pod(pod, "")  # Only a waiting pod has filters.
+    refusal = predicates.refusal(record.uid, node.name)
+    predicates.put_pod(pod, node.name)
+    cluster.changed.set()
+    return refusal and f"node {node.name} is now among those that {refusal}"
+
+
+def take_back(cluster: Cluster, record: PodRecord) -> None:
+    """The pod is not bound after all, and asks again at once."""
+    if (pod := record.pod) is None:
+        return
+    record.decided = ""
+    if record.node:
+        cluster.move(record, "")
+        cluster.volumes.forget(record.uid)
+        cluster.predicates.put_pod(pod, "")
+    if not record.placeholder:
+        cluster.removals.pop(record, None)  # Nothing runs to be evicted.
+        cluster.budgets.settle(record.uid, record.demand.budgets)
+    membership.renew(cluster, record, pod)
+    cluster.touch(record)
+
+
+def set_back(
+    cluster: Cluster, record: PodRecord, message: str, event: str, *, race: bool = False
+) -> None:
+    """The pod is not bound after all, and asks again after a rest.
+
+    What may be only a race with some other change gets one silent try at once.
+    """
+    if record.pod is None:
+        return
+    take_back(cluster, record)
+    record.setbacks += 1
+    if record in cluster.resting or record.obstacle or record.failed:
+        cluster.unreported.add(record)
+    elif race and record.setbacks == 1:
+        record.reason = None
+    else:
+        cluster.resting.add(record)
+        rest_s = min(_FIRST_REST_S * 2 ** min(record.setbacks - 1, 10), _LONGEST_REST_S)
+        asyncio.get_running_loop().call_later(rest_s, _wake, cluster, record)
+        cluster.explain(record, Reason(SKIPPED, message), event)
+
+
+def _wake(cluster: Cluster, record: PodRecord) -> None:
+    cluster.resting.discard(record)
+    cluster.touch(record)
+
+
+def _obstacle(cluster: Cluster, record: PodRecord, pod: Pod) -> str:
+    if cluster.leaving(record):
+        return _LEAVING
+    if pod.spec.scheduling_gates:
+        return _GATED
+    if pod.metadata.namespace not in cluster.namespaces:  # Which may set a quota.
+        cluster.early[pod.metadata.namespace][record] = None
+        return _EARLY
+    if record.member and (obstacle := pod_groups.obstacle(cluster, record)):
+        return obstacle
+    return cluster.predicates.blocked(record.uid) or (
+        _RESERVING if reservations.withholds(record) else ""
+    )

@@ -1,0 +1,172 @@
+"""Evicting the core's victims, and deleting placeholders."""
+
+import asyncio
+import logging
+import time
+
+from corral_k8s.api import ApiError, Client, UnreachableError, backoff
+from corral_k8s.api.client import RETRY_FOR_S
+from corral_k8s.cluster import Cluster
+from corral_k8s.conditions import RETRY_S, patch_status
+from corral_k8s.records import PodRecord, Removal
+from corral_k8s.times import now_stamp
+from corral_proto import pb
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 32
+_BIND_POLL_S = 0.1
+_MAX_MESSAGE_CHARS = 1024
+
+
+class _RefusedError(Exception):
+    """The pod runs on."""
+
+
+class Evictor:
+    def __init__(self, client: Client, cluster: Cluster) -> None:
+        self._client = client
+        self._cluster = cluster
+        self._warned = False
+
+    async def run(self) -> None:
+        await self._cluster.doomed.serve(self._carry_out, _AT_ONCE)
+
+    async def _carry_out(self, record: PodRecord) -> None:
+        removal = self._cluster.removals.get(record)
+        if record.gone:
+            return
+        if record.placeholder:
+            await self._delete_placeholder(record)
+        elif removal is None or removal.begun or self._cluster.leaving(record):
+            return
+        elif record.pod:
+            # Its bind is under way. If that fails, there is nothing to evict.
+            self._cluster.volumes.forget(record.uid)
+            self._again(record, _BIND_POLL_S)
+        else:
+            removal.begun = True
+            await self._preempt(record, removal)
+
+    def _again(self, record: PodRecord, delay_s: float) -> None:
+        asyncio.get_running_loop().call_later(delay_s, self._cluster.doomed.add, record)
+
+    async def _delete_placeholder(self, record: PodRecord) -> None:
+        options = {"preconditions": {"uid": record.uid}, "gracePeriodSeconds": 0}
+        try:
+            await self._client.request("DELETE", record.path, options)
+        except (ApiError, UnreachableError) as error:
+            if not isinstance(error, ApiError) or error.status not in (404, 409):
+                log.warning("could not delete placeholder %s: %s", record.name, error)
+                self._again(record, RETRY_S)
+
+    async def _preempt(self, record: PodRecord, removal: Removal) -> None:
+        cluster = self._cluster
+        try:
+            if not await self._evict(record, removal):
+                return
+        except _RefusedError as refusal:
+            if not cluster.leaving(record):
+                self._spare(record, f"{removal.message}; but it stays, because {refusal}")
+                return
+            # An earlier try got through, and only its reply was lost.
+        removal.done = True
+        if not record.gone:
+            cluster.budgets.owe(record.uid, record.demand.budgets, evicted=True)
+            cluster.touch(record)
+        cluster.events.post(record.subject, "Preempted", removal.message, action="Preempting")
+
+    def _spare(self, record: PodRecord, message: str) -> None:
+        cluster = self._cluster
+        log.warning("pod %s was not evicted: %s", record.name, message)
+        cluster.removals.pop(record, None)
+        cluster.budgets.settle(record.uid, record.demand.budgets)
+        refused = pb.EvictionRefused(application_id=record.sent_app, allocation_key=record.uid)
+        cluster.notify(pb.Change(eviction_refused=refused))
+        cluster.events.post(
+            record.subject, "EvictionRefused", message, warning=True, action="Preempting"
+        )
+
+    async def _evict(self, record: PodRecord, removal: Removal) -> bool:
+        """False if the pod had gone by itself. Raises _RefusedError."""
+        # With no grace period named, the pod's own applies.
+        options = {"preconditions": {"uid": record.uid}}
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": record.subject.name},
+            "deleteOptions": options,
+        }
+        try:
+            try:
+                await self._send(record, "POST", f"{record.path}/eviction", eviction)
+            except ApiError as error:
+                if error.status != 403 or 'resource "pods/eviction"' not in error.message:
+                    raise
+                await self._delete_instead(record, removal, options)
+            else:
+                # Not before: a pod that is spared must not look disrupted. The server has set the
+                # condition already, and this adds for whom.
+                await self._mark(record, removal)
+        except ApiError as error:
+            if _absent(error):
+                return False
+            raise _RefusedError(f"the API server answers {error}") from None
+        except UnreachableError as error:
+            raise _RefusedError(error) from None
+        return True
+
+    async def _delete_instead(self, record: PodRecord, removal: Removal, options: object) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("deleting victims, as this account may not create pods/eviction")
+        budgets = self._cluster.budgets
+        if refusal := budgets.refusal(record.demand.budgets):
+            raise _RefusedError(refusal)
+        budgets.owe(record.uid, record.demand.budgets, evicted=True)
+        await self._mark(record, removal)
+        await self._send(record, "DELETE", record.path, options)
+
+    async def _mark(self, record: PodRecord, removal: Removal) -> None:
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": removal.message[:_MAX_MESSAGE_CHARS],
+            "lastTransitionTime": now_stamp(),
+        }
+        metadata = {"uid": record.uid}
+        try:
+            await patch_status(self._client, record, {"conditions": [condition]}, metadata)
+        except (ApiError, UnreachableError) as error:
+            if not isinstance(error, ApiError) or error.status not in (404, 422):
+                log.warning("could not mark pod %s as disrupted: %s", record.name, error)
+
+    async def _send(self, record: PodRecord, method: str, path: str, body: object) -> None:
+        """The client's own retries would take a budget's refusal for overload."""
+        deadline, failures = time.monotonic() + RETRY_FOR_S, 0
+        while True:
+            try:
+                await self._client.request(method, path, body, retry=False)
+            except (ApiError, UnreachableError) as error:
+                if not _passing(error) or time.monotonic() >= deadline:
+                    raise
+                failures += 1
+                await asyncio.sleep(backoff.delay_s(failures, error))
+                if self._cluster.leaving(record):
+                    return
+            else:
+                return
+
+
+def _absent(error: ApiError) -> bool:
+    return error.status == 404 or (error.status == 409 and "UID" in error.message)
+
+
+def _passing(error: ApiError | UnreachableError) -> bool:
+    if not isinstance(error, ApiError):
+        return True
+    if error.status == 409:  # Others are evicting under the same budget.
+        return not _absent(error)
+    about_budget = "disruptionbudget" in error.message.lower().replace(" ", "")
+    return not about_budget and (error.status == 429 or error.status >= 500)

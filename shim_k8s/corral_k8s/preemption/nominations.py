@@ -1,0 +1,58 @@
+"""Keeping on each preemptor the node that is held for it, and how often it has had victims."""
+
+import asyncio
+
+from corral_k8s.api import Client
+from corral_k8s.cluster import Cluster
+from corral_k8s.conditions import RETRY_S, annotate
+from corral_k8s.objects import Pod
+from corral_k8s.records import Nomination, PodRecord
+
+ROUNDS = "corral.io/preemption-rounds"
+
+_AT_ONCE = 16
+_NONE = Nomination()
+
+
+def recall(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    """For a waiting pod that is seen for the first time."""
+    if pod.status.nominated_node_name or ROUNDS in pod.metadata.annotations:
+        cluster.nominations[record] = _shown(pod)
+
+
+def nominate(cluster: Cluster, record: PodRecord, nomination: Nomination) -> None:
+    if nomination != cluster.nominations.get(record, _NONE):
+        cluster.nominations[record] = nomination
+        cluster.unnominated.add(record)
+
+
+def use_up(cluster: Cluster, record: PodRecord) -> None:
+    """It is placed, or is no longer asked for. The rounds still count if it asks again."""
+    if nomination := cluster.nominations.get(record):
+        nominate(cluster, record, nomination._replace(node=""))
+
+
+def compare(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    """Writes may overtake each other, so what the watch shows has the last word."""
+    if record.pod is None:
+        cluster.nominations.pop(record, None)
+    if _shown(pod) != cluster.nominations.get(record, _NONE):
+        cluster.unnominated.add(record)
+
+
+async def write_nominations(client: Client, cluster: Cluster) -> None:
+    """Runs for ever."""
+
+    async def write(record: PodRecord) -> None:
+        node, rounds = cluster.nominations.get(record, _NONE)
+        status = {"nominatedNodeName": node or None}
+        if not (record.gone or await annotate(client, record, ROUNDS, str(rounds or ""), status)):
+            asyncio.get_running_loop().call_later(RETRY_S, cluster.unnominated.add, record)
+
+    await cluster.unnominated.serve(write, _AT_ONCE)
+
+
+def _shown(pod: Pod) -> Nomination:
+    text = pod.metadata.annotations.get(ROUNDS, "")
+    rounds = int(text) if text.isascii() and text.isdigit() and len(text) < 4 else 0
+    return Nomination(pod.status.nominated_node_name, rounds)

@@ -1,0 +1,63 @@
+"""What the shim watches, and in which order it starts."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from corral_k8s.api import Client, Informer
+from corral_k8s.cluster import Cluster
+from corral_k8s.gangs import pod_groups
+from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
+from corral_k8s.intake import Intake
+from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
+
+_PODS = "/api/v1/pods"
+_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+
+
+async def start(client: Client, cluster: Cluster, tasks: asyncio.TaskGroup) -> None:
+    """Returns once all is known. Pods come late, so that each is worked out only once."""
+    i = Intake(cluster)
+
+    async def follow(*informers: Informer[Any]) -> None:
+        for informer in informers:
+            tasks.create_task(informer.run())
+        for informer in informers:
+            await informer.synced.wait()
+
+    async def follow_finished_pods() -> None:
+        await cluster.gangs.in_use.wait()
+        put, delete = i.put_finished_pod, i.delete_finished_pod
+        await follow(Informer(client, _PODS, Pod, put, delete, field_selector=_FINISHED))
+        cluster.gangs.finished_known.set()
+        for app in cluster.apps.values():
+            if app.gang:
+                cluster.touch_gang(app)
+
+    await follow(
+        Informer(client, "/api/v1/nodes", Node, i.put_node, i.delete_node),
+        Informer(client, "/api/v1/namespaces", Namespace, i.put_namespace, i.delete_namespace),
+        Informer(client, _CLASSES, PriorityClass, i.put_priority_class, i.delete_priority_class),
+        Informer(
+            client, _BUDGETS, PodDisruptionBudget, i.put_budget, i.delete_budget, optional=True
+        ),
+        *cluster.volumes.informers(client, cluster.changed.set),
+        *(_groups(client, cluster, kind) for kind in KINDS),
+    )
+    await follow(Informer(client, _PODS, Pod, i.put_pod, i.delete_pod, field_selector=_UNFINISHED))
+    finished = tasks.create_task(follow_finished_pods())
+    if cluster.gangs.in_use.is_set():
+        await finished
+
+
+def _groups(client: Client, cluster: Cluster, kind: Kind) -> Informer[GroupObject]:
+    def put(item: GroupObject) -> None:
+        pod_groups.put_group(cluster, kind.name, informer.path.rpartition("/")[0], item)
+
+    first, *rest = (f"/apis/{kind.api_group}/{version}/{kind.plural}" for version in kind.versions)
+    delete = partial(pod_groups.delete_group, cluster)
+    informer = Informer(client, first, GroupObject, put, delete, optional=True, fallbacks=rest)
+    return informer
