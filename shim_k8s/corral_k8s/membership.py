@@ -24,7 +24,7 @@ def update(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
             part(cluster, record)
     record.member = member
     # Whoever lifts a gate may still change the labels.
-    if pod.spec.scheduling_gates or record.failed:
+    if (pod.spec.scheduling_gates and not record.placeholder) or record.failed:
         return
     if record.identity is None or (record.app is None and member is None):
         _join(cluster, record, pod)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
+import msgspec
+
 from corral_k8s.objects import Container, Node, Pod, Quantity
 
 MAX_AMOUNT = 2**63 - 1
@@ -21,6 +23,10 @@ _SUFFIXES = {
 
 # Resource name -> billionths of a unit, the finest that Kubernetes keeps. Sums of these are exact.
 _Nanos = dict[str, int]
+
+_KEPT = 1024
+_encode = msgspec.json.Encoder().encode
+_known_amounts: dict[bytes, tuple[tuple[str, int], ...]] = {}
 
 
 def parse_quantity(quantity: Quantity) -> Fraction:
@@ -75,6 +81,20 @@ def pod_request(pod: Pod) -> dict[str, int]:
     request = {name: amount for name, amount in _rounded(total).items() if amount > 0}
     request["pods"] = 1
     return request
+
+
+def pod_amounts(pod: Pod) -> tuple[tuple[str, int], ...]:
+    """`pod_request` in order of name, worked out once for all the pods of a template."""
+    spec, status = pod.spec, pod.status
+    statuses = status.container_statuses, status.init_container_statuses
+    sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead
+    key = _encode((sizes, statuses, _resize_infeasible(pod)))  # They hold dicts.
+    amounts = _known_amounts.get(key)
+    if amounts is None:
+        if len(_known_amounts) >= _KEPT:
+            _known_amounts.clear()
+        amounts = _known_amounts[key] = tuple(sorted(pod_request(pod).items()))
+    return amounts
 
 
 def _running_requests(pod: Pod) -> dict[str, _Nanos]:

@@ -12,7 +12,7 @@ from corral_k8s.events import Subject
 from corral_k8s.gangs.members import Member
 from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
 from corral_k8s.objects import Pod
-from corral_k8s.quantities import pod_request
+from corral_k8s.quantities import pod_amounts
 from corral_proto import si
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on this reason, and on no other.
@@ -49,7 +49,7 @@ def demand_of(pod: Pod, budgets: tuple[int, ...]) -> Demand:
     warnings: list[str] = []
     return shared_demand(
         Demand(
-            tuple(sorted(pod_request(pod).items())),
+            pod_amounts(pod),
             spec.priority,
             spec.priority_class_name,
             contract.may_be_victim(pod),

@@ -111,6 +111,8 @@ def _waiting(cluster: Cluster, waiting: pb.Waiting) -> None:
         record = cluster.pods.get(key)
         if record and record.sent == "" and record.waiting and not record.failed:
             applications.compare(cluster, record)
+            if waiting.needs_node:  # Autoscalers pass over a pod that is nominated.
+                nominations.use_up(cluster, record)
             cluster.explain(record, reason, "PodUnschedulable")
 
 

@@ -158,6 +158,11 @@ async def test_an_optional_kind_may_come_and_go(server, client):
     assert await play(server, client, script, optional=True) == ("a@1 -a", True)
 
 
+async def test_an_optional_kind_that_keeps_failing_holds_nothing_up(server, client):
+    script = [failure(500)] * informer_module.QUICK_RECHECKS
+    assert await play(server, client, script, optional=True) == ("", True)
+
+
 async def test_events_of_any_size_may_be_split_anywhere(server, client):
     sizes = [0, 3 << 20, 10, 70_000, 0]
     data = b"".join(event("ADDED", thing("a", n, x="é" * size)) for n, size in enumerate(sizes))
