@@ -1,7 +1,7 @@
 """What goes into the scheduler and what comes out of it. Times are Unix nanoseconds."""
 
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -11,10 +11,22 @@ Amounts = tuple[tuple[str, int], ...]
 
 FOREIGN_TAG = "foreign"
 REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
+MAINTENANCE_ATTRIBUTE = "corral.io/maintenance"
+CHECKPOINT_TAG = "corral.io/checkpoint"
 
 
 class Message(Struct, frozen=True, gc=False):
     """Messages refer only to plain values, so the garbage collector need not visit them."""
+
+
+class Disruption(Message, frozen=True):
+    """corral.proto says what the fields mean."""
+
+    budgets: tuple[int, ...] = ()
+    grace_ns: int | None = None
+    leaving: bool = False
+    nominated_nodes: tuple[str, ...] = ()
+    rounds: int = 0
 
 
 class Traits(Message, frozen=True):
@@ -27,6 +39,7 @@ class Traits(Message, frozen=True):
     # May be preempted, may preempt. None if the resource manager did not say.
     preemption: tuple[bool, bool] | None = None
     name: str = ""  # What people call it.
+    disruption: Disruption | None = None
 
     def pinned(self) -> bool:
         """Whether it belongs to its node, as a node's agents do, and is not expected to leave."""
@@ -118,6 +131,19 @@ class ChangeClass(Message, frozen=True):
     drop: bool = False
 
 
+class GangTerms(Message, frozen=True):
+    """corral.proto says what the fields mean."""
+
+    succeeded: int = 0
+    min_resources: Amounts = ()
+    role_minimums: tuple[tuple[str, int], ...] = ()
+    mend_timeout_ns: int = 0
+    short_since_ns: int = 0
+
+
+NO_TERMS = GangTerms()
+
+
 class AddApplication(Message, frozen=True):
     partition: str
     app_id: str
@@ -128,6 +154,10 @@ class AddApplication(Message, frozen=True):
     min_members: int = 0
     # Why the server could not look up the user's groups, if it tried and failed.
     lookup_error: str = ""
+    terms: GangTerms = NO_TERMS
+    placeholder_ask: Amounts = ()
+    placeholder_timeout_ns: int = 0
+    hard: bool = False  # The placeholders' timeout fails it.
 
 
 class RemoveApplication(Message, frozen=True):
@@ -139,6 +169,7 @@ class ChangeGang(Message, frozen=True):
     partition: str
     app_id: str
     min_members: int
+    terms: GangTerms = NO_TERMS
 
 
 class PutAsk(Message, frozen=True):
@@ -171,6 +202,26 @@ class Release(Message, frozen=True):
     confirmation: bool = False
 
 
+class RefuseEviction(Message, frozen=True):
+    partition: str
+    app_id: str
+    key: str
+
+
+class ChangeBudget(Message, frozen=True):
+    partition: str
+    id: int
+    allowed: int | None  # None drops it.
+
+
+class Usage(Message, frozen=True):
+    """Decayed resource-seconds by queue path. An effect, and an input when it is replayed."""
+
+    partition: str
+    time_ns: int
+    queues: Mapping[str, Mapping[str, float]]
+
+
 Input = (
     ChangeNode
     | SetAttributes
@@ -181,6 +232,9 @@ Input = (
     | PutAsk
     | ChangeCount
     | Release
+    | RefuseEviction
+    | ChangeBudget
+    | Usage
 )
 
 
@@ -200,6 +254,7 @@ class Allocation(Message, frozen=True):
     placed_ns: int
     seq: int  # Unique in the partition, and rising.
     memberships: tuple[Membership, ...] = ()
+    end_ns: int = 0  # By its run-time limit. 0 if it has none.
 
 
 class GangAllocated(Message, frozen=True):
@@ -207,11 +262,28 @@ class GangAllocated(Message, frozen=True):
     members: tuple[Allocation, ...]
 
 
+class Cause(IntEnum):
+    """With any but STOPPED, an allocation keeps its room until the resource manager confirms."""
+
+    STOPPED = 1
+    TIMEOUT = 2
+    PREEMPTED = 3
+    REPLACED = 4
+
+
 class Released(Message, frozen=True):
     partition: str
     app_id: str
     key: str
     message: str
+    cause: Cause = Cause.STOPPED
+
+
+class Nominated(Message, frozen=True):
+    partition: str
+    app_id: str
+    # An ask's key, the nodes that are held for it, and its rounds of preemption.
+    asks: tuple[tuple[str, tuple[str, ...], int], ...]
 
 
 class Accepted(Message, frozen=True):
@@ -236,4 +308,6 @@ class StateChanged(Message, frozen=True):
     message: str
 
 
-Effect = Allocation | GangAllocated | Released | Accepted | Rejected | StateChanged
+Effect = (
+    Allocation | GangAllocated | Released | Accepted | Rejected | StateChanged | Nominated | Usage
+)

@@ -88,7 +88,7 @@ class Scheduler:
             # Partitions take turns at being first, so that a busy one cannot starve the rest.
             self._next = (self._next + 1) % len(work)
             tenant, partition = work[self._next]
-            partition.now_ns = now_ns
+            partition.set_time(now_ns)
             try:
                 budget = cycle.fire_timers(partition, budget)
                 if tenant.synced and tenant.rm_id not in paused:
@@ -107,8 +107,13 @@ class Scheduler:
         pending.clear()
         return effects
 
-    def next_timer_ns(self) -> int | None:
-        times = (partition.timers.next_ns() for partition in self._partitions())
+    def next_timer_ns(self, paused: Container[str] = ()) -> int | None:
+        times = []
+        for tenant in self.tenants.values():
+            for partition in tenant.partitions.values():
+                times.append(partition.timers.next_ns())
+                if tenant.synced and tenant.rm_id not in paused:
+                    times.append(partition.chores.next_ns())
         return min((time for time in times if time is not None), default=None)
 
     def settled(self, rm_id: str) -> bool:
@@ -118,7 +123,7 @@ class Scheduler:
             due_ns = partition.timers.next_ns()
             if due_ns is not None and due_ns <= self.now_ns:
                 return False
-            if tenant.synced and partition.turns.first_line():
+            if tenant.synced and cycle.has_work(partition, self.now_ns):
                 return False
         return True
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from corral_core.objects.ask import Gang
+from corral_core.objects.hold import WAITING, Hold
 from corral_core.objects.resource import Shape
 from tests.support.reference_rules import Rules
 
@@ -23,11 +24,11 @@ def check(scheduler):
 def check_decision(partition, app_id, allocations):
     """For right after the core has placed these allocations, which it must not have overbooked."""
     app = partition.apps[app_id]
-    assert len(app.allocations) >= app.min_members, "a gang was left partial"
+    assert not app.short, "a gang was left partial"
     for allocation in allocations:
         node = partition.nodes.by_id[allocation.node_id]
         required = allocation.traits.tags.get("yunikorn.apache.org/requiredNode")
-        assert node.id == required if required else node.schedulable and not node.holds
+        assert node.id == required if required else node.schedulable
         for name in _sum([allocation.amounts]):
             assert _free(node)[name] >= 0, f"{node.id} is overbooked"
             for most, apps in _limits(partition, app):
@@ -51,8 +52,12 @@ def _free(node):
     return free
 
 
+def _booked(app):
+    return [*app.allocations.values(), *(each.allocation for each in app.all_leaving())]
+
+
 def _used(apps):
-    return _sum(a.amounts for app in apps for a in app.allocations.values())
+    return _sum(a.amounts for app in apps for a in _booked(app))
 
 
 def _pending(apps):
@@ -65,7 +70,9 @@ def _under(partition, path):
 
 
 def _counts_as_running(app):
-    return app.state in ("Starting", "Running") or (app.state == "Accepted" and bool(app.holds))
+    return app.state in ("Starting", "Running") or (
+        app.state == "Accepted" and bool(app.all_holds() or app.started)
+    )
 
 
 def _personal(partition, app):
@@ -86,22 +93,24 @@ def _nodes(partition):
     nodes = list(partition.nodes.by_id.values())
     assert partition.nodes.capacity == _sum(node.capacity for node in nodes)
     for node in nodes:
-        assert _plain(node.free) == _plain(_free(node)), node.id
+        assert _plain(node.unused()) == _plain(_free(node)), node.id
+        assert node.kept == _sum(hold.kept.get(node, ()) for hold in node.holds)
         reachable = Counter(node.capacity)
         reachable.subtract(_sum(a.amounts for a in node.allocations.values() if a.traits.pinned()))
         assert _plain(node.reachable) == _plain(reachable), node.id
         assert all(a.node_id == node.id for a in node.allocations.values())
-        ordinary = [hold for hold in node.holds if not hold.shape.required_node]
-        assert not ordinary or (len(node.holds) == 1 and node.schedulable)
-    open_ids = [node.id for node in nodes if node.schedulable and not node.holds]
+        assert sum(hold.purpose is WAITING for hold in node.holds) <= 1
+    open_ids = [node.id for node in nodes if node.schedulable]
     assert [node.id for node in nodes if node.standing] == open_ids
 
-    owned = [a for app in partition.apps.values() for a in app.allocations.values()]
+    owned = [a for app in partition.apps.values() for a in _booked(app)]
     booked = [a for node in nodes for a in node.allocations.values()]
     assert {a.seq: a for a in booked} == {a.seq: a for a in [*owned, *partition.foreign.values()]}
-    holds = {h for app in partition.apps.values() for group in app.holds.values() for h in group}
-    assert holds == {hold for node in nodes for hold in node.holds}
-    assert holds == {*partition.turns.held.ready.items, *partition.turns.held.asleep}
+    holds = {hold for app in partition.apps.values() for hold in app.all_holds()}
+    assert {(hold, node) for hold in holds for node in hold.needs} == {
+        (hold, node) for node in nodes for hold in node.holds if isinstance(hold, Hold)
+    }
+    assert holds == set(partition.turns.holds())
 
 
 def _applications(partition):
@@ -111,10 +120,12 @@ def _applications(partition):
         assert app.pending() == _pending([app])
         assert app.waiting == sum(ask.remaining for ask in app.asks.values())
         assert not app.asks.keys() & app.allocations.keys()
-        idle = not app.waiting and not app.allocations
+        if app.placeholders:
+            continue
+        idle = not app.waiting and not _booked(app)
         assert idle == (app.state in ("New", "Completing")), (app.id, app.state)
         assert app.state != "Starting" or app.queue.settings.sort_policy == "stateaware"
-        assert bool(app.gang) == (len(app.allocations) < app.min_members)
+        assert bool(app.gang) == bool(app.missing())
         assert not (app.gang and app.holds)
         for ask, holds in app.holds.items():
             assert app.asks[ask.key] is ask
@@ -174,7 +185,7 @@ def _groups(partition):
 
 def _nothing_asleep_could_move(partition, now_ns):
     nodes = list(partition.nodes.by_id.values())
-    free = {node: _free(node) for node in nodes}
+    free = {node: Counter(node.free) for node in nodes}
     delay_ns = partition.config.settings.reservation_delay_ns
 
     classes = {id: (c.otherwise, c.exceptions) for id, c in partition.nodes.filters.classes.items()}
@@ -190,17 +201,17 @@ def _nothing_asleep_could_move(partition, now_ns):
         return max(0, min(free[node][name] // amount for name, amount in shape.need))
 
     for app in partition.apps.values():
-        if not _may_start(partition, app):
+        if not _may_start(partition, app) or app.placeholders or app.gang_hold:
             continue
         for ask, holds in app.holds.items():
-            places = [*candidates(ask.shape), *(hold.node for hold in holds)]
+            places = [*candidates(ask.shape), *(node for hold in holds for node in hold.needs)]
             if _within_quota(partition, app, ask.shape):
                 assert not any(room(ask.shape, node) for node in places), "a held ask fits"
         if app.backing_off or _out_of_turn(app):
             continue
         waiting = sorted((a for a in app.asks.values() if _unheld(app, a)), key=lambda a: a.rank())
         if isinstance(app.gang, Gang):
-            missing = app.min_members - len(app.allocations)
+            missing = app.missing()
             shapes = [ask.shape for ask in waiting for _ in range(ask.remaining)][:missing]
             total = Shape(tuple(_sum(shape.need for shape in shapes).items()))
             if len(shapes) == missing and _within_quota(partition, app, total):
@@ -216,13 +227,17 @@ def _nothing_asleep_could_move(partition, now_ns):
             aged = delay_ns is not None and now_ns >= ask.created_ns + delay_ns
             for node in candidates(ask.shape):
                 assert not room(ask.shape, node), f"{ask.key} sleeps but fits {node.id}"
-                if aged or ask.shape.required_node:
+                if (
+                    aged or ask.shape.required_node
+                ) and app.queue.settings.reservation_jobs is None:
                     most = node.capacity if ask.shape.required_node else node.reachable
                     too_small = any(n > most.get(name, 0) for name, n in ask.shape.need)
                     assert too_small, f"{ask.key} sleeps but could reserve {node.id}"
 
 
 def _within_quota(partition, app, shape):
+    if any(quota.held for quota in app.quotas):
+        return False
     capacity = _sum(node.capacity for node in partition.nodes.by_id.values())
     cluster = {name: capacity[name] for name, _ in shape.need}, partition.apps.values()
     return all(

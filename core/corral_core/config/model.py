@@ -19,6 +19,12 @@ class SortPolicy(StrEnum):
     STATE_AWARE = "stateaware"
 
 
+class PreemptionPolicy(StrEnum):
+    DEFAULT = "default"
+    FENCE = "fence"
+    DISABLED = "disabled"
+
+
 class NodePolicy(StrEnum):
     FAIR = "fair"
     BINPACKING = "binpacking"
@@ -66,6 +72,18 @@ class QueueSettings:
     priority_offset: int = 0
     backoff_asks: int = 0
     backoff_delay_ns: int = 30 * SECOND_NS
+    run_limit_weight: float = 0.0
+    half_life_ns: int | None = None
+    reservation_jobs: int | None = None
+    reservation_quota: bool = False
+    reservation_timeout_ns: int | None = 24 * 3600 * SECOND_NS
+    mend_timeout_ns: int = 300 * SECOND_NS
+    preemption_policy: PreemptionPolicy = PreemptionPolicy.DEFAULT
+    preemption_delay_ns: int = 30 * SECOND_NS
+    quota_preemption_delay_ns: int | None = None
+    priority_preemption: bool = False
+    min_run_time_ns: int = 0
+    preemption_timeout_ns: int = 600 * SECOND_NS
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +169,8 @@ class PartitionConfig:
     resource_weights: Mapping[str, float]  # With the defaults filled in.
     resolver: Resolver
     settings: PartitionSettings
+    preemption: bool = True
+    quota_preemption: bool = False
 
 
 @dataclass(frozen=True, slots=True)

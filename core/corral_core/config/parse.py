@@ -89,7 +89,7 @@ def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:
             fields.missing("name", cause)
         root, outline = queue_reader.read_tree(fields)
         node_policy, weights = _read_node_policy(fields)
-        _check_preemption(fields)
+        preemption = fields.child("preemption", _PREEMPTION_KEYS)
         partitions[name.lower()] = PartitionConfig(
             name=name,
             root=root,
@@ -98,6 +98,8 @@ def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:
             resource_weights=weights,
             resolver=_read_resolver(fields),
             settings=partition_settings(root.properties),
+            preemption=preemption.node("enabled") is None or preemption.flag("enabled"),
+            quota_preemption=preemption.flag("quotapreemptionenabled"),
         )
     if not partitions:
         top.warn("partitions", "there are no partitions, so nothing can be scheduled")
@@ -126,10 +128,3 @@ def _read_resolver(partition: Fields) -> Resolver:
         hint = suggest(name, map(str, Resolver))
         fields.warn("type", f"unknown resolver {quote(name)}, so groups are not looked up; {hint}")
         return Resolver.NONE
-
-
-def _check_preemption(partition: Fields) -> None:
-    fields = partition.child("preemption", _PREEMPTION_KEYS)
-    for key in _PREEMPTION_KEYS:
-        if fields.flag(key):
-            fields.warn(key, f"preemption: {key} has no effect: Corral does not preempt yet")

@@ -40,7 +40,6 @@ class Report:
         # Dicts as ordered sets: an alias would otherwise repeat its anchor's findings.
         self._errors: dict[Problem, None] = {}
         self._warnings: dict[Problem, None] = {}
-        self._topics: set[str] = set()
         self._error_count = 0
 
     def error(self, line: int, cause: str) -> None:
@@ -59,12 +58,6 @@ class Report:
             self._warnings[self._at(line, cause)] = None
         elif len(self._warnings) == MAX_WARNINGS:
             self._warnings[self._at(line, "further warnings are not shown")] = None
-
-    def warn_once(self, line: int, cause: str) -> None:
-        """Warn only at the first line with this cause."""
-        if cause not in self._topics:
-            self._topics.add(cause)
-            self.warn(line, cause)
 
     def finish(self) -> tuple[str, ...]:
         """Raise if there was a problem; else return the warnings."""

@@ -12,6 +12,7 @@ from corral_core.config.model import (
     INT64_MAX,
     NodeIteration,
     PartitionSettings,
+    PreemptionPolicy,
     QueueSettings,
     SortPolicy,
 )
@@ -21,6 +22,7 @@ from corral_core.config.values import parse_duration_ns
 MAX_PROPERTIES = 256
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_DECIMAL = re.compile(r"[0-9]{1,3}(\.[0-9]{0,9})?|\.[0-9]{1,9}")
 
 
 class _Property(NamedTuple):
@@ -61,19 +63,43 @@ def _delay_or_off(text: str) -> int | None:
         raise ValueError(f"{error}, or off") from None
 
 
+def _positive_or_off(text: str) -> int | None:
+    return None if _delay_or_off(text) is None else _delay(text)
+
+
+def _weight(text: str) -> float:
+    if not _DECIMAL.fullmatch(text):
+        raise ValueError("expected a number from 0 to 999, such as 0.5")
+    return float(text)
+
+
+_switch = _one_of({"enabled": True, "disabled": False}, any_case=True)
+
 _QUEUE = {
     "application.sort.policy": _Property(
         "sort_policy", _one_of({policy.value: policy for policy in SortPolicy}, any_case=False)
     ),
-    "application.sort.priority": _Property(
-        "sort_by_priority", _one_of({"enabled": True, "disabled": False}, any_case=True)
-    ),
+    "application.sort.priority": _Property("sort_by_priority", _switch),
     "priority.policy": _Property(
         "priority_fence", _one_of({"default": False, "fence": True}, any_case=True)
     ),
     "priority.offset": _Property("priority_offset", _integer(INT32_MIN, INT32_MAX)),
     "application.unschedasks.backoff": _Property("backoff_asks", _integer(0, INT64_MAX)),
     "application.unschedasks.backoff.delay": _Property("backoff_delay_ns", _delay),
+    "preemption.policy": _Property(
+        "preemption_policy", _one_of({kind.value: kind for kind in PreemptionPolicy}, any_case=True)
+    ),
+    "preemption.delay": _Property("preemption_delay_ns", _delay),
+    "quota.preemption.delay": _Property("quota_preemption_delay_ns", _delay),
+    "corral.preemption.priority": _Property("priority_preemption", _switch),
+    "corral.preemption.minruntime": _Property("min_run_time_ns", parse_duration_ns),
+    "corral.preemption.timeout": _Property("preemption_timeout_ns", _delay),
+    "corral.reservation.jobs": _Property("reservation_jobs", _integer(0, INT32_MAX)),
+    "corral.reservation.quota": _Property("reservation_quota", _switch),
+    "corral.reservation.timeout": _Property("reservation_timeout_ns", _positive_or_off),
+    "corral.runlimit.weight": _Property("run_limit_weight", _weight),
+    "corral.gang.mend.timeout": _Property("mend_timeout_ns", _delay),
+    "corral.fairness.halflife": _Property("half_life_ns", _positive_or_off),
 }
 _PARTITION = {
     "corral.node.iterator": _Property(
@@ -82,13 +108,12 @@ _PARTITION = {
     "corral.reservation.delay": _Property("reservation_delay_ns", _delay_or_off),
     "corral.completing.timeout": _Property("completing_timeout_ns", _delay),
 }
-_PREEMPTION = {
-    "preemption.policy": _one_of(dict.fromkeys(("default", "fence", "disabled")), any_case=True),
-    "preemption.delay": _delay,
-    "quota.preemption.delay": _delay,
+_PARSERS = {key: known.parse for key, known in (_QUEUE | _PARTITION).items()}
+_NOT_INHERITED = {
+    "priority.policy": "default",
+    "priority.offset": "0",
+    "corral.fairness.halflife": "off",
 }
-_PARSERS = {key: known.parse for key, known in (_QUEUE | _PARTITION).items()} | _PREEMPTION
-_NOT_INHERITED = {"priority.policy": "default", "priority.offset": "0"}
 
 
 def queue_settings(properties: Mapping[str, str]) -> QueueSettings:
@@ -136,7 +161,7 @@ def read_properties(
 def _check(fields: Fields, key: str, value: str, on_root: bool) -> None:
     if key not in _PARSERS:
         if key.lower().startswith("corral."):
-            fields.warn(key, f"unknown property {quote(key)}; {suggest(key, _PARTITION)}")
+            fields.warn(key, f"unknown property {quote(key)}; {suggest(key, _PARSERS)}")
         elif key.lower() in _PARSERS:
             fields.warn(key, f"unknown property {quote(key)}; write it in lower case")
     elif key in _PARTITION and not on_root:
@@ -146,6 +171,3 @@ def _check(fields: Fields, key: str, value: str, on_root: bool) -> None:
             _PARSERS[key](value)
         except ValueError as error:
             fields.warn(key, f"the default replaces {key} {quote(value)}: {error}")
-        if key in _PREEMPTION:
-            cause = f"{key} has no effect: Corral does not preempt yet"
-            fields.report.warn_once(fields.line_of(key), cause)

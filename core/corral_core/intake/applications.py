@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf
 
 import msgspec
 
@@ -12,21 +13,33 @@ from corral_core.intake.checks import (
     MAX_GANG_MEMBERS,
     MAX_GROUPS,
     MAX_NAME_LENGTH,
+    MAX_SPAN_NS,
     InvalidInputError,
+    check_amounts,
     check_at_most,
     check_name,
     quote,
     time_ns,
     whole_number,
 )
-from corral_core.messages import Accepted, AddApplication, ChangeGang, RemoveApplication
+from corral_core.messages import (
+    Accepted,
+    AddApplication,
+    Amounts,
+    ChangeGang,
+    GangTerms,
+    RemoveApplication,
+    Usage,
+)
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.history import Finished
 from corral_core.objects.partition import Partition
 from corral_core.objects.placement import RECOVERY_QUEUE, Applicant, PlacementError, place
 from corral_core.objects.queue import Queue
+from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders, Quorum
 from corral_core.objects.resource import Totals
+from corral_core.objects.spelling import spell
 from corral_core.objects.states import Event, State, after
 
 CREATED_TAG = "yunikorn.apache.org/creationTime"
@@ -34,6 +47,8 @@ FORCE_TAG = "application.create.force"
 MAX_TAG = "namespace.resourcequota"
 GUARANTEED_TAG = "namespace.resourceguaranteed"
 MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
+MIN_MEMBERS_TAG = "corral.io/min-members"
+_SHORTEST_TIMEOUT_NS = 1_000_000
 _TRUE = frozenset({"1", "t", "true"})
 
 
@@ -42,15 +57,17 @@ def add_application(partition: Partition, add: AddApplication) -> None:
     if add.app_id in partition.apps:
         raise InvalidInputError(f"application {quote(add.app_id)} already exists")
     try:
-        check_at_most("min_members", add.min_members, MAX_GANG_MEMBERS)
         applicant = _applicant(add)
+        min_members = add.min_members or _min_members(applicant.tags)
+        _check_gang(min_members, add.terms)
+        check_amounts(add.placeholder_ask)
         path = place(partition.config.rules, applicant, partition.queues.by_path)
+        queue = _leaf(partition, path, applicant)
+        if not applicant.forced:
+            _check_placeholder_ask(partition, queue, add.placeholder_ask)
     except (InvalidInputError, PlacementError) as error:
         _remember_rejection(partition, add, str(error))
         raise InvalidInputError(str(error)) from None
-    queue = partition.queues.leaf(path)
-    if not queue.managed and path != RECOVERY_QUEUE:
-        _apply_namespace_tags(partition, queue, applicant.tags)
     now_ns = partition.now_ns
     app = Application(
         add.app_id,
@@ -62,7 +79,12 @@ def add_application(partition: Partition, add: AddApplication) -> None:
         partition.next_seq(),
     )
     lifecycle.admit(partition, app)
-    app.min_members = add.min_members
+    if add.placeholder_ask or add.placeholder_timeout_ns or add.hard:
+        timeout_ns = min(add.placeholder_timeout_ns, MAX_SPAN_NS) or PLACEHOLDER_TIMEOUT_NS
+        # After a restart, the time that it has already had is not given again.
+        timeout_ns = max(timeout_ns - (now_ns - app.submitted_ns), _SHORTEST_TIMEOUT_NS)
+        app.placeholders = Placeholders(app, add.placeholder_ask, timeout_ns, add.hard)
+    _set_quorum(app, min_members, add.terms)
     app.changed()
     partition.effects.append(Accepted(partition.name, "application", app.id))
 
@@ -74,9 +96,68 @@ def remove_application(partition: Partition, remove: RemoveApplication) -> None:
 
 def change_gang(partition: Partition, change: ChangeGang) -> None:
     app = application(partition, change.app_id)
-    check_at_most("min_members", change.min_members, MAX_GANG_MEMBERS)
-    app.min_members = change.min_members
+    _check_gang(change.min_members, change.terms)
+    _set_quorum(app, change.min_members, change.terms)
     partition.app_changed(app)
+    if app.queue.may_preempt:
+        partition.look_for_victims(app, partition.now_ns)
+
+
+def restore_usage(partition: Partition, usage: Usage) -> None:
+    for path, amounts in usage.queues.items():
+        history = {name: amount for name, amount in amounts.items() if 0 < amount < inf}
+        partition.fairness.restore(path, history, usage.time_ns)
+
+
+def _leaf(partition: Partition, path: str, applicant: Applicant) -> Queue:
+    queue = partition.queues.leaf(path)
+    if not queue.managed and path != RECOVERY_QUEUE:
+        _apply_namespace_tags(partition, queue, applicant.tags)
+    for each in queue.chain if partition.fairness.absent else ():
+        partition.fairness.queue_created(each)
+    return queue
+
+
+def _min_members(tags: Mapping[str, str]) -> int:
+    number = whole_number(tags.get(MIN_MEMBERS_TAG) or "0")
+    if number is None:
+        raise InvalidInputError(f"{MIN_MEMBERS_TAG} {quote(tags[MIN_MEMBERS_TAG])} is no number")
+    return number
+
+
+def _check_gang(min_members: int, terms: GangTerms) -> None:
+    check_at_most("min_members", min_members, MAX_GANG_MEMBERS)
+    check_amounts(terms.min_resources)
+    check_at_most("the number of roles", len(terms.role_minimums), MAX_TASK_GROUPS)
+    roles = sum(least for _, least in terms.role_minimums)
+    check_at_most("the sum of the role minimums", roles, MAX_GANG_MEMBERS)
+    if terms.mend_timeout_ns < 0 or terms.short_since_ns < 0:
+        raise InvalidInputError("a time in the gang's terms is negative")
+    if any(least and not role for role, least in terms.role_minimums):
+        raise InvalidInputError("a role has no name")
+
+
+def _set_quorum(app: Application, min_members: int, terms: GangTerms) -> None:
+    # What is declared for the whole job is held when its first member starts.
+    min_members = min_members or int(any(amount for _, amount in terms.min_resources))
+    if not min_members and not terms.role_minimums:
+        app.quorum = None
+    elif app.quorum:
+        app.quorum.min_members, app.quorum.terms = min_members, terms
+    else:
+        app.quorum = Quorum(min_members, terms)
+
+
+def _check_placeholder_ask(partition: Partition, leaf: Queue, total: Amounts) -> None:
+    for queue in leaf.chain if total else ():
+        most = queue.config.max
+        if over := tuple((name, n) for name, n in total if n > most.get(name, n)):
+            partition.queues.note_if_empty(leaf)
+            partition.plan_sweep()
+            limit = spell(tuple((name, most[name]) for name, _ in over))
+            raise InvalidInputError(
+                f"its placeholders need {spell(over)}, and the maximum of {queue.path} is {limit}"
+            )
 
 
 def _applicant(add: AddApplication) -> Applicant:
@@ -126,9 +207,12 @@ def _apply_namespace_tags(partition: Partition, queue: Queue, tags: Mapping[str,
     queue.touch()
     queue.quota.room.ease()
     queue.quota.slots.ease()
+    partition.turns.nodes_eased()
     for app in queue.apps.values():
         app.rekey()
         app.lane.wake_all()
+        if queue.may_preempt:
+            partition.look_for_victims(app, partition.now_ns)
 
 
 class _Quantity(msgspec.Struct):

@@ -1,10 +1,14 @@
-"""Asks, resizes, work that is already running, and releases."""
+"""Asks, resizes, and work that is already running."""
 
-from typing import TypeVar
+from msgspec.structs import replace
 
+from corral_core.config.model import SECOND_NS
+from corral_core.intake import nominations
 from corral_core.intake.checks import (
     MAX_COUNT,
+    MAX_GANG_MEMBERS,
     MAX_NAME_LENGTH,
+    MAX_SPAN_NS,
     InvalidInputError,
     check_amounts,
     check_at_most,
@@ -12,27 +16,33 @@ from corral_core.intake.checks import (
     check_times,
     quote,
     time_ns,
+    whole_number,
 )
 from corral_core.intake.nodes import check_bookable
 from corral_core.intake.predicates import check_constraints
 from corral_core.messages import (
+    CHECKPOINT_TAG,
     FOREIGN_TAG,
     REQUIRED_NODE_TAG,
     Allocation,
+    Cause,
     ChangeCount,
     PutAsk,
-    Release,
+    Traits,
 )
-from corral_core.objects import lifecycle
+from corral_core.objects import evictions, lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
+from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders
 from corral_core.objects.resource import Shape
-
-T = TypeVar("T")
+from corral_core.objects.states import State
+from corral_core.planner import preemptors
 
 CREATED_TAG = "creationTime"
+STARTED_TAG = "corral.io/started"
+RUN_LIMIT_TAG = "corral.io/run-limit"
 
 
 def put_ask(partition: Partition, put: PutAsk) -> None:
@@ -45,15 +55,15 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
     app = application(partition, put.app_id)
     ask = app.asks.get(put.key)
     allocation = app.allocations.get(put.key)
-    if put.traits.placeholder and not put.node_id and not allocation:
-        raise InvalidInputError("placeholders are not supported; use a corral.v1 gang")
+    if put.traits.placeholder and not allocation:
+        put = _check_placeholder(app, put)
     if put.count is not None:
         _check_counted(put, put.count, bool(allocation or (ask and ask.next_index is None)))
     elif ask and ask.next_index is not None:
         raise InvalidInputError("the key is in use by an ask with a count")
 
     if allocation:
-        _resize(partition, app, allocation, shape)
+        _update(partition, app, allocation, shape, put)
     elif put.node_id:
         _recover(partition, app, ask, shape, put)
     elif ask:
@@ -62,8 +72,15 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
         created_ns = _note_arrival(partition, app, put)
         index = None if put.count is None else put.first_index
         ask = Ask(put.key, shape, put.priority, created_ns, partition.next_seq(), put.traits, index)
+        if shape.limit_ns and not app.asks and not app.allocations:
+            app.limit_ns = shape.limit_ns
+            app.rekey()
         app.asks[put.key] = ask
         app.set_remaining(ask, put.count or 1)
+        if put.traits.disruption:
+            nominations.restore(partition, app, ask, put.traits.disruption)
+        if shape.required_node or app.queue.may_preempt:
+            preemptors.expect(partition, app, ask)
 
 
 def change_count(partition: Partition, change: ChangeCount) -> None:
@@ -79,25 +96,7 @@ def change_count(partition: Partition, change: ChangeCount) -> None:
     if remaining:
         lifecycle.asked(partition, app)
     partition.set_remaining(app, ask, remaining)
-    lifecycle.complete_if_idle(partition, app)
-
-
-def release(partition: Partition, request: Release) -> None:
-    """What is unknown is ignored, since it may be a repeat of a release that was done."""
-    if not request.app_id:
-        if foreign := partition.foreign.get(request.key):
-            partition.free(None, [foreign])
-        return
-    app = partition.apps.get(request.app_id)
-    if app is None:
-        return
-    for ask in _named(app.asks, request.key):
-        partition.remove_ask(app, ask)
-    allocations = _named(app.allocations, request.key)
-    if allocations and request.confirmation:
-        partition.free(app, allocations)
-    else:
-        lifecycle.release(partition, app, allocations, "released by the resource manager")
+    preemptors.expect(partition, app, ask)
     lifecycle.complete_if_idle(partition, app)
 
 
@@ -108,17 +107,11 @@ def application(partition: Partition, app_id: str) -> Application:
     return app
 
 
-def _named(items: dict[str, T], key: str) -> list[T]:
-    """An empty key names them all."""
-    if not key:
-        return list(items.values())
-    return [items[key]] if key in items else []
-
-
 def _shape(partition: Partition, put: PutAsk) -> Shape:
     tags = put.traits.tags
     required = tags.get(REQUIRED_NODE_TAG, "") if tags else ""
-    shape = partition.shapes.of(put.amounts, required, put.constraints)
+    limit_ns = _limit_ns(put) if tags and RUN_LIMIT_TAG in tags else 0
+    shape = partition.shapes.of(put.amounts, required, put.constraints, limit_ns)
     if not shape.checked:
         check_amounts(put.amounts)
         if put.constraints:
@@ -127,6 +120,31 @@ def _shape(partition: Partition, put: PutAsk) -> Shape:
     if not shape.need and not (shape.memberships and FOREIGN_TAG in tags):
         raise InvalidInputError("it asks for no resources")
     return shape
+
+
+def _limit_ns(put: PutAsk) -> int:
+    """Work that is running is booked whatever its tag says."""
+    text = put.traits.tags[RUN_LIMIT_TAG]
+    seconds = whole_number(text)
+    if seconds is None and text and not put.node_id:
+        raise InvalidInputError(f"{RUN_LIMIT_TAG} {quote(text)} is not a whole number of seconds")
+    return min((seconds or 0) * SECOND_NS, MAX_SPAN_NS)
+
+
+def _check_placeholder(app: Application, put: PutAsk) -> PutAsk:
+    name = put.traits.task_group
+    if not name and put.node_id:
+        return replace(put, traits=replace(put.traits, placeholder=False))
+    if not name:
+        raise InvalidInputError("a placeholder needs a taskGroupName")
+    groups = app.placeholders.groups if app.placeholders else {}
+    if name not in groups:
+        check_at_most("the number of task groups", len(groups) + 1, MAX_TASK_GROUPS)
+    if not put.node_id:
+        waiting = sum(len(group.asked) for group in groups.values()) + (put.count or 1)
+        check_at_most("the number of placeholders", waiting, MAX_GANG_MEMBERS)
+    app.placeholders = app.placeholders or Placeholders(app, (), PLACEHOLDER_TIMEOUT_NS, False)
+    return put
 
 
 def _check_counted(put: PutAsk, count: int, key_taken: bool) -> None:
@@ -149,6 +167,8 @@ def _node(partition: Partition, node_id: str) -> Node:
 
 def _note_arrival(partition: Partition, app: Application, put: PutAsk) -> int:
     """Returns when the work was created."""
+    if app.placeholders and app.state is State.FAILING and not put.node_id:
+        raise InvalidInputError("its application has failed")
     created_ns = partition.now_ns
     if created := put.traits.tags.get(CREATED_TAG):
         created_ns = time_ns(created, created_ns)
@@ -164,17 +184,23 @@ def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: 
     Both keep their age.
     """
     if ask.next_index is None:
-        shape = partition.shapes.of(put.amounts, ask.shape.required_node, put.constraints)
-        priority = ask.priority
+        shape = partition.shapes.of(
+            put.amounts, ask.shape.required_node, put.constraints, shape.limit_ns
+        )
+        priority, traits = ask.priority, _with_protection(ask.traits, put)
     else:
-        priority, ask.traits = put.priority, put.traits
+        priority, traits = put.priority, put.traits
         ask.next_index = max(ask.next_index, put.first_index)
         lifecycle.asked(partition, app)
-    if shape is not ask.shape or priority != ask.priority:
+    role = ask.traits.task_group, ask.traits.placeholder
+    regrouped = role != (traits.task_group, traits.placeholder)
+    if shape is not ask.shape or priority != ask.priority or regrouped:
         partition.set_remaining(app, ask, 0)
         ask.shape, ask.priority = shape, priority
+    ask.traits = traits
     if ask.remaining != (remaining := put.count or 1):
         partition.set_remaining(app, ask, remaining)
+    preemptors.expect(partition, app, ask)
 
 
 def _recover(
@@ -182,22 +208,62 @@ def _recover(
 ) -> None:
     """Books work that is running already, so neither quota nor room is checked."""
     node = _node(partition, put.node_id)
+    for leaving in app.leaving.get(put.key, ()):
+        # The resource manager's news of it has crossed with its release.
+        begun_here = leaving.cause is not Cause.STOPPED and not ask
+        if leaving.allocation.node_id == node.id and (begun_here or _is_leaving(put)):
+            return
     check_bookable(node, put.amounts)
     if ask:
         partition.remove_ask(app, ask)
-    _note_arrival(partition, app, put)
+    started_ns = _note_arrival(partition, app, put)
+    if started := put.traits.tags.get(STARTED_TAG):
+        started_ns = time_ns(started, partition.now_ns)
     partition.book(app, node, shape, 1)
-    allocation = partition.record(app, put.key, node, shape, put.priority, put.traits)
-    app.changed()
+    allocation = partition.record(app, put.key, node, shape, put.priority, put.traits, started_ns)
     lifecycle.allocated(partition, app, allocation)
+    if _is_leaving(put):
+        evictions.evict(partition, app, [allocation], Cause.STOPPED, "")
+    partition.app_changed(app)
+    partition.review_maxima(app.queue.chain)
 
 
-def _resize(
-    partition: Partition, app: Application | None, allocation: Allocation, shape: Shape
+def _update(
+    partition: Partition, app: Application | None, old: Allocation, shape: Shape, put: PutAsk
 ) -> None:
-    if (shape.amounts, shape.memberships) != (allocation.amounts, allocation.memberships):
-        check_bookable(partition.nodes.by_id[allocation.node_id], shape.amounts, allocation.amounts)
-        partition.resize(app, allocation, shape)
+    """A running allocation can change its size, its groups, its times and what protects it."""
+    traits, tags, placed_ns = old.traits, put.traits.tags, old.placed_ns
+    if (saved := tags.get(CHECKPOINT_TAG)) and saved != traits.tags.get(CHECKPOINT_TAG):
+        traits = replace(traits, tags={**traits.tags, CHECKPOINT_TAG: saved})
+    if STARTED_TAG in tags:
+        placed_ns = time_ns(tags[STARTED_TAG], partition.now_ns)
+    limit_ns = shape.limit_ns or (old.end_ns and old.end_ns - old.placed_ns)
+    new = replace(
+        old,
+        amounts=shape.amounts,
+        memberships=shape.memberships,
+        traits=_with_protection(traits, put),
+        placed_ns=placed_ns,
+        end_ns=limit_ns and placed_ns + limit_ns,
+    )
+    if new != old:
+        check_bookable(partition.nodes.by_id[old.node_id], shape.amounts, old.amounts)
+        partition.replace(app, old, new)
+    if app and new.amounts != old.amounts:
+        partition.review_maxima(app.queue.chain)
+    if app and _is_leaving(put):
+        evictions.evict(partition, app, [new], Cause.STOPPED, "")
+
+
+def _with_protection(traits: Traits, put: PutAsk) -> Traits:
+    new = put.traits.preemption or traits.preemption, put.traits.disruption
+    if new == (traits.preemption, traits.disruption):
+        return traits
+    return replace(traits, preemption=new[0], disruption=new[1])
+
+
+def _is_leaving(put: PutAsk) -> bool:
+    return bool(put.traits.disruption and put.traits.disruption.leaving)
 
 
 def _put_foreign(partition: Partition, shape: Shape, put: PutAsk) -> None:
@@ -207,7 +273,7 @@ def _put_foreign(partition: Partition, shape: Shape, put: PutAsk) -> None:
         raise InvalidInputError("a foreign allocation cannot have a count")
     node, known = _node(partition, put.node_id), partition.foreign.get(put.key)
     if known and known.node_id == node.id:
-        _resize(partition, None, known, shape)
+        _update(partition, None, known, shape, put)
         return
     check_bookable(node, put.amounts)
     if known:

@@ -8,6 +8,8 @@ MAX_RESOURCE_TYPES = 256
 MAX_COUNT = 10_000_000
 MAX_GANG_MEMBERS = 100_000
 MAX_GROUPS = 10_000
+MAX_BUDGETS = 1_000_000
+MAX_SPAN_NS = 100 * 365 * 86_400 * SECOND_NS  # Longer limits and timeouts are cut to this.
 
 
 class InvalidInputError(Exception):

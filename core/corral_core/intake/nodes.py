@@ -2,9 +2,16 @@
 
 from corral_core.config.model import INT64_MAX
 from corral_core.intake.checks import InvalidInputError, check_amounts, check_name, quote
-from corral_core.intake.predicates import set_attributes
-from corral_core.messages import Accepted, Amounts, ChangeNode, NodeAction, SetAttributes
-from corral_core.objects import lifecycle
+from corral_core.intake.predicates import plan_maintenance, set_attributes
+from corral_core.messages import (
+    MAINTENANCE_ATTRIBUTE,
+    Accepted,
+    Amounts,
+    ChangeNode,
+    NodeAction,
+    SetAttributes,
+)
+from corral_core.objects import evictions, lifecycle
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals
@@ -40,6 +47,8 @@ def _create(partition: Partition, change: ChangeNode) -> None:
     capacity = _capacity(change.capacity or ())
     node = Node(change.node_id, capacity, change.attributes, change.action is NodeAction.CREATE)
     partition.nodes.add(node)
+    if MAINTENANCE_ATTRIBUTE in node.attributes:
+        plan_maintenance(partition, node)
     partition.turns.capacity_changed()
     partition.turns.nodes_eased([node])
     partition.effects.append(Accepted(partition.name, "node", node.id))
@@ -52,7 +61,9 @@ def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
     if capacity == node.capacity:
         return
     partition.nodes.resize(node, capacity)
-    partition.drop_futile_holds(node)
+    partition.holds.drop_futile(node)
+    if MAINTENANCE_ATTRIBUTE in node.attributes:
+        plan_maintenance(partition, node)
     partition.turns.capacity_changed()
     partition.turns.nodes_eased([node])
 
@@ -65,19 +76,27 @@ def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> Non
     if schedulable:
         partition.turns.nodes_eased([node])
     else:
-        partition.clear_ordinary_holds(node)
+        partition.holds.drain(node)
 
 
 def _remove(partition: Partition, node: Node) -> None:
-    for hold in node.holds:
-        partition.unhold(hold)
+    partition.holds.set_maintenance(node, None, partition.now_ns)
+    partition.holds.give_up(node, node.holds)
+    message, going = f"node {quote(node.id)} was removed", partition.departures.by_seq
+    for leaving in going.values():
+        if leaving.swap and leaving.swap.node_id == node.id:
+            evictions.cancel_swap(partition, partition.apps[leaving.allocation.app_id], leaving)
     for allocation in list(node.allocations.values()):
-        if allocation.app_id:
-            app = partition.apps[allocation.app_id]
-            lifecycle.release(partition, app, [allocation], f"node {quote(node.id)} was removed")
-            lifecycle.complete_if_idle(partition, app)
-        else:
+        app = partition.apps.get(allocation.app_id)
+        if app is None:
             partition.free(None, [allocation])
+            continue
+        if allocation.seq in going:
+            partition.departures.owe(app.id, allocation.key)
+            lifecycle.release_leaving(partition, app, going[allocation.seq], message)
+        else:
+            lifecycle.release(partition, app, [allocation], message)
+        lifecycle.complete_if_idle(partition, app)
     partition.nodes.remove(node)
     partition.turns.nodes_eased()  # An empty domain may have gone with it.
     partition.turns.capacity_changed()

@@ -1,9 +1,19 @@
 """Predicate classes, node attributes, and checking an ask's constraints."""
 
-from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, check_at_most
-from corral_core.messages import ChangeClass, Constraints, RuleKind, Scope, SetAttributes
-from corral_core.objects.ask import Hold
+from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, check_at_most, quote
+from corral_core.messages import (
+    MAINTENANCE_ATTRIBUTE,
+    ChangeClass,
+    Constraints,
+    Rejected,
+    RuleKind,
+    Scope,
+    SetAttributes,
+)
 from corral_core.objects.classes import PredicateClass
+from corral_core.objects.hold import Hold
+from corral_core.objects.maintenance import window_of
+from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 
 MAX_RULES = 10_000
@@ -30,8 +40,9 @@ def change_class(partition: Partition, change: ChangeClass) -> None:
     wanted = nodes.filters.predicate_class(change.id)
     for hold in _holds_touched(partition, change) if known else ():
         own = hold.shape.constraints
-        if own and own.class_id == change.id and wanted.verdict(hold.node.id).refusal:
-            partition.unhold(hold)
+        if own and own.class_id == change.id:
+            for node in [node for node in hold.needs if wanted.verdict(node.id).refusal]:
+                partition.holds.give_up(node, [hold])
     partition.turns.nodes_eased()
 
 
@@ -39,14 +50,30 @@ def _holds_touched(partition: Partition, change: ChangeClass) -> list[Hold]:
     if change.drop or change.otherwise:
         return partition.turns.holds()
     listed = dict.fromkeys(id for _, node_ids in change.nodes for id in node_ids)
-    return [hold for id in listed if (node := partition.nodes.by_id.get(id)) for hold in node.holds]
+    nodes = filter(None, map(partition.nodes.by_id.get, listed))
+    return [hold for node in nodes for hold in node.holds if isinstance(hold, Hold)]
 
 
 def set_attributes(partition: Partition, change: SetAttributes) -> None:
     node = partition.nodes.by_id.get(change.node_id)
     if node and node.attributes != change.attributes:
+        before = node.attributes.get(MAINTENANCE_ATTRIBUTE)
         partition.nodes.set_attributes(node, change.attributes)
+        if node.attributes.get(MAINTENANCE_ATTRIBUTE) != before:
+            plan_maintenance(partition, node)
         partition.turns.nodes_eased()
+
+
+def plan_maintenance(partition: Partition, node: Node) -> None:
+    """A window that cannot be read is reported, and the node stays in use."""
+    window = window_of(node)
+    partition.holds.set_maintenance(node, window, partition.now_ns)
+    if not window and (text := node.attributes.get(MAINTENANCE_ATTRIBUTE)):
+        reason = (
+            f"{MAINTENANCE_ATTRIBUTE} {quote(text)} of node {quote(node.id)} is ignored:"
+            " expected START or START-END in Unix seconds, with END after START"
+        )
+        partition.effects.append(Rejected(partition.name, "change", "", reason))
 
 
 def check_constraints(constraints: Constraints) -> None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
-from corral_core.intake import applications, asks, nodes, predicates
+from corral_core.intake import applications, asks, nodes, predicates, releases
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
+    ChangeBudget,
     ChangeClass,
     ChangeCount,
     ChangeGang,
@@ -16,10 +17,12 @@ from corral_core.messages import (
     Effect,
     Input,
     PutAsk,
+    RefuseEviction,
     Rejected,
     Release,
     RemoveApplication,
     SetAttributes,
+    Usage,
 )
 from corral_core.objects import lifecycle
 from corral_core.objects.partition import Partition
@@ -35,7 +38,10 @@ _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     ChangeGang: applications.change_gang,
     PutAsk: asks.put_ask,
     ChangeCount: asks.change_count,
-    Release: asks.release,
+    Release: releases.release,
+    RefuseEviction: releases.refuse_eviction,
+    ChangeBudget: releases.change_budget,
+    Usage: applications.restore_usage,
 }
 
 
@@ -62,7 +68,7 @@ class Tenant:
             if item.partition != name:
                 name, partition = item.partition, self.partition(item.partition)
                 if partition:
-                    partition.now_ns = now_ns
+                    partition.set_time(now_ns)
             try:
                 if partition:
                     _HANDLERS[type(item)](partition, item)
@@ -81,9 +87,9 @@ class Tenant:
         for entry in map(self._with_overrides, config.partitions):
             partition = old.pop(entry.name.lower(), None)
             if partition is None:
-                partition = Partition(entry, self._seed, self.effects)
+                partition = Partition(entry, self._seed, self.effects, now_ns)
             else:
-                partition.now_ns = now_ns
+                partition.set_time(now_ns)
                 _reconfigure(partition, entry)
             self.partitions[entry.name.lower()] = partition
         for partition in old.values():
@@ -116,7 +122,7 @@ def _may_be_a_repeat(item: Input) -> bool:
     """Removing or changing what is gone is not an error."""
     if isinstance(item, ChangeNode):
         return item.action not in nodes.CREATIONS
-    return isinstance(item, Release | RemoveApplication | SetAttributes)
+    return isinstance(item, Release | RemoveApplication | SetAttributes | RefuseEviction | Usage)
 
 
 def _rejection(partition: str, item: Input, reason: str) -> Rejected:

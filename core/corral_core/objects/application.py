@@ -1,25 +1,33 @@
 """An application: its asks and allocations, and its place in its queue."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from corral_core.config.model import INT32_MIN, SortPolicy
+from corral_core.config.model import INT32_MIN, SECOND_NS, SortPolicy
 from corral_core.messages import Allocation
-from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Hold, Run
+from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Run
+from corral_core.objects.departures import Leaving
+from corral_core.objects.hold import Hold
 from corral_core.objects.queue import Queue
+from corral_core.objects.quorum import Placeholders, Quorum
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
 from corral_core.objects.resource import Shape, Totals, add, total
-from corral_core.objects.states import ACCEPTED, NEW, RUNNING, STARTING, State
+from corral_core.objects.states import ACCEPTED, NEW, RESUMING, RUNNING, STARTING, State
 from corral_core.objects.waiting import Entry, Lane
+
+_NO_LIMIT_NS = 24 * 3600 * SECOND_NS  # What work without a run-time limit is weighed as.
 
 
 class Application:
     __slots__ = (
-        "_fair", "_left", "_priorities", "_watchful", "allocated", "allocations",
+        "_fair", "_held", "_left", "_priorities", "_watchful", "allocated", "allocations",
         "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
-        "gang_stuck", "group", "groups", "holds", "id", "lane", "min_members", "past_peak",
-        "queue", "quotas", "runs", "seq", "started", "state", "state_log", "submitted_ns",
-        "tags", "used_totals", "user", "waiting", "wanted",
+        "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holds", "id", "lane",
+        "leaving", "limit_ns", "no_victims", "past_peak", "placeholders", "preempted_up_to",
+        "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq", "short", "started",
+        "state", "state_log", "submitted_ns", "swapping", "tags", "used_totals", "user", "waiting",
+        "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -45,19 +53,46 @@ class Application:
         self.started = False  # It has had an allocation since it was last idle.
         self.backing_off = False
 
-        self.min_members = 0
-        self.gang: Gang | None = None  # Set while it has fewer allocations than min_members.
+        self.quorum: Quorum | None = None
+        self.placeholders: Placeholders | None = None
+        self.short = False  # Its asks go as a gang or not at all, so its runs take no turns.
+        self.gang: Gang | None = None
         self.gang_stuck = False  # Its mixed members did not fit, and no room has come free since.
+        self.gang_hold: Hold | None = None
+        self.gang_rounds = 0  # Of preemption, that did not get the gang placed.
+        self.rests_until_ns = 0  # Its gang has held room in vain, and holds none until then.
+        self.roles: Counter[str] | None = None  # Its real allocations, by task group.
+        self.swapping = 0  # The sum of its asks'.
+        self.limit_ns = 0  # Of its first ask.
+        self.preempted_up_to: Key = ()  # The rank of the last ask that has looked for victims.
+        self.no_victims = ""  # Why that ask found none.
 
         self.asks: dict[str, Ask] = {}
         self.runs: dict[tuple[Shape, int], Run] = {}
         self.holds: dict[Ask, dict[Hold, None]] = {}  # Oldest first.
         self.allocations: dict[str, Allocation] = {}
+        # Not among those. A key can be asked for again while its last allocation is leaving.
+        self.leaving: dict[str, list[Leaving]] = {}
         self.waiting = 0  # Allocations still wanted.
         self.wanted: dict[tuple[Shape, int], int] = {}  # By shape and priority.
         self.allocated: Totals = {}
         self.past_peak: Totals = {}  # Brought up to date only before `allocated` falls.
         self._priorities = Peak()
+
+    @property
+    def min_members(self) -> int:
+        return self.quorum.min_members if self.quorum else 0
+
+    def missing(self) -> int:
+        """How many members it lacks for its minimum."""
+        return self.quorum.missing(len(self.allocations), self.roles or {}) if self.quorum else 0
+
+    def top_priority(self) -> int | None:
+        return self._priorities.top
+
+    def all_leaving(self) -> list[Leaving]:
+        records = [each for records in self.leaving.values() for each in records]
+        return sorted(records, key=lambda leaving: leaving.allocation.seq)
 
     def pending(self) -> Totals:
         return total((shape, count) for (shape, _), count in self.wanted.items())
@@ -68,9 +103,10 @@ class Application:
             peak[name] = max(amount, peak.get(name, 0))
         return peak
 
-    def join(self, allowances: tuple[Quota, ...]) -> None:
+    def join(self, allowances: tuple[Quota, ...], held: Lane) -> None:
         """Enters its totals in its queues and limits, and its entries in line, all awake."""
         queue = self.queue
+        self._held = held
         self.allowances = allowances
         self.quotas = (*allowances, *(above.quota for above in queue.chain))
         self.used_totals = (self.allocated, *(quota.used for quota in self.quotas))
@@ -88,6 +124,9 @@ class Application:
             quota.members += 1
         for entry in self.entries():
             self.lane.offer(entry)
+        if self.placeholders:
+            self.placeholders.sort()
+            self._review_groups(self.placeholders)
         queue.touch()
 
     def leave(self) -> None:
@@ -98,19 +137,24 @@ class Application:
             quota.members -= 1
 
     def all_holds(self) -> list[Hold]:
-        return [hold for holds in self.holds.values() for hold in holds]
+        holds = [hold for holds in self.holds.values() for hold in holds]
+        return [*holds, self.gang_hold] if self.gang_hold else holds
 
     def quotas_to_start(self) -> tuple[Quota, ...]:
         """Those in which it needs a slot. With a hold, it has its slot in the queues already."""
+        if self.started:
+            return ()
         return self.allowances if self.counted_by_queues else self.quotas
 
     def entries(self) -> Iterable[Entry]:
-        if self.gang:
-            return (self.gang,) if self.waiting else ()
-        return self.runs.values()
+        gang = (self.gang,) if self.gang and self.waiting else ()
+        return gang if self.short else (*gang, *self.runs.values())
 
-    def set_remaining(self, ask: Ask, remaining: int) -> None:
-        """The one way to change how many allocations an ask waits for."""
+    def set_remaining(self, ask: Ask, remaining: int, *, review: bool = True) -> None:
+        """The one way to change how many allocations an ask waits for.
+
+        Without `review`, the caller makes more changes and then calls `changed`.
+        """
         more, ask.remaining = remaining - ask.remaining, remaining
         if more:
             self.waiting += more
@@ -124,7 +168,7 @@ class Application:
                 del self.wanted[name]
                 self._swap_priority(ask.priority, None)
         self.refile(ask)
-        if self._watchful or self.min_members:
+        if review and (self._watchful or self.quorum or self.placeholders):
             self.changed()
 
     def next_key(self, ask: Ask) -> str:
@@ -144,6 +188,7 @@ class Application:
         return (
             self.state is RUNNING
             and not (self._watchful or self.holds or line.stirred.first)
+            and not (self.gang_hold or self.placeholders)
             and line.ready.first is lane
             and lane.ready.first is run
             and len(lane.ready.items) == 1
@@ -163,12 +208,14 @@ class Application:
         """How much of the ask takes its turn in the queue. The rest does so through holds."""
         holds = self.holds.get(ask)
         if not holds:
-            return ask.remaining
-        return 0 if ask.shape.required_node else ask.remaining - len(holds)
+            return ask.remaining - ask.swapping
+        return 0 if ask.shape.required_node else ask.remaining - ask.swapping - len(holds)
 
     def refile(self, ask: Ask) -> None:
         """Puts the ask in its run, or takes it out, according to what is left of it."""
-        wanted = (self.unheld(ask) if self.holds else ask.remaining) > 0
+        wanted = (self.unheld(ask) if self.holds else ask.remaining - ask.swapping) > 0
+        if self.placeholders and self.placeholders.file(ask, ask in self.holds):
+            wanted = False
         if wanted == ask.in_run:
             return
         ask.in_run = wanted
@@ -189,7 +236,7 @@ class Application:
         elif first is not was_first:
             run.rank = first.rank()
             # Losing its first ask gives a sleeping run no reason to wake.
-            if not self.gang and (wanted or (len(self.runs) > 1 and run not in self.lane.asleep)):
+            if not self.short and (wanted or (len(self.runs) > 1 and run not in self.lane.asleep)):
                 self.lane.offer(run)
 
     def changed(self) -> None:
@@ -197,10 +244,22 @@ class Application:
         self.queue.touch()
         if self._fair:
             self.rekey()
-        if self.min_members or self.gang:
+        if self.quorum or self.placeholders or self.gang:
             self._review_gang()
         if self.queue.settings.backoff_asks:
             self.lane.wake_all()
+
+    def handicap_ns(self, limit_ns: int) -> int:
+        """How much later than it did a job with this run-time limit counts as having come."""
+        return int(self.queue.settings.run_limit_weight * (limit_ns or _NO_LIMIT_NS))
+
+    def enrol(self, allocation: Allocation, sign: int) -> None:
+        """Counts an allocation that has a task group in, or out."""
+        if not allocation.traits.placeholder:
+            self.roles = Counter() if self.roles is None else self.roles
+            self.roles[allocation.traits.task_group] += sign
+        elif self.placeholders:
+            self.placeholders.count(allocation, sign)
 
     def rekey(self) -> None:
         self.lane.rekey(self._key())
@@ -214,7 +273,9 @@ class Application:
     def recount(self) -> None:
         """Keeps the counts of running applications, and stateaware order, up to date."""
         state, queue = None if self._left else self.state, self.queue
-        by_queues = state in (STARTING, RUNNING) or (state is ACCEPTED and bool(self.holds))
+        by_queues = state in (STARTING, RUNNING) or (
+            state is ACCEPTED and bool(self.holds or self.gang_hold or self.started)
+        )
         if by_queues != self.counted_by_queues:
             self.counted_by_queues = by_queues
             _count(self.quotas[len(self.allowances) :], by_queues)
@@ -234,7 +295,7 @@ class Application:
 
     def _catch_up(self) -> None:
         """An only run need not move within its lane as it advances, until it gets company."""
-        if len(self.runs) == 1 and not self.gang and (run := self.lane.ready.first):
+        if len(self.runs) == 1 and (run := next(iter(self.runs.values()))) in self.lane.ready.items:
             self.lane.offer(run)
 
     def _swap_priority(self, old: int | None, new: int | None) -> None:
@@ -247,32 +308,55 @@ class Application:
                 self.rekey()
 
     def _review_gang(self) -> None:
-        short = len(self.allocations) < self.min_members
-        if short != bool(self.gang):
-            for entry in (self.gang,) if self.gang else self.entries():
-                self.lane.withdraw(entry)
-            self.gang = Gang(self) if short else None
-            for entry in self.entries():
-                self.lane.offer(entry)
-        elif self.gang and self.waiting:
-            self.lane.offer(self.gang)
+        lane, placeholders = self.lane, self.placeholders
+        asked, present = self._review_groups(placeholders) if placeholders else (False, False)
+        missing = self.quorum is not None and not (present or self.swapping) and self.missing() > 0
+        short = missing or self.state is RESUMING
+        if short != self.short:
+            self.short = short
+            for run in self.runs.values():
+                (lane.withdraw if short else lane.offer)(run)
+        if (asked or missing) and self.state is not RESUMING:
+            self.gang = self.gang or Gang(self)
+            (lane.offer if self.waiting else lane.withdraw)(self.gang)
         elif self.gang:
-            self.lane.withdraw(self.gang)
+            lane.withdraw(self.gang)
+            self.gang = None
         self.gang_stuck = False
+        if self.gang_hold:
+            self.gang_hold.stale = True
+            self._held.offer(self.gang_hold)
+
+    def _review_groups(self, placeholders: Placeholders) -> tuple[bool, bool]:
+        """Says whether any placeholders wait, and whether there are any at all."""
+        asked = present = False
+        for name, group in placeholders.groups.items():
+            if group.open != bool(group.asked or group.held):
+                group.open = not group.open
+                for ask in list(self.asks.values() if group.open else group.parked):
+                    if ask.traits.task_group == name:
+                        self.refile(ask)
+            if group.parked and group.held and placeholders not in self._held.ready.items:
+                self._held.offer(placeholders)
+            asked, present = asked or bool(group.asked), present or group.open
+        return asked, present
 
     def _key(self) -> Key:
         settings, top = self.queue.settings, self._priorities.top
         urgency = -(INT32_MIN if top is None else top)
+        submitted_ns = self.submitted_ns
+        if settings.run_limit_weight:
+            submitted_ns += self.handicap_ns(self.limit_ns)
         if self._fair:
             guaranteed = self.queue.config.guaranteed
             shares = [used / (guaranteed.get(name) or 1) for name, used in self.allocated.items()]
             shares.sort(reverse=True)
             if settings.sort_by_priority:
-                return urgency, shares, self.submitted_ns, self.seq
-            return shares, urgency, self.submitted_ns, self.seq
+                return urgency, shares, submitted_ns, self.seq
+            return shares, urgency, submitted_ns, self.seq
         if settings.sort_by_priority and not self.queue.state_aware:
-            return urgency, self.submitted_ns, self.seq
-        return self.submitted_ns, urgency, self.seq
+            return urgency, submitted_ns, self.seq
+        return submitted_ns, urgency, self.seq
 
 
 def _count(quotas: Iterable[Quota], running: bool) -> None:

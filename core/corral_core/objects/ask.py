@@ -1,4 +1,4 @@
-"""Asks, and the three forms in which they take turns: in a run, in a gang, or with a hold."""
+"""Asks, and the forms in which they take turns in their queue: in a run, or in a gang."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from corral_core.messages import Traits
-from corral_core.objects.node import Node
 from corral_core.objects.ranking import Ranking
 from corral_core.objects.resource import Shape
 from corral_core.objects.waiting import Entry
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from corral_core.objects.application import Application
 
 INDEX_SEPARATOR = "#"
-_NOT_COUNTED_YET = Shape(())
+NO_SHAPE = Shape(())
 
 
 class Ask(Struct, eq=False, gc=False):
@@ -34,6 +33,9 @@ class Ask(Struct, eq=False, gc=False):
     next_index: int | None = None
     remaining: int = 0
     in_run: bool = False
+    swapping: int = 0  # Of `remaining`, those whose placeholders are leaving.
+    oversized: bool = False  # No placeholder is large enough for it.
+    rounds: int = 0  # Of preemption, that did not get it placed.
 
     def rank(self) -> tuple[int, int, int]:
         return -self.priority, self.created_ns, self.seq
@@ -95,25 +97,15 @@ class Run(Entry):
 
 
 class Gang(Entry):
-    """Takes an application's turn, in place of its runs, while it is short of its minimum."""
+    """Takes an application's turn while it is short of its minimum, or waits for placeholders."""
 
     __slots__ = ("app",)
 
     def __init__(self, app: "Application") -> None:
         self.app = app
         self.rank = ()
-        self.shape = _NOT_COUNTED_YET
+        self.shape = NO_SHAPE
 
-
-class Hold(Entry):
-    """Room kept for an ask that does not fit yet. Holds take their turns before all else."""
-
-    __slots__ = ("app", "ask", "node", "seq")
-
-    def __init__(self, app: "Application", ask: Ask, node: Node, seq: int) -> None:
-        self.app = app
-        self.ask = ask
-        self.node = node
-        self.seq = seq
-        self.shape = ask.shape
-        self.rank = (-ask.priority, seq)  # Its precedence.
+    @property
+    def seq(self) -> int:
+        return self.app.seq

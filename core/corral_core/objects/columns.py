@@ -25,15 +25,14 @@ class Columns:
     def __init__(self, by_id: Mapping[str, Node], capacity: Mapping[str, int]) -> None:
         self.changed: set[Node] = set()
         self.nodes: list[Node] = []
-        self.open: Mask = np.zeros(0, bool)
+        self.held: Mask = np.zeros(0, bool)
         self.schedulable: Mask = np.zeros(0, bool)
         self.score: NDArray[np.float64] = np.zeros(0)
         self._by_id = by_id
         self._types = capacity
         self.row: dict[str, int] = {}  # By node id.
         self.layout = 0  # Rises when rows move.
-        self._free: dict[str, Column] = {}
-        self._reachable: dict[str, Column] = {}
+        self._amounts: dict[tuple[str, str], Column] = {}  # By a node's attribute, and type.
         self._domains: dict[str, Rows] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._regroup = False
@@ -51,21 +50,25 @@ class Columns:
             self._reorder()
         for node in self.changed:
             row, standing = self.row[node.id], node.standing
-            self.open[row] = standing is not None
+            self.held[row] = bool(node.holds)
             self.schedulable[row] = node.schedulable
             self.score[row] = standing[0] if standing else 0.0
-            for name, column in self._free.items():
-                column[row] = node.free.get(name, 0)
-            for name, column in self._reachable.items():
-                column[row] = node.reachable.get(name, 0)
+            for (totals, name), column in self._amounts.items():
+                column[row] = getattr(node, totals).get(name, 0)
         self.changed.clear()
         return self
 
     def free(self, name: str) -> Column:
-        return self._column(self._free, name, lambda node: node.free)
+        return self._column("free", name)
+
+    def unused(self, name: str) -> Column:
+        return self._column("free", name) + self._column("kept", name)
+
+    def leaving(self, name: str) -> Column:
+        return self._column("leaving", name)
 
     def reachable(self, name: str) -> Column:
-        return self._column(self._reachable, name, lambda node: node.reachable)
+        return self._column("reachable", name)
 
     def domains(self, key: str) -> Rows:
         """A number for each node's value of the attribute, from 1. 0 where it has none."""
@@ -91,26 +94,21 @@ class Columns:
             self.forget_attributes()
 
     def with_room(self, need: Amounts) -> Rows:
-        return self._open_with(self.free, need)
+        return self.having(self.free, need, self.schedulable)
 
-    def big_enough(self, need: Amounts) -> Rows:
-        return self._open_with(self.reachable, need)
-
-    def _open_with(self, column: Callable[[str], Column], need: Amounts) -> Rows:
-        mask = self.open
+    def having(self, column: Callable[[str], Column], need: Amounts, among: Mask) -> Rows:
         for name, amount in need:
-            mask = mask & (column(name) >= amount)
-        return mask.nonzero()[0]
+            among = among & (column(name) >= amount)
+        return among.nonzero()[0]
 
-    def _column(
-        self, kept: dict[str, Column], name: str, totals: Callable[[Node], Mapping[str, int]]
-    ) -> Column:
-        column = kept.get(name)
+    def _column(self, totals: str, name: str) -> Column:
+        column = self._amounts.get((totals, name))
         if column is None:
             if name not in self._types:
                 # Not kept, or asks for made-up types would each leave a column behind.
                 return np.zeros(len(self.nodes), np.int64)
-            column = kept[name] = np.array([totals(n).get(name, 0) for n in self.nodes], np.int64)
+            amounts = [getattr(node, totals).get(name, 0) for node in self.nodes]
+            column = self._amounts[totals, name] = np.array(amounts, np.int64)
         return column
 
     def _reorder(self) -> None:
@@ -121,12 +119,11 @@ class Columns:
         self.row = dict(zip(self._by_id, range(len(self.nodes)), strict=True))
         self.layout += 1
         self.forget_attributes()
-        self.open = np.append(self.open, False)[source]
+        self.held = np.append(self.held, False)[source]
         self.schedulable = np.append(self.schedulable, False)[source]
         self.score = np.append(self.score, 0.0)[source]
-        for kept in (self._free, self._reachable):
-            for name in list(kept):
-                if name in self._types:
-                    kept[name] = np.append(kept[name], 0)[source]
-                else:
-                    del kept[name]
+        self._amounts = {
+            key: np.append(column, 0)[source]
+            for key, column in self._amounts.items()
+            if key[1] in self._types
+        }

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 
 from corral_core.config.model import SECOND_NS
-from corral_core.messages import Allocation, GangAllocated, Released, StateChanged
+from corral_core.messages import Allocation, Cause, GangAllocated, Released, StateChanged
+from corral_core.objects import evictions
 from corral_core.objects.allowances import charged_group
 from corral_core.objects.application import Application
+from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Finished
 from corral_core.objects.partition import Partition
+from corral_core.objects.quorum import Placeholders
+from corral_core.objects.resource import fits
 from corral_core.objects.states import (
     ACCEPTED,
     COMPLETING,
     NEW,
+    RESUMING,
     RUNNING,
     STARTING,
     Event,
@@ -22,6 +27,7 @@ from corral_core.objects.timers import Timer
 
 STARTING_NS = 300 * SECOND_NS
 SKIP_STARTING_TAG = "application.stateaware.disable"
+TIMED_OUT = "ResourceReservationTimeout"
 _LOG_LENGTH = 100
 
 
@@ -33,7 +39,7 @@ def admit(partition: Partition, app: Application) -> None:
 
 def enter(partition: Partition, app: Application) -> None:
     partition.apps[app.id] = app.queue.apps[app.id] = app
-    app.join(partition.allowances.join(app.queue, app.user, app.group))
+    app.join(partition.allowances.join(app.queue, app.user, app.group), partition.turns.held)
 
 
 def asked(partition: Partition, app: Application) -> None:
@@ -44,19 +50,42 @@ def asked(partition: Partition, app: Application) -> None:
 
 def allocated(partition: Partition, app: Application, allocation: Allocation) -> None:
     partition.effects.append(allocation)
-    if not app.started or app.state is not RUNNING:
+    if app.placeholders:
+        _note_kind(partition, app, app.placeholders, allocation)
+    elif not app.started or app.state is not RUNNING:
         _count_allocations(partition, app, 1)
 
 
 def gang_allocated(partition: Partition, app: Application, members: Sequence[Allocation]) -> None:
     partition.effects.append(GangAllocated(partition.name, tuple(members)))
+    if app.placeholders and not members[0].traits.placeholder:
+        app.placeholders.begun = True
     _count_allocations(partition, app, len(members))
+
+
+def _note_kind(
+    partition: Partition, app: Application, placeholders: Placeholders, allocation: Allocation
+) -> None:
+    """Placeholders come one at a time only in a replay, and it runs once it has them all."""
+    if allocation.traits.placeholder:
+        start_placeholder_timeout(partition, app)
+        count = int(fits(placeholders.total, placeholders.held))
+    else:
+        placeholders.begun, count = True, 1
+    if not app.started or app.state is not RUNNING:
+        _count_allocations(partition, app, count)
+
+
+def start_placeholder_timeout(partition: Partition, app: Application) -> None:
+    if app.placeholders:
+        due_ns = partition.now_ns + app.placeholders.timeout_ns
+        partition.chores.set_by(Timer.PLACEHOLDERS, app, due_ns)
 
 
 def _count_allocations(partition: Partition, app: Application, count: int) -> None:
     app.started = True
     app.recount()
-    while count and app.state is not RUNNING:
+    while count and app.state in (ACCEPTED, STARTING, COMPLETING):
         move(partition, app, Event.RUN)
         count -= 1
 
@@ -69,10 +98,77 @@ def release(
         partition.effects += [Released(partition.name, app.id, a.key, message) for a in allocations]
 
 
+def release_leaving(partition: Partition, app: Application, leaving: Leaving, message: str) -> None:
+    """Ends it without waiting for its confirmation."""
+    partition.effects.append(Released(partition.name, app.id, leaving.allocation.key, message))
+    gone(partition, app, leaving)
+
+
+def gone(partition: Partition, app: Application, leaving: Leaving) -> None:
+    """An allocation that was leaving has left. If an ask was to take its place, it does."""
+    partition.departures.remove(app, leaving)
+    if granted := evictions.hand_over(partition, app, leaving):
+        allocated(partition, app, granted)
+
+
 def complete_if_idle(partition: Partition, app: Application) -> None:
-    if not app.waiting and not app.allocations and app.state not in (NEW, COMPLETING):
+    """To be called after it has lost an ask or an allocation."""
+    if app.placeholders and _wind_up(partition, app, app.placeholders):
+        return
+    if not (app.waiting or app.allocations or app.leaving):
+        _complete(partition, app)
+
+
+def _complete(partition: Partition, app: Application) -> None:
+    if app.state not in (NEW, COMPLETING):
         app.started = False
         move(partition, app, Event.COMPLETE)
+
+
+def _wind_up(partition: Partition, app: Application, placeholders: Placeholders) -> bool:
+    """The moves that wait for placeholders to go. True if there is nothing more to do."""
+    empty = not (app.allocations or app.leaving)
+    if app.state is State.FAILING:
+        if empty:
+            _finish(partition, app, Event.FAIL, TIMED_OUT)
+    elif app.state is RESUMING:
+        if not (placeholders.held or app.leaving):
+            app.started = bool(app.allocations)
+            move(partition, app, Event.RUN)
+            app.changed()
+            if app.started:
+                _count_allocations(partition, app, 1)
+    elif app.state is COMPLETING:
+        if empty and partition.timers.due_ns(Timer.STATE, app) is None:
+            _finish(partition, app, Event.COMPLETE)
+    else:
+        if placeholders.begun and not app.waiting and _only_placeholders(app, placeholders):
+            _complete(partition, app)
+        return False
+    return True
+
+
+def _only_placeholders(app: Application, placeholders: Placeholders) -> bool:
+    held = sum(len(group.held) for group in placeholders.groups.values())
+    return held == len(app.allocations) and all(
+        leaving.allocation.traits.placeholder for leaving in app.all_leaving()
+    )
+
+
+def placeholders_time_out(partition: Partition, app: Application) -> None:
+    placeholders = app.placeholders
+    if not placeholders or not (placeholders.held or placeholders.asked()):
+        return
+    failed = app.state is ACCEPTED and placeholders.hard
+    if app.state is ACCEPTED:
+        move(partition, app, Event.FAIL if failed else Event.RESUME, TIMED_OUT)
+    message = "the placeholders timed out"
+    for ask in list(app.asks.values()) if failed else placeholders.asked():
+        partition.remove_ask(app, ask)
+        partition.effects.append(Released(partition.name, app.id, ask.key, message, Cause.TIMEOUT))
+    evictions.evict(partition, app, placeholders.allocations(), Cause.TIMEOUT, message)
+    partition.app_changed(app)
+    complete_if_idle(partition, app)
 
 
 def move(partition: Partition, app: Application, event: Event, message: str = "") -> None:
@@ -97,8 +193,15 @@ def move(partition: Partition, app: Application, event: Event, message: str = ""
 def time_out(partition: Partition, app: Application) -> None:
     if app.state is STARTING:
         move(partition, app, Event.RUN)
-        return
-    move(partition, app, Event.COMPLETE)
+    elif app.placeholders and (app.allocations or app.leaving):
+        unused = app.placeholders.allocations()
+        evictions.evict(partition, app, unused, Cause.TIMEOUT, "the application has ended")
+    else:
+        _finish(partition, app, Event.COMPLETE)
+
+
+def _finish(partition: Partition, app: Application, event: Event, message: str = "") -> None:
+    move(partition, app, event, message)
     remove(partition, app, "")
     record = Finished(
         app.id,
@@ -119,6 +222,16 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     for ask in list(app.asks.values()):
         partition.remove_ask(app, ask)
     release(partition, app, list(app.allocations.values()), message)
+    for leaving in app.all_leaving():
+        partition.departures.owe(app.id, leaving.allocation.key)
+        release_leaving(partition, app, leaving, message)
+    if app.gang_hold:
+        partition.holds.drop(app.gang_hold)
+    if app.placeholders:
+        partition.turns.held.withdraw(app.placeholders)
+    for chore in (Timer.PLACEHOLDERS, Timer.PREEMPT):
+        partition.chores.cancel(chore, app)
+    partition.thwarted.pop(app, None)
     app.leave()
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)
@@ -134,7 +247,10 @@ def fail(partition: Partition, app: Application, message: str) -> None:
         move(partition, app, Event.COMPLETE, message)
         remove(partition, app, message)
         return
-    move(partition, app, Event.FAIL, message)
+    if app.state is RESUMING:
+        move(partition, app, Event.RUN, message)
+    if app.state is not State.FAILING:
+        move(partition, app, Event.FAIL, message)
     remove(partition, app, message)
     move(partition, app, Event.FAIL, message)
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from corral_core.messages import Allocation
-from corral_core.objects.resource import Totals
+from corral_core.objects.resource import Totals, add
 
 if TYPE_CHECKING:
-    from corral_core.objects.ask import Hold
+    from corral_core.objects.hold import Claim
 
 # A node's place in the order: its score, its id and itself.
 Standing = tuple[float, str, "Node"]
@@ -23,6 +23,8 @@ class Node:
         "free",
         "holds",
         "id",
+        "kept",
+        "leaving",
         "reachable",
         "schedulable",
         "standing",
@@ -37,15 +39,23 @@ class Node:
         self.capacity = capacity
         self.attributes = attributes
         self.schedulable = schedulable
-        self.free = dict(capacity)  # Negative where reported work overfills it.
+        self.free = dict(capacity)  # Negative where holds or reported work overfill it.
+        self.kept: Totals = {}  # What holds have taken from `free`.
+        self.leaving: Totals = {}  # What evicted work is expected to give back.
         self.reachable = dict(capacity)  # What is free once all but pinned work has ended.
         self.allocations: dict[int, Allocation] = {}  # By seq; foreign ones too.
-        self.holds: tuple[Hold, ...] = ()
-        # None unless it is open: schedulable and not held. A new tuple after every change.
+        self.holds: tuple[Claim, ...] = ()
+        # None while it drains. A new tuple after every change.
         self.standing: Standing | None = None
         # The name, weight and capacity of each type in its score, and the sum of the weights.
         self.terms: tuple[tuple[str, float, int], ...] = ()
         self.weight = 0.0
+
+    def unused(self) -> Totals:
+        """What is free if holds are left out."""
+        room = dict(self.free)
+        add((room,), self.kept.items(), 1)
+        return room
 
     def __lt__(self, other: "Node") -> bool:
         # Reached only when an outdated standing meets that of a new node with the same id.

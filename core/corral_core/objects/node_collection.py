@@ -13,7 +13,7 @@ from corral_core.objects.columns import Columns, Rows
 from corral_core.objects.filters import Filters
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.node_iterators import DefaultIterator
-from corral_core.objects.resource import Shape, Totals, add, fits
+from corral_core.objects.resource import Shape, Totals, add, fits, slots
 
 _SHORTLIST = 64  # Candidates kept from one scan.
 _HUGE_WEIGHT = 1e100  # Larger ones are scaled down, or a score could overflow.
@@ -39,6 +39,7 @@ class NodeCollection:
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
+        self.timed_holds = 0  # Those with a known start, whose room shorter work may use.
         self.filters = Filters()
         self._iterator = DefaultIterator()
         self._packing = False
@@ -92,6 +93,10 @@ class NodeCollection:
     def pin(self, node: Node, amounts: Amounts, sign: int) -> None:
         add((node.reachable,), amounts, -sign)
         self.openings += 1
+        self.note(node)
+
+    def note(self, node: Node) -> None:
+        """Something changed that has no bearing on its place in the order."""
         self._columns.changed.add(node)
 
     def set_attributes(self, node: Node, attributes: Mapping[str, str]) -> None:
@@ -103,7 +108,7 @@ class NodeCollection:
         old = node.standing
         if old is None:
             self.openings += 1
-        if node.schedulable and not node.holds:
+        if node.schedulable:
             free, usage = node.free, 0.0
             for name, weight, capacity in node.terms:
                 usage += weight * (1.0 - free.get(name, 0) / capacity)
@@ -147,7 +152,7 @@ class NodeCollection:
         ):
             return first
         columns = self.columns()
-        rows = self._allowed(shape, columns.with_room(shape.need))
+        rows = self.allowed(shape, columns.with_room(shape.need))
         if len(rows) and constraints:
             preference = self.filters.preference(constraints, columns)
             if preference is not None:
@@ -160,7 +165,7 @@ class NodeCollection:
         if constraints and constraints.rules:
             columns = self.columns()
             return bool(self.filters.allowed(constraints, columns)[columns.row[node.id]])
-        return not constraints or not self._refused(constraints, node.id)
+        return not constraints or not self.refused(constraints, node.id)
 
     def best_with_room(self, shape: Shape) -> Node | None:
         need, winner, order = shape.need, self._winner, self._iterator.heap
@@ -182,10 +187,10 @@ class NodeCollection:
             node = self.by_id.get(shape.required_node)
             free = (
                 node.free
-                if node and not (constraints and self._refused(constraints, node.id))
+                if node and not (constraints and self.refused(constraints, node.id))
                 else {}
             )
-            return max(0, min(most, *(free.get(name, 0) // amount for name, amount in shape.need)))
+            return min(most, slots(shape.need, free))
         if not self.best_with_room(shape):
             return 0
         columns = self.columns()
@@ -198,29 +203,18 @@ class NodeCollection:
             each = np.minimum(each, columns.free(name)[rows] // amount)
         return min(most, int(each.sum()))
 
-    def nearest_to_fit(self, shape: Shape) -> Node | None:
-        """The node to reserve: of those that could ever hold the shape, the least short of it."""
+    def could_hold(self, shape: Shape) -> bool:
+        """Whether some node without a hold could take the shape, once its work has ended."""
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            return (
-                node
-                if node and fits(shape.need, node.capacity) and self.allows(shape, node)
-                else None
-            )
+            return bool(node and fits(shape.need, node.capacity) and self.allows(shape, node))
         if not self._iterator.heap or shape.too_big_at == self.openings:
-            return None
+            return False
         columns = self.columns()
-        rows = columns.big_enough(shape.need)
+        rows = columns.having(columns.reachable, shape.need, columns.schedulable & ~columns.held)
         if not len(rows):
             shape.too_big_at = self.openings
-            return None
-        rows = self._allowed(shape, rows)
-        if not len(rows):
-            return None
-        short = np.zeros(len(rows))
-        for name, amount in shape.need:
-            short += np.maximum(float(amount) - columns.free(name)[rows], 0) / amount
-        return columns.nodes[int(rows[short.argmin()])]
+        return bool(len(rows) and len(self.allowed(shape, rows)))
 
     def _weigh(self, node: Node) -> None:
         node.terms = tuple(
@@ -278,10 +272,10 @@ class NodeCollection:
             return False
         return bool(constraints.rules) or self.filters.predicate_class(constraints.class_id).scored
 
-    def _refused(self, constraints: Constraints, node_id: str) -> bool:
+    def refused(self, constraints: Constraints, node_id: str) -> bool:
         return bool(self.filters.predicate_class(constraints.class_id).verdict(node_id).refusal)
 
-    def _allowed(self, shape: Shape, rows: Rows) -> Rows:
+    def allowed(self, shape: Shape, rows: Rows) -> Rows:
         if shape.filtered is None:
             return rows
         return rows[self.filters.allowed(shape.filtered, self._columns)[rows]]

@@ -1,34 +1,41 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import Allocation, Amounts, Effect, Traits
+from corral_core.messages import Allocation, Effect, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Ask, Hold
+from corral_core.objects.ask import Ask
+from corral_core.objects.departures import Departures
+from corral_core.objects.endings import Endings
+from corral_core.objects.fairness import Fairness
 from corral_core.objects.history import History
+from corral_core.objects.hold import FREED, MENDING, MINIMUM, WAITING, Hold
+from corral_core.objects.holds import Holds
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
+from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
-from corral_core.objects.resource import Shape, Shapes, Totals, add, fits
+from corral_core.objects.resource import Shape, Shapes, Totals, add, lacking
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.turns import Turns
 from corral_core.objects.waiting import Gate
 
-HOLD_REVIEW_NS = 3600 * SECOND_NS
+MINIMUM_NS = 900 * SECOND_NS
 SWEEP_NS = 10 * SECOND_NS
 
 
 class Partition:
-    def __init__(self, config: PartitionConfig, seed: int, effects: list[Effect]) -> None:
+    def __init__(
+        self, config: PartitionConfig, seed: int, effects: list[Effect], now_ns: int
+    ) -> None:
         self.name = config.name
         self.effects = effects
-        self.now_ns = 0
+        self.now_ns = now_ns
         self.seq = 0  # Numbers what is created, for breaking ties.
         self.nodes = NodeCollection()
         self.apps: SortedDict[str, Application] = SortedDict()
@@ -36,10 +43,33 @@ class Partition:
         self.history = History()
         self.shapes = Shapes()
         self.timers = Timers()
+        self.chores = Timers()
+        self.holds = Holds(self.name, self.nodes, self.timers, effects)
+        self.departures = Departures(self.nodes, self.timers)
+        self.endings = Endings()
+        self.budgets: dict[int, int] = {}  # The evictions that each still allows.
+        self.spared: dict[int, int] = {}  # By seq: until when an allocation is no victim.
+        # Those who wait after looking for victims, with the `version` at which they did.
+        self.thwarted: dict[Application, int] = {}
+        self.futile: dict[Hashable, tuple[str, int]] = {}  # Searches that failed, at `futile_at`.
+        self.futile_at = 0
+        self.retried_ns = 0  # When those last looked.
+        self.over_max_since: dict[str, int] = {}  # By queue path.
         self._seed = seed
         self._eased: dict[Gate, None] = {}
         self.queues = QueueTree(config.root, self._eased)
+        self.fairness = Fairness(self.queues)
+        self.turns = Turns(self.queues.root, self.nodes, self._eased, lambda: self.now_ns)
         self.configure(config)
+
+    def set_time(self, now_ns: int) -> None:
+        self.now_ns = now_ns
+        if self.fairness.half_life_ns:
+            self.fairness.advance(now_ns)
+
+    def version(self) -> int:
+        """Rises with every change that could let a search for victims succeed."""
+        return self.seq + self.turns.version
 
     def next_seq(self) -> int:
         self.seq += 1
@@ -55,11 +85,27 @@ class Partition:
             app.group = charged_group(app.queue, app.groups, app.group if app.started else "")
         self.rebuild()
         self.plan_sweep()
+        self.fairness.configure(self.now_ns)
+        self.plan_usage_report()
+        self.chores.cancel_all(Timer.TRIM)
+        if not config.quota_preemption:
+            self.over_max_since.clear()
+        self.review_maxima(self.queues.by_path.values())
+        for app in self.apps.values():
+            for hold in app.all_holds():
+                if hold.standing:  # The order of its queue may be of another kind now.
+                    hold.standing = (app.lane.key, hold.standing[0][1]), hold.standing[1]
+            if app.queue.may_preempt:
+                self.look_for_victims(app, self.now_ns)
+        self.turns.nodes_eased()
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""
         self._eased.clear()
-        self.turns = Turns(self.queues.root, self.nodes, self._eased)
+        self.futile.clear()
+        version = self.turns.version
+        self.turns = Turns(self.queues.root, self.nodes, self._eased, lambda: self.now_ns)
+        self.holds.turns, self.turns.version = self.turns, version
         self.allowances = Allowances(self._eased)
         self.timers.cancel_all(Timer.AGED)
         for queue in self.queues.by_path.values():
@@ -67,15 +113,20 @@ class Partition:
         root = self.queues.root.quota
         root.max, root.otherwise = self.nodes.capacity, 0
         for app in self.apps.values():
-            app.join(self.allowances.join(app.queue, app.user, app.group))
+            app.join(self.allowances.join(app.queue, app.user, app.group), self.turns.held)
+            self.departures.rejoin(app)
             if app.gang and app.gang_stuck:
                 self.turns.stick(app.gang)
             for hold in app.all_holds():
-                self.turns.held.offer(hold)
+                self.holds.rejoin(hold)
 
     def plan_sweep(self) -> None:
         if self.queues.maybe_empty:
             self.timers.set_by(Timer.SWEEP, None, self.now_ns + SWEEP_NS)
+
+    def plan_usage_report(self) -> None:
+        if self.fairness.half_life_ns:
+            self.timers.set_by(Timer.USAGE, None, self.now_ns + self.fairness.report_every_ns())
 
     # Bookings
 
@@ -105,9 +156,11 @@ class Partition:
         shape: Shape,
         priority: int,
         traits: Traits,
+        started_ns: int = 0,
     ) -> Allocation:
         """Makes an allocation of room that is already booked."""
         seq = self.seq = self.seq + 1
+        started_ns = started_ns or self.now_ns
         allocation = node.allocations[seq] = Allocation(
             self.name,
             app.id if app else "",
@@ -116,67 +169,93 @@ class Partition:
             shape.amounts,
             priority,
             traits,
-            self.now_ns,
+            started_ns,
             seq,
             shape.memberships,
+            shape.limit_ns and started_ns + shape.limit_ns,
         )
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)
-        if traits.tags and traits.pinned():
-            self._pin(node, shape.amounts)
+        if traits.task_group:
+            self.enrol(app, allocation, 1)
+        if shape.limit_ns or traits.tags:
+            self.index(allocation, node, 1)
         return allocation
 
-    def _pin(self, node: Node, amounts: Amounts) -> None:
-        self.nodes.pin(node, amounts, 1)
-        self.drop_futile_holds(node)
+    def enrol(self, app: Application | None, allocation: Allocation, sign: int) -> None:
+        """Enters a live allocation in its application's counts by task group, or takes it out."""
+        if app and allocation.traits.task_group:
+            app.enrol(allocation, sign)
 
-    def grant(self, app: Application, ask: Ask, node: Node) -> Allocation:
+    def index(self, allocation: Allocation, node: Node, sign: int) -> None:
+        """Enters what is special about an allocation that is on its node, or takes that out."""
+        if allocation.end_ns:
+            (self.endings.add if sign > 0 else self.endings.remove)(allocation)
+        if allocation.traits.tags and allocation.traits.pinned():
+            self.nodes.pin(node, allocation.amounts, sign)
+            if sign > 0:
+                self.holds.drop_futile(node)
+
+    def grant_one(self, app: Application, ask: Ask, node: Node) -> Allocation:
         """Gives the ask one allocation, in room that is already booked."""
         key = app.next_key(ask)
         allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits)
+        if app.holds:
+            self._drop_spare_holds(app, ask, ask.remaining - 1)
         app.set_remaining(ask, ask.remaining - 1)
-        if node.holds:
-            self.clear_ordinary_holds(node)
+        if node.holds and ask.shape.required_node:
+            self.holds.clear_waiting(node)
         return allocation
 
+    def grant(self, app: Application, ask: Ask, nodes: Sequence[Node]) -> list[Allocation]:
+        """The same on each of the nodes, as part of a change that ends with `app_changed`."""
+        shape, priority, traits = ask.shape, ask.priority, ask.traits
+        granted = [self.record(app, app.next_key(ask), n, shape, priority, traits) for n in nodes]
+        if app.holds:
+            self._drop_spare_holds(app, ask, ask.remaining - len(nodes))
+        app.set_remaining(ask, ask.remaining - len(nodes), review=False)
+        if shape.required_node:
+            self.holds.clear_waiting(nodes[0])
+        return granted
+
     def free(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
-        """Ends allocations of one owner. Each node and quota is updated once, however many go."""
-        owned = app.allocations if app else self.foreign
-        for allocation in allocations:
-            del self.nodes.by_id[allocation.node_id].allocations[allocation.seq]
-            del owned[allocation.key]
-        self._give_back(app, allocations)
+        """Ends live allocations of one owner. Each node and quota is updated once."""
+        self.disown(app, allocations)
+        self.vacate(app, allocations)
         if app:
             self.app_changed(app)
 
-    def resize(self, app: Application | None, allocation: Allocation, shape: Shape) -> None:
-        node = self.nodes.by_id[allocation.node_id]
-        resized = node.allocations[allocation.seq] = replace(
-            allocation, amounts=shape.amounts, memberships=shape.memberships
-        )
-        (app.allocations if app else self.foreign)[allocation.key] = resized
-        self._give_back(app, [allocation])
-        self.book(app, node, shape, 1)
-        self.turns.groups_grew(shape.memberships)
-        if allocation.traits.pinned():
-            self._pin(node, shape.amounts)
-        if app:
-            app.changed()
+    def disown(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+        """They no longer count as their owner's members. Their room stays taken."""
+        owned = app.allocations if app else self.foreign
+        for allocation in allocations:
+            del owned[allocation.key]
+            if allocation.traits.task_group:
+                self.enrol(app, allocation, -1)
+            if self.spared:
+                self.spared.pop(allocation.seq, None)
+        if app and app.quorum:
+            app.quorum.lost = allocations[-1].amounts
 
-    def _give_back(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+    def vacate(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+        """Gives back the room and quota of allocations that have been disowned."""
         freed: Totals = {}
         nodes: dict[Node, None] = {}
         for allocation in allocations:
             node = self.nodes.by_id[allocation.node_id]
             nodes[node] = None
+            del node.allocations[allocation.seq]
             add((node.free, freed), allocation.amounts, 1)
             if allocation.memberships:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
-            if allocation.traits.tags and allocation.traits.pinned():
-                self.nodes.pin(node, allocation.amounts, -1)
+            if allocation.end_ns or allocation.traits.tags:
+                self.index(allocation, node, -1)
         for node in nodes:
             self.nodes.changed(node)
+            for claim in node.holds:
+                if claim.start_ns:  # It may have counted on this room without keeping it.
+                    self.holds.put(claim, node, claim.needs[node], self.now_ns)
         self.turns.nodes_eased(nodes)
         if app:
             app.past_peak = app.peak()
@@ -184,66 +263,98 @@ class Partition:
             for quota in app.quotas:
                 quota.room.ease()
 
-    def app_changed(self, app: Application) -> None:
-        app.changed()
-        # Members that hold nodes one by one would be a half-started gang in all but name.
-        if app.gang and app.holds:
-            for hold in app.all_holds():
-                self.unhold(hold)
+    def replace(self, app: Application | None, old: Allocation, new: Allocation) -> None:
+        """Changes a live allocation in place."""
+        node = self.nodes.by_id[old.node_id]
+        self.enrol(app, old, -1)
+        resized = (old.amounts, old.memberships, old.end_ns) != (
+            new.amounts,
+            new.memberships,
+            new.end_ns,
+        )
+        if resized:
+            self.vacate(app, [old])
+            self.book(app, node, new, 1)
+            self.turns.groups_grew(new.memberships)
+            self.index(new, node, 1)
+        self.turns.version += 1
+        if resized:  # Back in its place, since a node lists its allocations from the oldest on.
+            node.allocations = dict(sorted({**node.allocations, old.seq: new}.items()))
+        node.allocations[old.seq] = (app.allocations if app else self.foreign)[old.key] = new
+        self.enrol(app, new, 1)
+        if app and resized:
+            app.changed()
 
     # Asks
 
     def set_remaining(self, app: Application, ask: Ask, remaining: int) -> None:
-        holds = app.holds.get(ask, {})
-        while len(holds) > remaining:
-            self.unhold(next(reversed(holds)))
+        self._drop_spare_holds(app, ask, remaining)
         app.set_remaining(ask, remaining)
 
     def remove_ask(self, app: Application, ask: Ask) -> None:
         self.set_remaining(app, ask, 0)
         del app.asks[ask.key]
 
-    # Holds
+    def _drop_spare_holds(self, app: Application, ask: Ask, remaining: int) -> None:
+        holds = app.holds.get(ask, {})
+        while len(holds) > remaining:
+            self.holds.drop(next(reversed(holds)))
 
-    def add_hold(self, hold: Hold, review_ns: int) -> None:
-        app, node = hold.app, hold.node
-        node.holds += (hold,)
-        self.nodes.changed(node)
-        app.holds.setdefault(hold.ask, {})[hold] = None
-        self.timers.set(Timer.HOLD, hold, review_ns)
-        self.turns.held.offer(hold)
-        self._holds_changed(hold)
+    # What follows from a change
 
-    def unhold(self, hold: Hold) -> None:
-        app, node = hold.app, hold.node
-        node.holds = tuple(other for other in node.holds if other is not hold)
-        self.nodes.changed(node)
-        del app.holds[hold.ask][hold]
-        if not app.holds[hold.ask]:
-            del app.holds[hold.ask]
-        self.timers.cancel(Timer.HOLD, hold)
-        self.turns.held.withdraw(hold)
-        self._holds_changed(hold)
-        if not node.holds:
-            self.turns.nodes_eased([node])
+    def app_changed(self, app: Application) -> None:
+        """Its allocations or its minimum changed."""
+        app.changed()
+        if app.quorum or app.gang_hold:
+            self._review_members(app)
 
-    def drop_futile_holds(self, node: Node) -> None:
-        for hold in node.holds:
-            if not fits(
-                hold.shape.need, node.capacity if hold.shape.required_node else node.reachable
-            ):
-                self.unhold(hold)
+    def look_for_victims(self, app: Application, due_ns: int) -> None:
+        if app.waiting:
+            self.chores.set_by(Timer.PREEMPT, app, due_ns, -(app.top_priority() or 0))
 
-    def clear_ordinary_holds(self, node: Node) -> None:
-        """Asks that could go elsewhere give way to one that requires this node."""
-        for hold in node.holds:
-            if not hold.shape.required_node:
-                self.unhold(hold)
+    def review_maxima(self, queues: Iterable[Queue]) -> None:
+        """Starts the delay for those that may have gone over their maximum."""
+        for queue in queues if self.config.quota_preemption else ():
+            delay_ns = queue.settings.quota_preemption_delay_ns
+            if delay_ns and queue.managed and queue.parent and queue.excess():
+                since_ns = self.over_max_since.setdefault(queue.path, self.now_ns)
+                self.chores.set(Timer.TRIM, queue, since_ns + delay_ns)
+            else:
+                self.over_max_since.pop(queue.path, None)
+                self.chores.cancel(Timer.TRIM, queue)
 
-    def _holds_changed(self, hold: Hold) -> None:
-        app = hold.app
-        app.refile(hold.ask)
-        counted = app.counted_by_queues
-        app.recount()
-        if app.counted_by_queues != counted or app.queue.settings.backoff_asks:
-            self.turns.wake(app)
+    def _review_members(self, app: Application) -> None:
+        """Gives a gang that runs the hold that it is due: for what it has lost, or will ask for."""
+        quorum, hold, due = app.quorum, app.gang_hold, None
+        if app.short and app.holds:
+            # Members that hold nodes one by one would be a half-started gang in all but name.
+            for each in sorted(app.all_holds(), key=lambda each: each.seq):
+                if each.ask:
+                    self.holds.drop(each)
+        if quorum and app.allocations and app.short:
+            due = MENDING
+            if self.chores.due_ns(Timer.MEND, app) is None:
+                terms = quorum.terms
+                since_ns = min(terms.short_since_ns or self.now_ns, self.now_ns)
+                timeout_ns = terms.mend_timeout_ns or app.queue.settings.mend_timeout_ns
+                self.chores.set(Timer.MEND, app, since_ns + timeout_ns)
+        else:
+            self.chores.cancel(Timer.MEND, app)
+        if quorum and not app.allocations:
+            quorum.minimum_until_ns = 0
+        elif quorum and quorum.terms.min_resources and not app.short:
+            first = next(iter(app.allocations.values()))
+            quorum.minimum_until_ns = quorum.minimum_until_ns or first.placed_ns + MINIMUM_NS
+            if not lacking(quorum.terms.min_resources, app.allocated):
+                quorum.minimum_until_ns = 1  # It has had its minimum once.
+            due = MINIMUM if self.now_ns < quorum.minimum_until_ns else None
+        if hold and hold.purpose in (due, FREED):
+            return
+        if hold and (due or hold.purpose is not WAITING):
+            self.holds.drop(hold)
+        if due and quorum:
+            hold = Hold(app, None, due, app.top_priority() or 0, self.next_seq())
+            hold.stale = True
+            self.holds.add(hold)
+            if due is MINIMUM:
+                self.timers.set(Timer.HOLD, hold, quorum.minimum_until_ns)

@@ -1,6 +1,6 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -8,11 +8,12 @@ from corral_core.config import queue_settings
 from corral_core.config.model import INT32_MAX, INT32_MIN, QueueConfig, SortPolicy
 from corral_core.objects.quota import Holder, Quota
 from corral_core.objects.ranking import Key, Peak, Ranking
-from corral_core.objects.resource import Shape, Totals, total
+from corral_core.objects.resource import Shape, Totals, lacking, total
 from corral_core.objects.waiting import Gate, Line
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application
+    from corral_core.objects.hold import Hold
 
 
 class Queue:
@@ -21,9 +22,9 @@ class Queue:
 
     __slots__ = (
         "_busy", "_eased", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale",
-        "accepted", "apps", "backlog", "chain", "children", "config", "draining", "line",
-        "managed", "parent", "path", "priority", "quota", "settings", "starting",
-        "state_aware", "wanted",
+        "accepted", "apps", "backlog", "chain", "children", "config", "draining", "history",
+        "hold_slots", "holders", "line", "managed", "may_preempt", "parent", "path", "priority",
+        "quota", "settings", "starting", "state_aware", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -39,12 +40,16 @@ class Queue:
         self._ranked = self.chain[:-1]  # Root has no rivals.
         self.children: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
+        # Decayed resource-seconds, if its parent orders by those.
+        self.history: dict[str, float] | None = None
         self._eased = eased
         self.reset()
 
     def reset(self) -> None:
         """Forgets all that follows from the config and the applications, which then join anew."""
         self.quota = Quota(Holder.QUEUE, "", self.path, self._eased)
+        remembers = self.parent and self.parent.settings.half_life_ns
+        self.history = (self.history or {}) if remembers else None
         self.adopt(self.config)
         # The sum of all amounts that are pending below it, which is all that order needs.
         self.backlog = 0
@@ -55,6 +60,9 @@ class Queue:
         self._busy: Ranking[Queue] = Ranking()  # Children that may have something to try.
         self._stale: set[Queue] = set()  # Children whose key may have changed.
         self._moved: set[Queue] = self.parent._stale if self.parent else set()
+        # The applications that hold room as its first blocked jobs, and the way to join them.
+        self.holders: dict[Application, dict[Hold, None]] = {}
+        self.hold_slots = Gate(lambda _: self.has_hold_slot(), self._eased, by_size=True)
         # For stateaware order only.
         self.accepted: Ranking[Application] = Ranking()
         self.starting: dict[Application, None] = {}
@@ -69,6 +77,24 @@ class Queue:
         for queue in reversed(self.chain):
             self._entitled.update(queue.config.max)
         self._entitled.update(config.guaranteed)
+        self.may_preempt = self.settings.priority_preemption or any(
+            queue.config.guaranteed for queue in self.chain
+        )
+
+    @property
+    def seq(self) -> str:
+        """Orders its timers."""
+        return self.path
+
+    def excess(self) -> Totals:
+        """How far it is over its maximum, leaving out what has been told to go."""
+        quota = self.quota
+        staying = ((name, used - quota.leaving.get(name, 0)) for name, used in quota.used.items())
+        return dict(lacking([pair for pair in staying if pair[0] in quota.max], quota.max))
+
+    def has_hold_slot(self) -> bool:
+        most = self.settings.reservation_jobs
+        return len(self.holders) < (1 if most is None else most)
 
     def next_starter(self) -> "Application | None":
         """The one Accepted application that stateaware order lets start."""
@@ -156,15 +182,21 @@ class Queue:
             if child.backlog:
                 yield from child._wanted_below()
 
-    def _key(self, parent: "Queue") -> Key:
+    def _share(self, amounts: Mapping[str, float]) -> float:
         entitled, share = self._entitled, 0.0
-        for name, used in self.quota.used.items():
+        for name, used in amounts.items():
             if name in entitled:
                 part = used / (entitled[name] or used)
             else:
                 part = used / self._root.quota.max.get(name, inf)
             if part > share:
                 share = part
+        return share
+
+    def _key(self, parent: "Queue") -> Key:
+        share: float | tuple[float, float] = self._share(self.quota.used)
+        if self.history is not None:
+            share = self._share(self.history), self._share(self.quota.used)
         urgency = -(INT32_MIN if self.priority is None else self.priority)
         # A queue with more pending in every type also has the larger sum, and sums always compare.
         if parent.settings.sort_by_priority:

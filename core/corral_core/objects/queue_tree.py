@@ -33,14 +33,17 @@ class QueueTree:
         if _removable(queue):
             self.maybe_empty[queue] = None
 
-    def sweep(self) -> None:
-        """Removes empty queues that are dynamic or draining."""
+    def sweep(self) -> list[Queue]:
+        """Removes empty queues that are dynamic or draining, and returns them."""
+        removed = []
         while self.maybe_empty:
             queue, _ = self.maybe_empty.popitem()
             if queue.parent and _removable(queue):
                 queue.parent.forget(queue)
                 del self.by_path[queue.path]
                 self.note_if_empty(queue.parent)
+                removed.append(queue)
+        return removed
 
     def _create(self, path: str, *, leaf: bool) -> Queue:
         above, _, name = path.rpartition(".")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
-from corral_core.messages import Amounts, Constraints
+from corral_core.messages import Amounts, Constraints, RuleKind
 
 # A running sum. A missing type is 0, and zeros are not kept.
 Totals = dict[str, int]
@@ -31,6 +31,27 @@ def total(counts: Iterable[tuple["Shape", int]]) -> Totals:
     return totals
 
 
+def times(amounts: Amounts, count: int) -> Amounts:
+    return amounts if count == 1 else tuple([(name, amount * count) for name, amount in amounts])
+
+
+def summed(*parts: Iterable[tuple[str, int]]) -> Amounts:
+    totals: Totals = {}
+    for part in parts:
+        add((totals,), part, 1)
+    return tuple(sorted(totals.items()))
+
+
+def lacking(need: Iterable[tuple[str, int]], room: Mapping[str, int]) -> Amounts:
+    """The part of the need that the room does not cover."""
+    return tuple([(name, left) for name, n in need if (left := n - room.get(name, 0)) > 0])
+
+
+def slots(need: Amounts, room: Mapping[str, int]) -> int:
+    """How many times the need fits."""
+    return max(0, min([room.get(name, 0) // amount for name, amount in need]))
+
+
 def fits(need: Amounts, room: Mapping[str, int]) -> bool:
     for name, amount in need:  # noqa: SIM110 (a generator is three times slower)
         if amount > room.get(name, 0):
@@ -42,12 +63,16 @@ class Shape:
     """All that decides where something fits. Equal asks share one, and compare by identity."""
 
     __slots__ = (
-        "__weakref__", "amounts", "checked", "constraints", "filtered", "memberships", "need",
-        "required_node", "too_big_at", "weight",
+        "__weakref__", "amounts", "checked", "constraints", "filtered", "limit_ns", "memberships",
+        "need", "required_node", "too_big_at", "weight",
     )  # fmt: skip
 
     def __init__(
-        self, amounts: Amounts, required_node: str = "", constraints: Constraints | None = None
+        self,
+        amounts: Amounts,
+        required_node: str = "",
+        constraints: Constraints | None = None,
+        limit_ns: int = 0,
     ) -> None:
         self.amounts = amounts
         # Asking for none of a type fits even where that type is overdrawn.
@@ -58,6 +83,7 @@ class Shape:
             if not amount:
                 self.need = tuple(pair for pair in self.need if pair[1])
         self.required_node = required_node
+        self.limit_ns = limit_ns  # How long it may run. 0 if that is not known.
         self.constraints = constraints
         self.memberships = constraints.memberships if constraints else ()
         # The constraints again, unless they rule out no node and prefer none.
@@ -65,8 +91,13 @@ class Shape:
             constraints if constraints and (constraints.class_id or constraints.rules) else None
         )
         self.checked = False  # Intake has found it valid, and need not look again.
-        # When it was last found larger than every open node, in NodeCollection.openings.
+        # When it was last found too large to hold any node, in NodeCollection.openings.
         self.too_big_at = -1
+
+    def has_vetoes(self) -> bool:
+        """Whether other placements can rule out a node that has room for it."""
+        rules = self.filtered.rules if self.filtered else ()
+        return bool(rules) and any(rule.kind is not RuleKind.PREFER for rule in rules)
 
 
 class GangShape(Shape):
@@ -75,7 +106,7 @@ class GangShape(Shape):
     __slots__ = ("count", "member")
 
     def __init__(self, member: Shape, count: int) -> None:
-        super().__init__(tuple((name, amount * count) for name, amount in member.need))
+        super().__init__(times(member.need, count), limit_ns=member.limit_ns)
         self.member = member
         self.count = count
 
@@ -84,15 +115,19 @@ class Shapes:
     """Interns shapes for as long as something refers to them."""
 
     def __init__(self) -> None:
-        self.known: WeakValueDictionary[tuple[Amounts, str, Constraints | None], Shape] = (
+        self.known: WeakValueDictionary[tuple[Amounts, str, Constraints | None, int], Shape] = (
             WeakValueDictionary()
         )
         self._gangs: WeakValueDictionary[tuple[Shape, int], GangShape] = WeakValueDictionary()
 
     def of(
-        self, amounts: Amounts, required_node: str = "", constraints: Constraints | None = None
+        self,
+        amounts: Amounts,
+        required_node: str = "",
+        constraints: Constraints | None = None,
+        limit_ns: int = 0,
     ) -> Shape:
-        key = amounts, required_node, constraints
+        key = amounts, required_node, constraints, limit_ns
         shape = self.known.get(key)
         if shape is None:
             shape = self.known[key] = Shape(*key)

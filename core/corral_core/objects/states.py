@@ -23,7 +23,7 @@ class State(StrEnum):
 
 # For the paths that every ask takes: looking up an enum member costs as much as a call.
 NEW, ACCEPTED, STARTING = State.NEW, State.ACCEPTED, State.STARTING
-RUNNING, COMPLETING = State.RUNNING, State.COMPLETING
+RUNNING, COMPLETING, RESUMING = State.RUNNING, State.COMPLETING, State.RESUMING
 
 
 class Event(StrEnum):

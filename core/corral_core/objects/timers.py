@@ -13,9 +13,20 @@ class Timer(IntEnum):
     STATE = 0  # An application has been Starting or Completing for long enough.
     BACKOFF = 1  # An application's back-off ends.
     HOLD = 2  # A hold is reviewed.
-    AGED = 3  # A run is old enough to reserve a node.
+    AGED = 3  # An entry is old enough to hold room.
     SWEEP = 4  # Empty queues go.
     HISTORY = 5  # The oldest finished application expires.
+    REPLAN = 6  # A hold's plan is due to be made again.
+    STUCK = 7  # Work that is leaving is overdue.
+    MAINTENANCE = 8  # A node's window ends.
+    USAGE = 9  # The usage history is sent.
+
+    # Chores. They end running work, so they wait until nothing more can be placed.
+    PLACEHOLDERS = 10  # An application's placeholders time out.
+    MEND = 11  # A gang has been short for too long.
+    TRIM = 12  # A queue has been over its maximum for long enough.
+    RETRY = 13  # Those who found no victims look again.
+    PREEMPT = 14  # An application looks for victims.
 
 
 class Timers:
@@ -24,15 +35,16 @@ class Timers:
     def __init__(self) -> None:
         self._timers: Ranking[tuple[Timer, Any]] = Ranking()
 
-    def set(self, kind: Timer, owner: Any, due_ns: int) -> None:
+    def set(self, kind: Timer, owner: Any, due_ns: int, order: int = 0) -> None:
+        """Of timers of one kind that are due together, those of a lower `order` fire first."""
         due_ns = min(due_ns, INT64_MAX)
-        self._timers.put((kind, owner), (due_ns, kind, owner.seq if owner else 0))
+        self._timers.put((kind, owner), (due_ns, kind, order, owner.seq if owner else 0))
 
-    def set_by(self, kind: Timer, owner: Any, due_ns: int) -> None:
+    def set_by(self, kind: Timer, owner: Any, due_ns: int, order: int = 0) -> None:
         """Like `set`, but never puts a timer back."""
         due = self.due_ns(kind, owner)
         if due is None or due_ns < due:
-            self.set(kind, owner, due_ns)
+            self.set(kind, owner, due_ns, order)
 
     def cancel(self, kind: Timer, owner: Any) -> None:
         self._timers.discard((kind, owner))
@@ -44,6 +56,11 @@ class Timers:
     def due_ns(self, kind: Timer, owner: Any) -> int | None:
         entry = self._timers.items.get((kind, owner))
         return entry[0] if entry else None
+
+    def listed(self) -> list[tuple[Timer, Any, int, int]]:
+        """Each one's kind, owner, time and order, as they will fire."""
+        entries = sorted(self._timers.items.values())
+        return [(*entry[-1], entry[0], entry[2]) for entry in entries]
 
     def next_ns(self) -> int | None:
         first = self._timers.first

@@ -1,32 +1,49 @@
 """A partition's order of turns, and what wakes the entries that lack a node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from corral_core.messages import Membership
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Gang, Hold
+from corral_core.objects.ask import Gang
+from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
-from corral_core.objects.resource import GangShape, Shape
+from corral_core.objects.resource import GangShape, Shape, slots
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
 
 class Turns:
-    def __init__(self, root: Queue, nodes: NodeCollection, eased: dict[Gate, None]) -> None:
-        self.held = Lane(Line(), ())  # Every hold. They go before the queues.
-        # What lacks a node sleeps behind one of these.
-        self.room = Gate(lambda shape: bool(nodes.find(shape)), eased, by_size=True)
-        self.room_or_hold = Gate(self._can_place_or_hold, eased, by_size=True)
-        self.required_room = Gate(self._can_place_or_hold, eased, by_size=False)
+    def __init__(
+        self, root: Queue, nodes: NodeCollection, eased: dict[Gate, None], now: Callable[[], int]
+    ) -> None:
+        self.held = Lane(
+            Line(), ()
+        )  # Holds, then swaps of placeholders. They go before the queues.
+        # What lacks a node sleeps behind these.
+        self.room = Gate(self._can_place, eased, by_size=True)
+        self.required_room = Gate(self._can_place, eased, by_size=False)
         self.gang_room = Gate(self._can_place_gang, eased, by_size=False)
-        # Applications to wake whenever room comes free, since no gate can tell if it would help.
+        self.holdable = Gate(nodes.could_hold, eased, by_size=True)
+        self.required_holdable = Gate(nodes.could_hold, eased, by_size=False)
+        self.gang_holdable = Gate(self._could_hold_gang, eased, by_size=False)
+        self._gates = (
+            self.room, self.required_room, self.gang_room, self.holdable, self.required_holdable,
+            self.gang_holdable,
+        )  # fmt: skip
+        # To wake whenever room comes free, since no gate can tell if it would help.
         self.restless: dict[Application, None] = {}
+        self.restless_holds: dict[Hold, None] = {}
+        self.planned: dict[Hold, None] = {}  # Gangs' holds that are not stale.
         self.watchers = Watchers()
+        self.version = 0  # Rises when room comes free, or more may be evicted.
         self._root = root
         self._nodes = nodes
         self._eased = eased
+        self._now = now
         self._capacity_changed = False
 
     def first_line(self) -> Line | None:
@@ -45,6 +62,17 @@ class Turns:
         entries = (*self.held.ready.items, *self.held.asleep)
         return [hold for hold in entries if isinstance(hold, Hold)]
 
+    def forget(self, hold: Hold) -> None:
+        self.held.withdraw(hold)
+        self.restless_holds.pop(hold, None)
+        self.planned.pop(hold, None)
+
+    def fidget(self, hold: Hold) -> None:
+        """Puts it to sleep until any room comes free."""
+        self.held.sleep(hold, None)
+        self.restless_holds[hold] = None
+        self.watchers.add(hold)
+
     def stick(self, gang: Gang) -> None:
         """Its members did not fit, and no gate can tell when they will."""
         gang.app.gang_stuck = True
@@ -58,17 +86,29 @@ class Turns:
 
     def nodes_eased(self, roomier: Iterable[Node] = ()) -> None:
         """The nodes may take something now that they would not before."""
-        self.room.ease()
-        self.room_or_hold.ease()
-        self.required_room.ease()
-        self.gang_room.ease()
+        self.version += 1
         for node in roomier:
             for hold in node.holds:
-                self.held.offer(hold)
+                if isinstance(hold, Hold) and not (hold.stale and hold in self.held.ready.items):
+                    hold.stale = True
+                    self.held.offer(hold)
+        while self.planned:
+            hold, _ = self.planned.popitem()
+            hold.stale = True
+            self.held.offer(hold)
+        self.holds_eased()
+
+    def holds_eased(self) -> None:
+        """A hold has moved. That makes no other stale, or two could keep each other moving."""
+        for gate in self._gates:
+            if gate.wards:
+                gate.ease()
         while self.restless:
             app, _ = self.restless.popitem()
             app.gang_stuck = False
             app.lane.wake_all()
+        while self.restless_holds:
+            self.held.offer(self.restless_holds.popitem()[0])
 
     def capacity_changed(self) -> None:
         self._capacity_changed = True
@@ -79,12 +119,38 @@ class Turns:
             lane = self.held if isinstance(entry, Hold) else entry.app.lane
             if isinstance(entry, Gang):
                 entry.app.gang_stuck = False
+                if entry.app.gang_hold:
+                    self.held.offer(entry.app.gang_hold)
             if entry in lane.asleep:
                 lane.offer(entry)
 
-    def _can_place_or_hold(self, shape: Shape) -> bool:
-        return bool(self._nodes.find(shape) or self._nodes.nearest_to_fit(shape))
+    def _can_place(self, shape: Shape) -> bool:
+        nodes = self._nodes
+        if nodes.find(shape):
+            return True
+        if not (shape.required_node or (shape.limit_ns and nodes.timed_holds)):
+            return False
+        return any(Right(shape, self._now()).held_nodes(nodes, shape))
 
     def _can_place_gang(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
-        return self._nodes.room_for(shape.member, shape.count) == shape.count
+        right = Right(shape.member, self._now())
+        return room_for(self._nodes, shape.member, shape.count, right) == shape.count
+
+    def _could_hold_gang(self, shape: Shape) -> bool:
+        """Other holds are left out, as the gang may have precedence over them."""
+        assert isinstance(shape, GangShape)
+        columns, member = self._nodes.columns(), shape.member
+        rows = columns.having(columns.reachable, member.need, columns.schedulable)
+        each = [columns.reachable(name)[rows] // amount for name, amount in member.need]
+        return bool(np.minimum.reduce(each).sum(dtype=float) >= shape.count)
+
+
+def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> int:
+    """How many of the shape there is room for by this right, rules apart, up to `most`."""
+    count = nodes.room_for(shape, most)
+    for node in right.held_nodes(nodes, shape) if count < most else ():
+        count += slots(shape.need, right.room(node)) - slots(shape.need, node.free)
+        if count >= most:
+            return most
+    return count

@@ -23,7 +23,8 @@ _MANY_SHAPES = 8
 class Gate:
     """Something that refuses shapes, and whose owner calls `ease` when it may refuse fewer.
 
-    `admits` must be exact: an entry that it admits is not refused by this gate when tried.
+    `admits` must not refuse what would pass. It may admit what is then refused again, provided
+    that all sleepers of that shape would be.
     """
 
     __slots__ = ("_eased", "admits", "by_size", "wards")
@@ -63,7 +64,7 @@ class Lane:
         self.line = line
         self.key = key
         self.ready: Ranking[Entry] = Ranking()
-        self.asleep: dict[Entry, _Bunk | None] = {}
+        self.asleep: dict[Entry, tuple[_Bunk, ...]] = {}
 
     def offer(self, entry: Entry) -> None:
         """Puts the entry in line at its present rank, waking it if it sleeps."""
@@ -85,13 +86,18 @@ class Lane:
     def sleep(self, entry: Entry, gate: Gate | None) -> None:
         """Takes a refused entry out of line. Without a gate, only its owner can wake it."""
         self.withdraw(entry)
-        if gate is None:
-            self.asleep[entry] = None
-            return
+        self.asleep[entry] = ()
+        if gate:
+            self.watch(entry, gate, entry.shape)
+
+    def watch(self, entry: Entry, gate: Gate, shape: Shape) -> None:
+        """Has a sleeper woken also when this gate admits this shape."""
         ward = gate.wards.get(self.line)
         if ward is None:
-            ward = gate.wards[self.line] = Ward(gate, self.line, entry.shape)
-        self.asleep[entry] = ward.admit(entry, self)
+            ward = gate.wards[self.line] = Ward(gate, self.line, shape)
+        bunk = ward.admit(entry, self, shape)
+        if bunk not in self.asleep[entry]:
+            self.asleep[entry] += (bunk,)
 
     def wake_all(self) -> None:
         for entry in list(self.asleep):
@@ -110,8 +116,7 @@ class Lane:
             self.wake_all()
 
     def _leave_ward(self, entry: Entry) -> None:
-        bunk = self.asleep.pop(entry, None)
-        if bunk is not None:
+        for bunk in self.asleep.pop(entry, ()):
             bunk.ward.discharge(entry, bunk)
 
 
@@ -158,13 +163,15 @@ class Ward:
         self._line = line
         self._bunks: dict[Shape, _Bunk] = {}
         self._order: SortedList[Key] = SortedList()  # Bunks, by their first sleeper's turn.
-        self._floor = Shape(floor.need)  # No larger or choosier than any sleeper.
+        self._floor = Shape(
+            floor.need, limit_ns=1
+        )  # No larger, longer or choosier than any sleeper.
 
-    def admit(self, entry: Entry, lane: Lane) -> _Bunk:
-        bunk = self._bunks.get(entry.shape)
+    def admit(self, entry: Entry, lane: Lane, shape: Shape) -> _Bunk:
+        bunk = self._bunks.get(shape)
         if bunk is None:
-            bunk = self._bunks[entry.shape] = _Bunk(self, entry.shape)
-            self._lower_floor(entry.shape)
+            bunk = self._bunks[shape] = _Bunk(self, shape)
+            self._lower_floor(shape)
         bunk.sleepers.put(entry, (lane.key, entry.rank))
         bunk.lanes[entry] = lane
         if bunk.sleepers.first is entry:
@@ -227,4 +234,4 @@ class Ward:
             (name, min(low, need[name])) for name, low in self._floor.need if name in need
         )
         if floor != self._floor.need:
-            self._floor = Shape(floor)
+            self._floor = Shape(floor, limit_ns=1)

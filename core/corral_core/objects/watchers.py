@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from corral_core.messages import Membership, RuleKind
-from corral_core.objects.ask import Gang, Hold, Run
+from corral_core.objects.ask import Gang, Run
+from corral_core.objects.hold import Hold
 
 Watcher = Run | Gang | Hold
 
@@ -33,11 +34,11 @@ class Watchers:
 
 
 def _awaited(entry: Watcher) -> list[int]:
-    entries = entry.app.runs.values() if isinstance(entry, Gang) else (entry,)
+    shapes = [shape for shape, _ in entry.app.wanted] if isinstance(entry, Gang) else [entry.shape]
     return [
         rule.group
-        for each in entries
-        if each.shape.filtered
-        for rule in each.shape.filtered.rules
+        for shape in shapes
+        if shape.filtered
+        for rule in shape.filtered.rules
         if rule.kind in _HELPED_BY_MORE
     ]

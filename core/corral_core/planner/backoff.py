@@ -1,15 +1,32 @@
-"""`application.unschedasks.backoff`: an application whose first asks find no node sits out."""
+"""Keeping a whole application waiting: for its turn to start, or because it backs off.
+
+With `application.unschedasks.backoff`, an application whose first asks find no node sits out.
+"""
 
 from heapq import nsmallest
 
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Ask
+from corral_core.objects.ask import Ask, Gang, Run
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, reservations
 
 
-def backs_off(partition: Partition, app: Application) -> bool:
+def kept_out(partition: Partition, entry: Run | Gang) -> bool:
+    """Puts the entry to sleep if its application may not be served now."""
+    app = entry.app
+    if fit.out_of_turn(app):
+        app.lane.sleep(entry, None)
+    elif quota := fit.without_slot(app):
+        app.lane.sleep(entry, quota.slots)
+    elif app.queue.settings.backoff_asks and _backs_off(partition, app):
+        app.lane.sleep(entry, None)
+    else:
+        return False
+    return True
+
+
+def _backs_off(partition: Partition, app: Application) -> bool:
     """Starts a back-off if one is due, and says whether the application is in one."""
     if not app.backing_off and not app.gang and _too_many_failures(partition, app):
         app.backing_off = True
@@ -37,9 +54,10 @@ def _too_many_failures(partition: Partition, app: Application) -> bool:
     failed: list[tuple[tuple[int, int, int], int]] = []
     placeable = None
     for run in runs:
-        if fit.without_room(app, run.shape):
+        right = fit.right_of(app, run.shape, partition.now_ns)
+        if fit.without_room(app, run.shape, right):
             continue
-        if nodes.find(run.shape) or reservations.node_to_hold(partition, run):
+        if fit.node_for(nodes, run.shape, right) or reservations.could_reserve(partition, run):
             placeable = run.rank
             break
         if not run.shape.required_node:

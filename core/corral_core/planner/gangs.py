@@ -1,69 +1,219 @@
-"""Placing the members that a gang is missing, all together or not at all."""
+"""The turn of a gang: what it is missing is placed all together, or room is held for it."""
 
 from collections import Counter
-from heapq import nsmallest
+from collections.abc import Sequence
 
+from corral_core.messages import Amounts
+from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Ask
+from corral_core.objects.ask import NO_SHAPE, Ask, Gang
+from corral_core.objects.hold import FREED, MENDING, MINIMUM, Hold, Right
+from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import GangShape, Shape, total
-from corral_core.planner.trial import Trial
+from corral_core.objects.quota import Quota
+from corral_core.objects.resource import Shape, summed
+from corral_core.objects.timers import Timer
+from corral_core.objects.waiting import Gate
+from corral_core.planner import backoff, fit, mending, packing, preemptors, reservations
+from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.trial import Place, Trial
 
-# Below this many members, simply trying is quicker than counting the room on every node.
-_WORTH_COUNTING = 16
+_SEARCH_STEPS_PER_STEP = 20
 
 
-class Members:
-    """The first asks, in their own order, that would bring the application to its minimum."""
+def take_turn(partition: Partition, gang: Gang) -> int:
+    """Returns the steps that it took."""
+    app, turns = gang.app, partition.turns
+    if app.gang_hold and app.gang_hold.purpose is not MINIMUM:
+        app.lane.sleep(gang, None)
+        return 0
+    if backoff.kept_out(partition, gang):
+        return 0
+    watched = _start_clock(partition, app)
+    attempt = _Attempt(partition, app)
+    if complete(app):
+        options = choices(partition, app)
+        if not app.gang_stuck and attempt.start(options):
+            return attempt.steps
+        gates = _blocked(partition, gang, options)
+        if gates is None:
+            return attempt.steps
+        gang.shape = options[0].total
+        watched += [(gate, gang.shape) for gate in gates]
+        simple = len(options) == 1 and not app.gang_stuck
+        if simple and attempt.refused_by and turns.gang_holdable not in gates:
+            watched.append((attempt.refused_by.room, gang.shape))
+        elif simple and options[0].uniform:
+            gate = attempt.refused_by.room if attempt.refused_by else turns.gang_room
+            watched.append((gate, gang.shape))
+        else:
+            turns.stick(gang)
+            watched = [pair for pair in watched if pair[0] is not turns.gang_holdable]
+    app.lane.sleep(gang, None)
+    for gate, shape in watched:
+        reservations.watch(gang, gate, shape)
+    return attempt.steps
 
-    def __init__(self, partition: Partition, app: Application) -> None:
+
+def take_held_turn(partition: Partition, hold: Hold) -> int:
+    app, turns = hold.app, partition.turns
+    if hold.purpose is MINIMUM:
+        mending.keep_minimum(partition, hold)
+        return 0
+    options = choices(partition, app) if app.gang and complete(app) else []
+    no_slot, attempt = fit.without_slot(app), _Attempt(partition, app, hold)
+    if not no_slot:
+        _start_clock(partition, app)
+        if attempt.start(options):
+            return attempt.steps
+    if hold.purpose is not MENDING and (not options or (no_slot and hold.stale)):
+        stays = False
+    elif hold.purpose is FREED:
+        hold.stale = False
+        stays = preemptors.still_waits(partition, hold)
+    else:
+        stays = _plan_again(partition, hold, options)
+    if not stays:
+        partition.holds.drop(hold)
+        partition.app_changed(app)
+        return attempt.steps
+    turns.fidget(hold)
+    if app.gang:
+        turns.watchers.add(app.gang)
+    if no_slot:
+        turns.held.watch(hold, no_slot.slots, NO_SHAPE)
+    if not hold.stale:
+        turns.planned[hold] = None
+    return attempt.steps + len(hold.needs) // 8
+
+
+def _plan_again(partition: Partition, hold: Hold, options: Sequence[Members]) -> bool:
+    """False if there is nothing left to hold for it."""
+    if not hold.stale:
+        return True
+    if partition.now_ns < hold.planned_ns:
+        partition.timers.set_by(Timer.REPLAN, hold, hold.planned_ns)
+        return True
+    right = Right(NO_SHAPE, partition.now_ns, hold)
+    if found := reservations.plan(partition, hold.app, options, right, gang=True):
+        reservations.adopt(partition, hold, *found)
+    elif hold.purpose is MENDING:
+        mending.keep_lost_room(partition, hold)
+    return bool(found) or hold.purpose is MENDING
+
+
+def _blocked(partition: Partition, gang: Gang, options: Sequence[Members]) -> list[Gate] | None:
+    """Returns what else it should sleep behind, or None if it has started or got a hold."""
+    app, first = gang.app, options[0]
+    if app.gang_hold or not any(
+        all(quota.could_admit(members.total) for quota in app.quotas[:-1]) for members in options
+    ):
+        return []
+    bid = reservations.Bid(partition, gang, first.priority, first.created_ns, first.total.limit_ns)
+    if (gates := bid.obstacles(counted=True)) is not None:
+        return gates
+    if bid.over and _Attempt(partition, app, bid=bid).start(options):
+        bid.passed()
+        return None
+    return None if bid.hold(options, None, counted=True) else [partition.turns.gang_holdable]
+
+
+def _start_clock(partition: Partition, app: Application) -> list[tuple[Gate, Shape]]:
+    """Placeholders time out from when one of them could be placed. Returns what says when."""
+    if not app.placeholders or partition.chores.due_ns(Timer.PLACEHOLDERS, app) is not None:
+        return []
+    watched = []
+    for shape in dict.fromkeys(ask.shape for ask in app.placeholders.asked()):
+        right = Right(shape, partition.now_ns, app.gang_hold)
+        if quota := fit.without_room(app, shape, right):
+            watched.append((quota.room, shape))
+        elif fit.node_for(partition.nodes, shape, right):
+            lifecycle.start_placeholder_timeout(partition, app)
+            return []
+        else:
+            turns = partition.turns
+            watched.append((turns.required_room if shape.required_node else turns.room, shape))
+    return watched
+
+
+class _Attempt:
+    def __init__(
+        self,
+        partition: Partition,
+        app: Application,
+        own: Hold | None = None,
+        bid: reservations.Bid | None = None,
+    ) -> None:
+        self.steps = 0
+        self.refused_by: Quota | None = None
         self._partition = partition
         self._app = app
-        self.count = missing = app.min_members - len(app.allocations)
-        waiting = (ask for run in app.runs.values() for ask in run.asks)
-        self._asks: list[tuple[Ask, int]] = []
-        self.shapes: Counter[Shape] = Counter()
-        for ask in nsmallest(missing, waiting, key=Ask.rank):
-            if taken := min(missing, ask.remaining):
-                self._asks.append((ask, taken))
-                self.shapes[ask.shape] += taken
-                missing -= taken
-        self.total = self._total()
-        self.left_over: Shape | None = None  # The member for which `place` found no node.
+        self._own = own
+        self._bid = bid
 
-    def place(self, trial: Trial) -> int:
-        """Places members until one finds no node, and says how many it placed."""
-        nodes, placed = self._partition.nodes, 0
-        for ask, count in sorted(self._asks, key=self._difficulty):
-            for _ in range(count):
-                node = nodes.find(ask.shape)
-                if node is None:
-                    self.left_over = ask.shape
-                    return placed
-                trial.place(self._app, ask, node)
-                placed += 1
-        return placed
+    def start(self, options: Sequence[Members]) -> bool:
+        """Places the first choice of members that fits."""
+        partition, nodes, own = self._partition, self._partition.nodes, self._own
+        planned = _still_planned(self._app, own) if own and own.places and options else []
+        if planned:
+            options = [
+                Members(partition, list(Counter(ask for ask, _ in planned).items())),
+                *options,
+            ]
+        budget = packing.SEARCH_STEPS
+        for members in options:
+            shape = members.standard
+            right = self._bid.right(shape) if self._bid else Right(shape, partition.now_ns, own)
+            self.refused_by = fit.without_room(self._app, members.total, right)
+            if self.refused_by or packing.hopeless(nodes, members, right):
+                continue
+            self.steps += members.count
+            with Trial(partition, len(nodes.by_id) + 1) as trial:
+                held = packing.open_held(trial, nodes, members, right)
+                trial.budget = budget
+                if (
+                    planned
+                    and members is options[0]
+                    and packing.place_as_planned(trial, nodes, planned)
+                ) or packing.pack(trial, nodes, members, held):
+                    self._grant(trial.commit(self._app))
+                    return True
+                self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
+                budget = trial.budget
+        return False
 
-    def hopeless(self) -> bool:
-        """Whether the members of one shape would not fit even without the others."""
-        return any(
-            count >= _WORTH_COUNTING and self._partition.nodes.room_for(shape, count) < count
-            for shape, count in self.shapes.items()
-        )
+    def _grant(self, places: Sequence[Place]) -> None:
+        partition, app, own = self._partition, self._app, self._own
+        if own:
+            partition.holds.drop(own, used=True)
+        by_ask: dict[Ask, list[Node]] = {}
+        later: dict[Node, Amounts] = {}
+        for ask, node in places:
+            if ask.key:
+                by_ask.setdefault(ask, []).append(node)
+            else:
+                later[node] = summed(later.get(node, ()), ask.shape.need)
+        granted = [
+            each for ask, nodes in by_ask.items() for each in partition.grant(app, ask, nodes)
+        ]
+        partition.app_changed(app)
+        lifecycle.gang_allocated(partition, app, granted)
+        if later and app.gang_hold:
+            partition.holds.set_room(app.gang_hold, later, 0, partition.now_ns)
+            mending.keep_minimum(partition, app.gang_hold)
+        if own and (left := [ask for ask, _ in own.places if ask.remaining]):
+            partition.holds.announce(app, left)
 
-    @property
-    def uniform(self) -> bool:
-        return isinstance(self.total, GangShape)
 
-    def _total(self) -> Shape:
-        first = next(iter(self.shapes))
-        # With rules, one member's place decides where the next may go, as with mixed shapes.
-        if len(self.shapes) == 1 and not (first.filtered and first.filtered.rules):
-            return self._partition.shapes.gang_of(first, self.count)
-        return self._partition.shapes.of(tuple(sorted(total(self.shapes.items()).items())))
-
-    def _difficulty(self, member: tuple[Ask, int]) -> tuple[bool, float]:
-        """Those with the least choice go first, so that small members do not take their room."""
-        shape, capacity = member[0].shape, self._partition.nodes.capacity
-        size = max(amount / capacity.get(name, 1) for name, amount in shape.need)
-        return not shape.required_node, -size
+def _still_planned(app: Application, hold: Hold) -> list[Place]:
+    """A preemptor's plan, if it still names just the members that are missing."""
+    counts = Counter(ask for ask, _ in hold.places)
+    if any(count > ask.remaining for ask, count in counts.items()):
+        return []
+    if app.placeholders and not app.short:
+        wanted = sum(ask.remaining for ask in app.placeholders.asked())
+    elif app.quorum and not (app.quorum.terms.min_resources or app.quorum.terms.role_minimums):
+        wanted = app.missing()
+    else:
+        return []
+    return hold.places if len(hold.places) == wanted else []

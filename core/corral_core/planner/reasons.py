@@ -1,68 +1,23 @@
 """Why something waits. Worked out when asked, by the checks that refused it, so never stale."""
 
-from collections import Counter
-from collections.abc import Mapping
-from enum import Enum, auto
+from collections.abc import Callable, Hashable
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from corral_core.messages import Rule
 from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask
+from corral_core.objects.hold import FREED, Hold, Right
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Holder, Quota
-from corral_core.objects.resource import Shape, Totals
+from corral_core.objects.resource import Shape, Totals, summed, total
+from corral_core.objects.states import RESUMING
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
-from corral_core.planner.gangs import Members
-from corral_core.planner.trial import Trial
+from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.node_reasons import no_gang_room, no_node
+from corral_core.planner.refusals import Kind, Reason, Shortfall
 
-
-class Kind(Enum):
-    IN_LINE = auto()
-    RESOURCE_MANAGER = auto()
-    QUEUE_MAX = auto()
-    USER_MAX = auto()
-    GROUP_MAX = auto()
-    QUEUE_MAX_APPLICATIONS = auto()
-    USER_MAX_APPLICATIONS = auto()
-    GROUP_MAX_APPLICATIONS = auto()
-    STATE_AWARE = auto()
-    BACKOFF = auto()
-    NO_NODE = auto()
-    REQUIRED_NODE = auto()
-    GANG_INCOMPLETE = auto()
-    GANG_NO_ROOM = auto()
-
-
-class Shortfall(Struct, frozen=True):
-    resource: str
-    needed: int
-    free: int
-    limit: int = 0
-
-
-class NodeCount(Struct, frozen=True):
-    cause: str
-    nodes: int
-    resource: str = ""
-    refusal: str = ""
-
-
-class Reason(Struct, frozen=True):
-    """The fields mean what they do in corral.v1.Reason."""
-
-    kind: Kind
-    queue: str = ""
-    subject: str = ""
-    shortfalls: tuple[Shortfall, ...] = ()
-    nodes: int = 0
-    node_counts: tuple[NodeCount, ...] = ()
-    until_ns: int = 0
-    projected: bool = False  # The limit is reached only once the asks ahead are counted.
-
-
-_MAX_REFUSALS = 5
 _OVER_MAX = {Holder.QUEUE: Kind.QUEUE_MAX, Holder.USER: Kind.USER_MAX, Holder.GROUP: Kind.GROUP_MAX}
 _NO_SLOT = {
     Holder.QUEUE: Kind.QUEUE_MAX_APPLICATIONS,
@@ -71,39 +26,124 @@ _NO_SLOT = {
 }
 
 
+def situation(app: Application, ask: Ask) -> Hashable:
+    """Asks of one application wait for the same reason if this is the same for them."""
+    if in_gang(app, ask):
+        return None
+    hold = next(iter(app.holds.get(ask, ())), None)
+    return ask.shape, hold, _parked(app, ask) and ask.traits.task_group
+
+
+def in_gang(app: Application, ask: Ask) -> bool:
+    return app.gang is not None and (app.short or ask.traits.placeholder)
+
+
 def explain(
-    partition: Partition, app: Application, shape: Shape, known: dict[Shape, Reason | None]
+    partition: Partition, app: Application, ask: Ask, known: dict[Shape, Reason | None]
 ) -> Reason:
-    """Why the application's asks of this shape wait. A gang's all wait for the same reason.
-
-    `known` keeps what the nodes say of each shape, for as long as nothing changes.
-    """
-    have = app.waiting + len(app.allocations)
-    if app.gang and have < app.min_members:
-        return Reason(
-            Kind.GANG_INCOMPLETE, shortfalls=(Shortfall("members", app.min_members, have),)
-        )
-    if reason := _kept_out(partition, app):
+    """`known` keeps what the nodes say of each shape, for as long as nothing changes."""
+    gang = in_gang(app, ask)
+    if not gang and _parked(app, ask):
+        return Reason(Kind.PLACEHOLDER, subject=ask.traits.task_group)
+    if gang and not complete(app):
+        return _incomplete(app)
+    own = app.gang_hold if gang else next(iter(app.holds.get(ask, ())), None)
+    if reason := _kept_out(partition, app, held=own is not None):
         return reason
-    members = Members(partition, app) if app.gang else None
-    total = members.total if members else shape
-    quota = fit.without_room(app, total)
-    # Root's limit is only the sum of the nodes, and they tell the story better.
-    if quota and quota is not partition.queues.root.quota:
-        return over_max(quota, total)
-    if members and not members.uniform:
-        reason = _no_gang_room(partition, members)
-    elif total in known:
-        reason = known[total]
+    if gang:
+        reason = _gang_reason(partition, app, known)
     else:
-        reason = _no_gang_room(partition, members) if members else _no_node(partition.nodes, shape)
-        known[total] = reason
-    return reason or (over_max(quota, total) if quota else Reason(Kind.IN_LINE))
+        right = Right(ask.shape, partition.now_ns, own or fit.right_of(app, ask.shape, 0).own)
+        reason = _refusal(
+            app, ask.shape, right, lambda: _no_room(partition.nodes, ask.shape, right, known)
+        )
+    if reason.kind is Kind.IN_LINE:
+        return reason
+    if own and own.purpose is FREED and not own.broken:
+        return _victims_leaving(partition, own)
+    return replace(reason, preemption=app.no_victims) if app.no_victims else reason
 
 
-def _kept_out(partition: Partition, app: Application) -> Reason | None:
+def _parked(app: Application, ask: Ask) -> bool:
+    if not app.placeholders or not ask.traits.task_group:
+        return False
+    group = app.placeholders.groups.get(ask.traits.task_group)
+    return bool(group and (ask in group.parked or ask.swapping or app.state is RESUMING))
+
+
+def _incomplete(app: Application) -> Reason:
+    if app.placeholders and not app.short:
+        asked = total((ask.shape, ask.remaining) for ask in app.placeholders.asked())
+        known = dict(summed(asked.items(), app.placeholders.held.items()))
+        short = [(name, n) for name, n in app.placeholders.total if n > known.get(name, 0)]
+        lacks = [Shortfall(name, n, known.get(name, 0)) for name, n in short]
+        return Reason(Kind.GANG_INCOMPLETE, shortfalls=tuple(lacks))
+    assert app.quorum
+    for role, missing in app.quorum.missing_roles(app.roles or {}).items():
+        waiting = sum(ask.remaining for ask in app.asks.values() if ask.traits.task_group == role)
+        if waiting < missing:
+            least = dict(app.quorum.terms.role_minimums)[role]
+            lack = Shortfall("members", least, least - missing + waiting)
+            return Reason(Kind.GANG_INCOMPLETE, subject=role, shortfalls=(lack,))
+    have = app.waiting + len(app.allocations) + app.quorum.terms.succeeded
+    lack = Shortfall("members", have - app.waiting + app.missing(), have)
+    return Reason(Kind.GANG_INCOMPLETE, shortfalls=(lack,))
+
+
+def _refusal(
+    app: Application, shape: Shape, right: Right, nodes_say: Callable[[], Reason | None]
+) -> Reason:
+    quota = fit.without_room(app, shape, right)
+    # Root's limit is only the sum of the nodes, and they tell the story better.
+    reason = None if quota and quota is not app.quotas[-1] else nodes_say()
+    if reason or not quota:
+        return reason or Reason(Kind.IN_LINE)
+    if quota.admits(shape):
+        held = dict(summed(quota.used.items(), fit.held_against(quota, right).items()))
+        return over_max(quota, shape, projected=held)
+    return over_max(quota, shape)
+
+
+def _no_room(
+    nodes: NodeCollection, shape: Shape, right: Right, known: dict[Shape, Reason | None]
+) -> Reason | None:
+    if (right.own or shape not in known) and fit.node_for(nodes, shape, right):
+        return None
+    if shape not in known:
+        known[shape] = no_node(nodes, shape)
+    return known[shape]
+
+
+def _gang_reason(
+    partition: Partition, app: Application, known: dict[Shape, Reason | None]
+) -> Reason:
+    """That of its preferred members, unless other members would do."""
+    options, reasons = choices(partition, app), []
+    for members in dict.fromkeys((options[0], options[-1])):
+        right = Right(members.standard, partition.now_ns, app.gang_hold)
+
+        def nodes_say(members: Members = members, right: Right = right) -> Reason | None:
+            if right.own or not members.uniform:
+                return no_gang_room(partition, members, right)
+            if members.total not in known:
+                known[members.total] = no_gang_room(partition, members, right)
+            return known[members.total]
+
+        reasons.append(_refusal(app, members.total, right, nodes_say))
+    return reasons[0] if reasons[0].kind in (Kind.GANG_NO_ROOM, Kind.IN_LINE) else reasons[-1]
+
+
+def _victims_leaving(partition: Partition, hold: Hold) -> Reason:
+    going = partition.departures.by_seq
+    awaited = [going[seq] for node in hold.needs for seq in node.allocations if seq in going]
+    until_ns = min((each.deadline_ns for each in awaited if not each.stuck), default=0)
+    leaving = Shortfall("allocations", len(awaited), 0)
+    return Reason(Kind.VICTIMS_LEAVING, shortfalls=(leaving,), until_ns=until_ns)
+
+
+def _kept_out(partition: Partition, app: Application, *, held: bool) -> Reason | None:
     queue = app.queue
-    if fit.out_of_turn(app):
+    if not held and fit.out_of_turn(app):
         ahead = min(queue.starting, key=lambda app: app.seq, default=queue.accepted.first)
         turn = Shortfall("applications", 1, 0, 1)
         return Reason(Kind.STATE_AWARE, queue.path, ahead.id if ahead else "", (turn,))
@@ -134,85 +174,4 @@ def over_max(quota: Quota, shape: Shape, *, projected: Totals | None = None) -> 
         quota.name,
         tuple(shortfalls),
         projected=projected is not None,
-    )
-
-
-def _no_node(nodes: NodeCollection, shape: Shape) -> Reason | None:
-    if nodes.find(shape):
-        return None
-    if shape.required_node:
-        return _required_node(nodes, shape)
-    columns = nodes.columns()
-    total, suitable = len(columns.nodes), columns.schedulable
-    counts = [NodeCount("draining", total - int(suitable.sum()))]
-    if constraints := shape.filtered:
-        wanted = nodes.filters.predicate_class(constraints.class_id)
-        counts += _commonest("filter", wanted.refusals(columns, suitable))
-        suitable = suitable & wanted.passes(columns)
-    left = usable = suitable & columns.open
-    counts.append(NodeCount("reserved", int(suitable.sum() - usable.sum())))
-    shortfalls = []
-    for name, amount in shape.need:
-        free = columns.free(name)[usable]
-        largest = int(
-            columns.reachable(name)[suitable if shape.filtered else slice(None)].max(initial=0)
-        )
-        lacking = int((free < amount).sum())
-        counts.append(NodeCount("lacks", lacking, name))
-        # With no node open, what the reserved ones have freed so far is the telling figure.
-        most = int((free if len(free) else columns.free(name)[suitable]).max(initial=0))
-        if lacking or not len(free):
-            shortfalls.append(Shortfall(name, amount, most, largest))
-        left = left & (columns.free(name) >= amount)
-    refusals: Counter[str] = Counter()
-    for rule, passes in nodes.filters.vetoes(constraints, columns) if constraints else ():
-        refusals[_words(rule)] += int((left & ~passes).sum())
-        left = left & passes
-    counts += _commonest("rule", refusals)
-    counted = tuple(count for count in counts if count.nodes)
-    return Reason(Kind.NO_NODE, shortfalls=tuple(shortfalls), nodes=total, node_counts=counted)
-
-
-def _words(rule: Rule) -> str:
-    return rule.refusal or f"fail rule {rule.kind.name} of group {rule.group}"
-
-
-def _commonest(cause: str, refusals: Mapping[str, int]) -> list[NodeCount]:
-    """Every node may have a refusal of its own, and a reason has to stay readable."""
-    ranked = sorted((-count, words) for words, count in refusals.items())
-    counts = [NodeCount(cause, -count, refusal=words) for count, words in ranked[:_MAX_REFUSALS]]
-    rest = -sum(count for count, _ in ranked[_MAX_REFUSALS:])
-    return [*counts, NodeCount(cause, rest, refusal="are ruled out for other causes")]
-
-
-def _required_node(nodes: NodeCollection, shape: Shape) -> Reason:
-    node = nodes.by_id.get(shape.required_node)
-    free, capacity = (node.free, node.capacity) if node else ({}, {})
-    shortfalls = tuple(
-        Shortfall(name, amount, max(0, free.get(name, 0)), capacity.get(name, 0))
-        for name, amount in shape.need
-        if amount > free.get(name, 0)
-    )
-    counts = []
-    if node and (constraints := shape.filtered):
-        if refusal := nodes.filters.predicate_class(constraints.class_id).verdict(node.id).refusal:
-            counts.append(NodeCount("filter", 1, refusal=refusal))
-        columns = nodes.columns()
-        for rule, passes in nodes.filters.vetoes(constraints, columns):
-            if not passes[columns.row[node.id]]:
-                counts.append(NodeCount("rule", 1, refusal=_words(rule)))
-    known = 1 if node else 0
-    return Reason(Kind.REQUIRED_NODE, "", shape.required_node, shortfalls, known, tuple(counts[:1]))
-
-
-def _no_gang_room(partition: Partition, members: Members) -> Reason | None:
-    """Tries the gang, and describes the nodes as the first member that is left over finds them."""
-    with Trial(partition, budget=members.count) as trial:
-        placed = members.place(trial)
-        reason = _no_node(partition.nodes, members.left_over) if members.left_over else None
-    if reason is None:
-        return None
-    shortfalls = (Shortfall("members", members.count, placed), *reason.shortfalls)
-    return Reason(
-        Kind.GANG_NO_ROOM, "", reason.subject, shortfalls, reason.nodes, reason.node_counts
     )

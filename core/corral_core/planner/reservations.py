@@ -1,33 +1,194 @@
-"""Keeping a node for an ask that has waited, so that smaller ones cannot starve it."""
+"""Holding room for work that is blocked, so that smaller work cannot starve it.
+
+An ask within its limits reserves a node, as in YuniKorn. Anything larger (a gang, or an ask that
+exceeds all that is free) holds room only as one of its leaf's first blocked jobs: it is `counted`.
+"""
+
+from collections.abc import Sequence
 
 from corral_core.config.model import SECOND_NS
-from corral_core.objects.ask import Hold, Run
-from corral_core.objects.node import Node
+from corral_core.messages import Amounts
+from corral_core.objects.application import Application
+from corral_core.objects.ask import NO_SHAPE, Ask, Gang, Run
+from corral_core.objects.hold import FREED, MINIMUM, REQUIRED, WAITING, Hold, Right
+from corral_core.objects.holds import claimed
 from corral_core.objects.partition import Partition
+from corral_core.objects.quota import Quota
+from corral_core.objects.resource import Shape
 from corral_core.objects.timers import Timer
+from corral_core.objects.waiting import Gate
 from corral_core.planner import fit
+from corral_core.planner.members import Members
+from corral_core.planner.promise import Promise, node_start_ns, promise, quota_start_ns
 
+REVIEW_NS = 3600 * SECOND_NS
 _REVIEW_AGAIN_NS = 600 * SECOND_NS
+# A plan of more steps than this is followed by a pause, so that planning stays a small share.
+_QUICK_STEPS = 2000
+_PAUSE_PER_STEP_NS = 50_000
 
 
-def may_hold_from_ns(partition: Partition, run: Run) -> int | None:
-    """When the run's first ask is old enough to reserve a node. None for never."""
-    if run.shape.required_node:
-        return 0
-    delay_ns, first = partition.config.settings.reservation_delay_ns, run.asks.first
-    return None if delay_ns is None or first is None else first.created_ns + delay_ns
+class Bid:
+    """A blocked entry's attempt to get a hold."""
 
+    def __init__(
+        self, partition: Partition, entry: Run | Gang, priority: int, created_ns: int, limit_ns: int
+    ) -> None:
+        self._partition = partition
+        self._entry = entry
+        self._app = app = entry.app
+        self._priority = priority
+        self._created_ns = created_ns
+        turn, precedence = self._standing = (
+            (app.lane.key, entry.rank),
+            (-priority, created_ns + app.handicap_ns(limit_ns)),
+        )
+        # The holds of jobs that it would have gone before, had it been there. Coming earlier in
+        # the queue is not enough, or an old application's stream of new asks could starve them.
+        self.over = {
+            hold: None
+            for other, holds in app.queue.holders.items()
+            if other is not app
+            and (theirs := next(iter(holds)).standing)
+            and turn < theirs[0]
+            and precedence < theirs[1]
+            for hold in holds
+        }
 
-def node_to_hold(partition: Partition, run: Run) -> Node | None:
-    from_ns = may_hold_from_ns(partition, run)
-    if from_ns is None or from_ns > partition.now_ns:
+    def obstacles(self, counted: bool) -> list[Gate] | None:
+        """None if it may hold now. Otherwise the gates that it should wait behind for that."""
+        partition, app = self._partition, self._app
+        delay_ns = partition.config.settings.reservation_delay_ns
+        if delay_ns is None:
+            return []
+        if counted and not (self.over or app in app.queue.holders or app.queue.has_hold_slot()):
+            return [app.queue.hold_slots]
+        from_ns = max(self._created_ns + delay_ns, app.rests_until_ns)
+        if from_ns > partition.now_ns:
+            partition.timers.set(Timer.AGED, self._entry, from_ns)
+            return []
         return None
-    return partition.nodes.nearest_to_fit(run.shape)
+
+    def right(self, shape: Shape) -> Right:
+        right = Right(shape, self._partition.now_ns)
+        right.over = self.over
+        return right
+
+    def passed(self) -> None:
+        """It has been placed in room that was held for others, who have to think again."""
+        for hold in self.over:
+            hold.stale = True
+            self._partition.turns.held.offer(hold)
+
+    def hold(self, choices: Sequence[Members], ask: Ask | None, counted: bool) -> bool:
+        partition, app, queue = self._partition, self._app, self._app.queue
+        found = plan(partition, app, choices, self.right(NO_SHAPE), gang=ask is None)
+        if found is None:
+            return False
+        for other in self.over:
+            if not other.needs.keys().isdisjoint(found[0].needs):
+                partition.holds.drop(other)
+        if counted and app not in queue.holders and not queue.has_hold_slot():
+            last = max(self.over, key=lambda other: other.standing or ())
+            for other in list(queue.holders[last.app]):
+                partition.holds.drop(other)
+        hold = Hold(app, ask, WAITING, self._priority, partition.next_seq())
+        hold.standing = self._standing if counted else None
+        partition.holds.add(hold)
+        adopt(partition, hold, *found)
+        review_ns = REVIEW_NS if ask else queue.settings.reservation_timeout_ns
+        if review_ns:
+            partition.timers.set(Timer.HOLD, hold, partition.now_ns + review_ns)
+        return True
+
+
+def plan(
+    partition: Partition, app: Application, choices: Sequence[Members], right: Right, *, gang: bool
+) -> tuple[Promise, Amounts] | None:
+    """The room and the quota to hold, for the first choice that could ever start."""
+    holds_quota = gang or app.queue.settings.reservation_quota
+    limited = holds_quota and any(quota.max for quota in app.quotas[:-1])
+    for members in choices:
+        total = members.total
+        if not all(quota.could_admit(total) for quota in app.quotas):
+            continue
+        if found := promise(partition, members, right):
+            if limited and fit.without_room(app, total, right) not in (None, app.quotas[-1]):
+                # Nodes would only stand idle while it waits for quota.
+                found = Promise({}, quota_start_ns(partition, app, total), found.steps)
+            return found, total.need if limited else ()
+    return None
+
+
+def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> None:
+    now_ns, later = partition.now_ns, found.start_ns > hold.start_ns
+    partition.holds.set_room(hold, found.needs, found.start_ns, now_ns)
+    partition.holds.set_quota(hold, quota, again=later)
+    pause_ns = found.steps * _PAUSE_PER_STEP_NS if found.steps > _QUICK_STEPS else 0
+    hold.stale, hold.planned_ns = False, now_ns + pause_ns
+    if found.start_ns:
+        partition.timers.set(Timer.REPLAN, hold, found.start_ns)
+    else:
+        partition.timers.cancel(Timer.REPLAN, hold)
+
+
+def renew(partition: Partition, hold: Hold) -> None:
+    """An ask stays with the node that it has reserved, but when that will be free can change."""
+    if hold.stale and hold.purpose is WAITING and (partition.endings or hold.start_ns):
+        start_ns = quota_start_ns(partition, hold.app, hold.shape) if not hold.needs else 0
+        for node in hold.needs:
+            start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
+        adopt(partition, hold, Promise(hold.needs, start_ns, 0), hold.quota)
+    hold.stale = False
+
+
+def require(partition: Partition, app: Application, ask: Ask) -> bool:
+    """Holds an ask's required node, unless it could never run there."""
+    if not partition.nodes.could_hold(ask.shape):
+        return False
+    node = partition.nodes.by_id[ask.shape.required_node]
+    partition.holds.clear_waiting(node)
+    hold = Hold(app, ask, REQUIRED, ask.priority, partition.next_seq())
+    partition.holds.add(hold)
+    partition.holds.put(hold, node, claimed((), ask.shape, 1, node), partition.now_ns)
+    partition.timers.set(Timer.HOLD, hold, partition.now_ns + REVIEW_NS)
+    return True
+
+
+def holds_behind(app: Application, quota: Quota) -> bool:
+    """Whether an ask that this limit refuses may hold room. One such hold is enough for a job."""
+    allowed = quota is app.quotas[-1] or app.queue.settings.reservation_quota
+    return allowed and app not in app.queue.holders
+
+
+def could_reserve(partition: Partition, run: Run) -> bool:
+    """Whether a run that is within its limits would reserve a node now."""
+    delay_ns, first = partition.config.settings.reservation_delay_ns, run.asks.first
+    aged = delay_ns is not None and first and first.created_ns + delay_ns <= partition.now_ns
+    return bool(run.shape.required_node or aged) and partition.nodes.could_hold(run.shape)
+
+
+def watch(entry: Run | Gang, gate: Gate, shape: Shape) -> None:
+    # A place among the first blocked jobs is the same for any shape.
+    entry.app.lane.watch(entry, gate, NO_SHAPE if gate is entry.app.queue.hold_slots else shape)
 
 
 def review(partition: Partition, hold: Hold) -> None:
-    """An old hold whose ask is over a limit idles a node for nothing."""
-    if fit.without_room(hold.app, hold.shape) or fit.without_slot(hold.app):
-        partition.unhold(hold)
+    """Ends an old hold that idles room for nothing."""
+    app, now_ns = hold.app, partition.now_ns
+    if hold.purpose in (FREED, MINIMUM):
+        keep = False
+    elif hold.ask is None:
+        keep = bool(hold.start_ns)
+        if not keep:
+            app.rests_until_ns = now_ns + (app.queue.settings.reservation_timeout_ns or 0)
     else:
-        partition.timers.set(Timer.HOLD, hold, partition.now_ns + _REVIEW_AGAIN_NS)
+        quota = fit.without_room(app, hold.shape, Right(hold.shape, now_ns, hold))
+        expected = hold.standing and (hold.quota or quota is app.quotas[-1])
+        keep = not fit.without_slot(app) and bool(expected or not quota)
+    if keep:
+        again_ns = _REVIEW_AGAIN_NS if hold.ask else app.queue.settings.reservation_timeout_ns
+        partition.timers.set(Timer.HOLD, hold, now_ns + (again_ns or REVIEW_NS))
+    else:
+        partition.holds.drop(hold)
+        partition.app_changed(app)

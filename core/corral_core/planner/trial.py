@@ -1,48 +1,53 @@
 """The one way to try a change: make it in place, and keep what is needed to undo it."""
 
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import NamedTuple
 
-from corral_core.messages import Allocation
-from corral_core.objects import lifecycle
+from corral_core.messages import Allocation, Amounts, Membership
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Ask, Hold
+from corral_core.objects.ask import Ask
+from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
-from corral_core.objects.partition import HOLD_REVIEW_NS, Partition
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import Totals, add
+
+Place = tuple[Ask, Node]
 
 
 class OverBudgetError(Exception):
     """The trial took more steps than it was given. Leaving the `with` block undoes them."""
 
 
+class _Lent(NamedTuple):
+    node: Node
+    amounts: Amounts
+    memberships: Sequence[Sequence[Membership]]
+    sign: int
+    held: bool = False
+
+
 class _Placed(NamedTuple):
-    app: Application
     ask: Ask
     node: Node
-
-
-class _Evicted(NamedTuple):
-    app: Application
-    allocation: Allocation
-    message: str
-
-
-_Step = _Placed | _Evicted | Hold
+    sign: int
 
 
 class Trial:
-    """Later steps see the room and quota that earlier ones took or freed. Nothing else happens
-    until `commit`: no effect, state change, timer or wake-up. The caller checks that steps fit.
+    """Later steps see the room and the groups that earlier ones changed. Nothing else happens
+    until `commit`: no effect, state change, timer or wake-up. The caller checks that steps fit,
+    and checks quotas, which depend only on the sum.
 
         with Trial(partition, budget=100) as trial:
-            trial.place(app, ask, node)
-            trial.commit()  # Without this, leaving the block undoes everything.
+            trial.place(ask, node)
+            trial.commit(app)  # Without this, leaving the block undoes everything.
     """
 
     def __init__(self, partition: Partition, budget: int) -> None:
+        self.budget = budget
         self._partition = partition
-        self._budget = budget
-        self._log: list[_Step] = []
+        self._log: list[_Lent | _Placed] = []
+        self._opened: set[Node] = set()
 
     def __enter__(self) -> "Trial":
         return self
@@ -53,57 +58,77 @@ class Trial:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        while self._log:
+        self.undo_to(0)
+
+    def spend(self, steps: int) -> None:
+        self.budget -= steps
+        if self.budget < 0:
+            raise OverBudgetError
+
+    def mark(self) -> int:
+        return len(self._log)
+
+    def undo_to(self, mark: int) -> None:
+        while len(self._log) > mark:
             self._apply(self._log.pop(), -1)
 
-    def place(self, app: Application, ask: Ask, node: Node) -> None:
-        self._take(_Placed(app, ask, node))
+    def place(self, ask: Ask, node: Node, sign: int = 1) -> None:
+        """With -1, takes an earlier placement away again."""
+        self._take(_Placed(ask, node, sign))
 
-    def evict(self, app: Application, allocation: Allocation, message: str) -> None:
-        self._take(_Evicted(app, allocation, message))
+    def evict(self, node: Node, allocations: Iterable[Allocation], sign: int = 1) -> None:
+        """With -1, puts them back."""
+        freed: Totals = {}
+        memberships = []
+        for allocation in allocations:
+            for name, amount in allocation.amounts:
+                freed[name] = freed.get(name, 0) + amount
+            if allocation.memberships:
+                memberships.append(allocation.memberships)
+        self._take(_Lent(node, tuple(freed.items()), memberships, sign))
 
-    def hold(self, app: Application, ask: Ask, node: Node) -> None:
-        self._take(Hold(app, ask, node, 0))
+    def open(self, node: Node, right: Right) -> None:
+        """Frees the room there that is held against others, but not against this right."""
+        if node not in self._opened:
+            self._opened.add(node)
+            if borrowed := right.borrows(node):
+                self._take(_Lent(node, tuple(borrowed.items()), (), 1, held=True))
 
-    def commit(self) -> None:
-        """Evictions are announced first, then each application's placements as one decision."""
-        partition, log, self._log = self._partition, self._log, []
-        # Placements stay booked as they are. The rest are done again, this time for good.
-        for step in reversed(log):
-            if not isinstance(step, _Placed):
-                self._apply(step, -1)
-        evictions = [step for step in log if isinstance(step, _Evicted)]
-        for app, allocation, message in evictions:
-            lifecycle.release(partition, app, [allocation], message)
-        granted: dict[Application, list[Allocation]] = {}
+    def places(self, mark: int = 0) -> list[Place]:
+        return [(step.ask, step.node) for step in self._log[mark:] if isinstance(step, _Placed)]
+
+    def commit(self, app: Application) -> list[Place]:
+        """Keeps the placements booked, charges them to the application, and returns them.
+
+        Room that was only borrowed goes back. A placement without a key stands for asks that are
+        yet to come, and is undone too.
+        """
+        log, self._log = self._log, []
+        charged: Totals = {}
         for step in log:
-            if isinstance(step, _Placed):
-                granted.setdefault(step.app, []).append(partition.grant(*step))
-            elif isinstance(step, Hold):
-                partition.clear_ordinary_holds(step.node)
-                hold = Hold(step.app, step.ask, step.node, partition.next_seq())
-                partition.add_hold(hold, partition.now_ns + HOLD_REVIEW_NS)
-        for app, members in granted.items():
-            lifecycle.gang_allocated(partition, app, members)
-        for eviction in evictions:
-            lifecycle.complete_if_idle(partition, eviction.app)
+            if isinstance(step, _Placed) and step.ask.key:
+                for name, amount in step.ask.shape.need:
+                    charged[name] = charged.get(name, 0) + amount
+            else:
+                self._apply(step, -1)
+        add(app.used_totals, charged.items(), 1)
+        return [(step.ask, step.node) for step in log if isinstance(step, _Placed)]
 
-    def _take(self, step: _Step) -> None:
-        if self._budget <= 0:
-            raise OverBudgetError
-        self._budget -= 1
+    def _take(self, step: _Lent | _Placed) -> None:
+        self.spend(1)
         self._apply(step, 1)
         self._log.append(step)
 
-    def _apply(self, step: _Step, sign: int) -> None:
-        partition = self._partition
+    def _apply(self, step: _Lent | _Placed, sign: int) -> None:
+        nodes = self._partition.nodes
+        sign *= step.sign
         if isinstance(step, _Placed):
-            partition.book(step.app, step.node, step.ask.shape, sign)
-            partition.nodes.turn += sign
-        elif isinstance(step, _Evicted):
-            node = partition.nodes.by_id[step.allocation.node_id]
-            partition.book(step.app, node, step.allocation, -sign)
-        else:
-            node = step.node
-            node.holds = (*node.holds, step) if sign > 0 else node.holds[:-1]
-            partition.nodes.changed(node)
+            self._partition.book(None, step.node, step.ask.shape, sign)
+            nodes.turn += sign
+            return
+        add((step.node.free,), step.amounts, sign)
+        if step.held:
+            add((step.node.kept,), step.amounts, -sign)
+        for memberships in step.memberships:
+            nodes.filters.counters.count(memberships, step.node.id, -sign)
+        nodes.changed(step.node)

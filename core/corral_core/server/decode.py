@@ -4,18 +4,24 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from sys import intern
 
+from corral_core.intake.checks import MAX_SPAN_NS
 from corral_core.messages import (
+    NO_TERMS,
     NO_TRAITS,
     AddApplication,
     Amounts,
+    ChangeBudget,
     ChangeClass,
     ChangeCount,
     ChangeGang,
     ChangeNode,
     Constraints,
+    Disruption,
+    GangTerms,
     Input,
     NodeAction,
     PutAsk,
+    RefuseEviction,
     Release,
     RemoveApplication,
     Rule,
@@ -23,6 +29,7 @@ from corral_core.messages import (
     Scope,
     SetAttributes,
     Traits,
+    Usage,
     Verdict,
 )
 from corral_proto import pb, rules, si
@@ -32,6 +39,7 @@ _ACTIONS = {action.value: action for action in NodeAction}
 _KINDS = {kind.value: kind for kind in RuleKind}
 _SCOPES = {scope.value: scope for scope in Scope}
 _CONFIRMATIONS = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
+_MOST_ROUNDS = 1000
 _CACHED_BYTES = 512
 _CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
@@ -68,7 +76,9 @@ def node(info: si.NodeInfo) -> ChangeNode:
     )
 
 
-def application(request: si.AddApplicationRequest, min_members: int = 0) -> AddApplication:
+def application(
+    request: si.AddApplicationRequest, min_members: int = 0, terms: GangTerms = NO_TERMS
+) -> AddApplication:
     return AddApplication(
         request.partitionName,
         request.applicationID,
@@ -77,7 +87,47 @@ def application(request: si.AddApplicationRequest, min_members: int = 0) -> AddA
         tuple(request.ugi.groups),
         _text_map(request.tags),
         min_members,
+        "",
+        terms,
+        _amounts(request.placeholderAsk) if request.HasField("placeholderAsk") else (),
+        max(0, request.executionTimeoutMilliSeconds) * 1_000_000,
+        request.gangSchedulingStyle == "Hard",
     )
+
+
+def _terms(owner: pb.Application | pb.GangChange) -> GangTerms:
+    if not owner.HasField("terms"):
+        return NO_TERMS
+    terms = owner.terms
+    return GangTerms(
+        terms.succeeded,
+        _amounts(terms.min_resources),
+        tuple(sorted(pair for pair in terms.role_minimums.items() if pair[1])),
+        terms.mend_timeout_ns,
+        terms.short_since_ns,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _read_disruption(data: bytes) -> Disruption:
+    message = pb.Disruption.FromString(data)
+    return Disruption(
+        tuple(sorted(set(message.budgets))),
+        min(max(0, message.grace_ns), MAX_SPAN_NS) if message.HasField("grace_ns") else None,
+        message.leaving,
+        tuple(message.nominated_nodes),
+        min(message.preemption_rounds, _MOST_ROUNDS),
+    )
+
+
+def _disruption(message: pb.Disruption) -> Disruption:
+    data = message.SerializeToString()
+    return (_read_disruption if len(data) <= _CACHED_BYTES else _read_disruption.__wrapped__)(data)
+
+
+def _usage(message: pb.Usage) -> Usage:
+    queues = {queue.path: dict(sorted(queue.resources.items())) for queue in message.queues}
+    return Usage(message.partition, message.time_ns, queues)
 
 
 def removal(request: si.RemoveApplicationRequest) -> RemoveApplication:
@@ -90,6 +140,7 @@ def ask(
     first_index: int = 0,
     constraints: Constraints | None = None,
     name: str = "",
+    disruption: Disruption | None = None,
 ) -> PutAsk:
     traits, tags = NO_TRAITS, message.allocationTags
     has_policy = message.HasField("preemptionPolicy")
@@ -100,15 +151,17 @@ def ask(
         or message.placeholder
         or message.originator
         or name
+        or disruption
     ):
-        policy = message.preemptionPolicy
+        policy = message.preemptionPolicy if has_policy else None
         traits = Traits(
-            _text_map(tags),
-            message.taskGroupName,
+            _text_map(tags) if tags else NO_TRAITS.tags,
+            intern(message.taskGroupName),
             message.placeholder,
             message.originator,
-            (policy.allowPreemptSelf, policy.allowPreemptOther) if has_policy else None,
+            (policy.allowPreemptSelf, policy.allowPreemptOther) if policy else None,
             name,
+            disruption,
         )
     return PutAsk(
         message.partitionName,
@@ -199,7 +252,8 @@ def change(message: pb.Change) -> Input | None:
             wish = message.ask
             count = wish.count if wish.HasField("count") else None
             constraints = _constraints(wish.constraints) if wish.HasField("constraints") else None
-            return ask(wish.allocation, count, wish.first_index, constraints, wish.name)
+            disruption = _disruption(wish.disruption) if wish.HasField("disruption") else None
+            return ask(wish.allocation, count, wish.first_index, constraints, wish.name, disruption)
         case "predicate_class":
             return _class_change(message.predicate_class)
         case "attributes":
@@ -210,7 +264,8 @@ def change(message: pb.Change) -> Input | None:
         case "node":
             return node(message.node)
         case "application":
-            return application(message.application.request, message.application.min_members)
+            add = message.application
+            return application(add.request, add.min_members, _terms(add))
         case "remove_application":
             return removal(message.remove_application)
         case "count":
@@ -218,5 +273,15 @@ def change(message: pb.Change) -> Input | None:
             return ChangeCount(more.partition, more.application_id, more.ask_key, more.delta)
         case "gang":
             gang = message.gang
-            return ChangeGang(gang.partition, gang.application_id, gang.min_members)
+            return ChangeGang(gang.partition, gang.application_id, gang.min_members, _terms(gang))
+        case "budget":
+            budget = message.budget
+            return ChangeBudget(
+                budget.partition, budget.id, None if budget.drop else budget.allowed
+            )
+        case "eviction_refused":
+            refused = message.eviction_refused
+            return RefuseEviction(refused.partition, refused.application_id, refused.allocation_key)
+        case "usage":
+            return _usage(message.usage)
     return None

@@ -8,47 +8,64 @@ from corral_core.messages import (
     Accepted,
     Allocation,
     Amounts,
+    Cause,
     Effect,
     GangAllocated,
+    Nominated,
     Rejected,
     Released,
     StateChanged,
+    Usage,
 )
 from corral_proto import pb, si
 
 # An effect, or an event about the stream itself.
 Reply = Effect | pb.Event
+_CAUSES = {
+    Cause.STOPPED: si.STOPPED_BY_RM,
+    Cause.TIMEOUT: si.TIMEOUT,
+    Cause.PREEMPTED: si.PREEMPTED_BY_SCHEDULER,
+    Cause.REPLACED: si.PLACEHOLDER_REPLACED,
+}
 
 
 @lru_cache(maxsize=4096)
-def _resources(amounts: Amounts) -> bytes:
-    """An Allocation with only its resources set. Merging that in beats filling a map."""
-    message = si.Allocation()
+def _template(
+    amounts: Amounts,
+    task_group: str = "",
+    placeholder: bool = False,
+    originator: bool = False,
+    preemption: tuple[bool, bool] | None = None,
+) -> bytes:
+    """What allocations that are alike have in common. Merging that in beats filling a map."""
+    message = si.Allocation(
+        taskGroupName=task_group, placeholder=placeholder, originator=originator
+    )
     for name, amount in amounts:
         message.resourcePerAlloc.resources[name].value = amount
+    if preemption:
+        policy = message.preemptionPolicy
+        policy.allowPreemptSelf, policy.allowPreemptOther = preemption
     return message.SerializeToString()
 
 
 def _allocation(message: si.Allocation, allocation: Allocation) -> None:
-    message.MergeFromString(_resources(allocation.amounts))
+    t = allocation.traits
+    message.MergeFromString(
+        _template(allocation.amounts)
+        if t is NO_TRAITS
+        else _template(allocation.amounts, t.task_group, t.placeholder, t.originator, t.preemption)
+    )
     message.allocationKey = allocation.key
     message.applicationID = allocation.app_id
     message.nodeID = allocation.node_id
-    traits = allocation.traits
-    if traits is not NO_TRAITS:
-        message.taskGroupName = traits.task_group
-        message.placeholder = traits.placeholder
-        message.originator = traits.originator
-        if traits.preemption:
-            policy = message.preemptionPolicy
-            policy.allowPreemptSelf, policy.allowPreemptOther = traits.preemption
 
 
 def _release(message: si.AllocationRelease, released: Released, rm_id: str) -> None:
     message.partitionName = f"[{rm_id}]{released.partition}"
     message.applicationID = released.app_id
     message.allocationKey = released.key
-    message.terminationType = si.STOPPED_BY_RM
+    message.terminationType = _CAUSES[released.cause]
     message.message = released.message
 
 
@@ -104,24 +121,25 @@ def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
     message = pb.Update()
     events = message.events
     for reply in replies:
-        if isinstance(reply, pb.Event):
+        if type(reply) is Released:
+            _release(events.add(partition=reply.partition).released, reply, rm_id)
+        elif type(reply) is Allocation:
+            _allocation(events.add(partition=reply.partition).allocated, reply)
+        elif isinstance(reply, pb.Event):
             events.append(reply)
         else:
-            _event(events.add(partition=reply.partition), reply, rm_id)
+            _event(events.add(partition=reply.partition), reply)
     return message
 
 
-def _event(event: pb.Event, effect: Effect, rm_id: str) -> None:
+def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
-        case Allocation():
-            _allocation(event.allocated, effect)
-        case Released():
-            _release(event.released, effect, rm_id)
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():
+            add = event.gang_allocated.members.add
             for member in effect.members:
-                _allocation(event.gang_allocated.members.add(), member)
+                _allocation(add(), member)
         case Accepted(what="node"):
             event.node_accepted.nodeID = effect.name
         case Accepted():
@@ -136,3 +154,11 @@ def _event(event: pb.Event, effect: Effect, rm_id: str) -> None:
             event.allocation_rejected.CopyFrom(_rejected_allocation(effect))
         case Rejected():
             event.change_rejected.reason = effect.reason
+        case Nominated():
+            event.nominated.application_id = effect.app_id
+            for key, nodes, rounds in effect.asks:
+                event.nominated.asks.add(ask_key=key, node_ids=nodes, preemption_rounds=rounds)
+        case Usage():
+            event.usage.partition, event.usage.time_ns = effect.partition, effect.time_ns
+            for path, history in effect.queues.items():
+                event.usage.queues.add(path=path, resources=history)

@@ -89,7 +89,7 @@ class Engine:
                 await asyncio.sleep(0)
                 continue
             alarm = None
-            if (due_ns := scheduler.next_timer_ns()) is not None:
+            if (due_ns := scheduler.next_timer_ns(self.paused())) is not None:
                 delay_s = min((due_ns - self.clock()) / SECOND_NS, _LONGEST_SLEEP_S)
                 alarm = loop.call_later(max(delay_s, 0.001), self.poke)
             await self._work.wait()

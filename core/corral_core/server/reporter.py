@@ -13,7 +13,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.partition import Partition
 from corral_core.planner.headroom import Headroom
-from corral_core.planner.reasons import Kind, Reason
+from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.engine import Engine
 from corral_core.server.views import View
 from corral_proto import pb
@@ -53,9 +53,11 @@ class Reporter:
         news: dict[tuple[str, Reason, bool], list[str]] = {}
         worked_s, start = 0.0, perf_counter()
         for app, ask in _waiting(partition):
-            reason = view.reason(app, ask.shape)
+            reason = view.reason(app, ask)
             if reason.kind is Kind.IN_LINE or reason.kind in _LACKS_NODES:
-                reason = headroom.take(app, ask) or reason
+                reason = headroom.admit(app, ask) or reason
+            elif reason.kind is Kind.VICTIMS_LEAVING:
+                headroom.admit(app, ask)
             name = partition.name, ask.seq
             if reason.kind is not Kind.IN_LINE:
                 needs_node = reason.kind in _LACKS_NODES and not ask.shape.required_node
@@ -98,4 +100,4 @@ def _waiting(partition: Partition) -> Iterator[tuple[Application, Ask]]:
 def _gist(reason: Reason, needs_node: bool) -> _Gist:
     """A reason without its numbers, which change with every allocation."""
     causes = frozenset((count.cause, count.resource, count.refusal) for count in reason.node_counts)
-    return reason.kind, reason.queue, reason.subject, causes, needs_node
+    return reason.kind, reason.queue, reason.subject, reason.preemption, causes, needs_node

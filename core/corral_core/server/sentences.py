@@ -3,11 +3,13 @@
 from datetime import UTC, datetime
 
 from corral_core.config.model import SECOND_NS, WILDCARD
-from corral_core.planner.reasons import Kind, NodeCount, Reason, Shortfall
+from corral_core.objects.spelling import spell_amount
+from corral_core.planner.refusals import Kind, NodeCount, Reason, Shortfall
 
 
 def sentence(reason: Reason) -> str:
-    return _sentence(reason) + (", counting the asks ahead of it" if reason.projected else "")
+    text = _sentence(reason) + (", counting the asks ahead of it" if reason.projected else "")
+    return f"{text}; nothing is evicted for it: {reason.preemption}" if reason.preemption else text
 
 
 def _sentence(reason: Reason) -> str:
@@ -29,8 +31,17 @@ def _sentence(reason: Reason) -> str:
         case Kind.NO_NODE | Kind.REQUIRED_NODE:
             return _nodes(reason, shortfalls)
         case Kind.GANG_INCOMPLETE:
-            needed, asked = shortfalls[0].needed, shortfalls[0].free
-            return f"the gang needs {needed} members, and {asked} have been asked for"
+            name, needed, asked = shortfalls[0].resource, shortfalls[0].needed, shortfalls[0].free
+            if name != "members":
+                total, known = spell_amount(name, needed), spell_amount(name, asked)
+                return f"its placeholders must add up to {total} {name}, and add up to {known}"
+            role = f" in task group {subject}" if subject else ""
+            return f"the gang needs {needed} members{role}, and {asked} have been asked for"
+        case Kind.PLACEHOLDER:
+            return f"it waits for the place of a placeholder of task group {subject}"
+        case Kind.VICTIMS_LEAVING:
+            there = f": {shortfalls[0].needed} on its nodes" if shortfalls[0].needed else ""
+            return f"room is held for it, and evicted work has yet to leave{there}"
         case Kind.GANG_NO_ROOM:
             needed, placed = shortfalls[0].needed, shortfalls[0].free
             rest = _nodes(reason, shortfalls[1:])
@@ -47,7 +58,9 @@ def _holder(reason: Reason) -> str:
 
 
 def _quota(lack: Shortfall) -> str:
-    needed, free, limit = (_amount(lack.resource, n) for n in (lack.needed, lack.free, lack.limit))
+    needed, free, limit = (
+        spell_amount(lack.resource, n) for n in (lack.needed, lack.free, lack.limit)
+    )
     never = " (too much even when all is free)" if lack.needed > lack.limit else ""
     return f"needs {needed} {lack.resource}, {free} of {limit} free{never}"
 
@@ -71,19 +84,9 @@ def _nodes(reason: Reason, shortfalls: tuple[Shortfall, ...]) -> str:
 
 def _cause(count: NodeCount, lack: Shortfall | None) -> str:
     if lack is None:
-        return f"{count.nodes} {count.refusal or count.cause}"
+        cause = "due for maintenance" if count.cause == "maintenance" else count.cause
+        return f"{count.nodes} {count.refusal or cause}"
     name = lack.resource
-    needed, free, limit = (_amount(name, n) for n in (lack.needed, lack.free, lack.limit))
+    needed, free, limit = (spell_amount(name, n) for n in (lack.needed, lack.free, lack.limit))
     best = f"the largest has {limit}" if lack.needed > lack.limit else f"at most {free} free"
     return f"{count.nodes} short of {name} (needs {needed}, {best})"
-
-
-def _amount(resource: str, amount: int) -> str:
-    """As queues.yaml would spell it, rounded only where that would be unreadable."""
-    if resource == "vcore":
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if resource == "memory":
-        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
-            if amount >> power:
-                return f"{amount / 2**power:.2f}".rstrip("0").rstrip(".") + suffix
-    return str(amount)

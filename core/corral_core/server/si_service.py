@@ -9,7 +9,16 @@ from grpc import StatusCode
 from grpc.aio import ServicerContext
 
 from corral_core.intake.checks import quote
-from corral_core.messages import Accepted, Effect, Input, Rejected, StateChanged
+from corral_core.messages import (
+    Accepted,
+    Effect,
+    GangAllocated,
+    Input,
+    Nominated,
+    Rejected,
+    StateChanged,
+    Usage,
+)
 from corral_core.server import decode, encode
 from corral_core.server.calls import abort, converse
 from corral_core.server.engine import Engine, StreamError
@@ -51,8 +60,11 @@ class _Session:
             if type(effect) is StateChanged:
                 applications.append(effect)
             elif type(effect) is Accepted or type(effect) is Rejected:
-                lists[effect.what].append(effect)
-            else:
+                if effect.what in lists:  # si.v1 has no way to reject other changes.
+                    lists[effect.what].append(effect)
+            elif type(effect) is GangAllocated:
+                allocations.extend(effect.members)
+            elif type(effect) is not Nominated and type(effect) is not Usage:
                 allocations.append(effect)
         # A client need not listen to state changes, so with no stream open the oldest give way.
         if not self.channels["application"].streams:

@@ -1,6 +1,6 @@
 """The core's objects as the messages of corral.v1.Query."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from heapq import nsmallest
 
 from msgspec.structs import asdict
@@ -9,11 +9,13 @@ from corral_core.config.model import INT32_MIN, INT64_MAX
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.history import Finished
+from corral_core.objects.hold import Hold
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape, Totals, add
-from corral_core.planner.reasons import Kind, Reason, explain
+from corral_core.planner.reasons import explain, situation
+from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.sentences import sentence
 from corral_proto import query
 
@@ -29,7 +31,7 @@ class View:
         self.partition = partition
         self._served = served
         self._node_reasons: dict[Shape, Reason | None] = {}
-        self._reasons: dict[tuple[Application, Shape | None], Reason] = {}
+        self._reasons: dict[tuple[Application, Hashable], Reason] = {}
         self._messages: dict[Reason, query.Reason] = {}
 
     def now(self) -> "View":
@@ -63,7 +65,7 @@ class View:
             if not allocation.app_id:
                 add((occupied,), allocation.amounts, 1)
         allocated = dict(node.capacity)
-        add((allocated,), (*node.free.items(), *occupied.items()), -1)
+        add((allocated,), (*node.unused().items(), *occupied.items()), -1)
         return query.NodeInfo(
             rm_id=self.rm_id,
             partition=self.partition.name,
@@ -74,11 +76,14 @@ class View:
             capacity=node.capacity,
             allocated=allocated,
             occupied=occupied,
-            available=dict.fromkeys(node.capacity, 0) | node.free,
+            available=dict.fromkeys(node.capacity, 0) | node.unused(),
             allocations=len(ours),
             reservations=[
-                query.Reservation(application_id=hold.app.id, ask_key=hold.ask.key)
+                query.Reservation(
+                    application_id=hold.app.id, ask_key=hold.ask.key if hold.ask else ""
+                )
                 for hold in node.holds
+                if isinstance(hold, Hold)
             ],
         )
 
@@ -99,13 +104,15 @@ class View:
             return info
         info.queue, info.min_members = app.queue.path, app.min_members
         info.allocations, info.waiting = len(app.allocations), app.waiting
-        info.reservations = sum(map(len, app.holds.values()))
+        info.reservations = sum(len(hold.needs) for hold in app.all_holds())
         info.allocated.update(_saturated(app.allocated))
         info.pending.update(_saturated(app.pending()))
         info.peak_allocated.update(_saturated(app.peak()))
         heads = [*app.holds, *_first_asks(app)]
+        if app.placeholders:
+            heads = app.placeholders.asked() or [ask for ask in app.asks.values() if ask.remaining]
         if heads:
-            info.reason.CopyFrom(self.message(self.reason(app, min(heads, key=Ask.rank).shape)))
+            info.reason.CopyFrom(self.message(self.reason(app, min(heads, key=Ask.rank))))
         return info
 
     def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:
@@ -116,21 +123,22 @@ class View:
         if key in app.allocations:
             answer.node_id = app.allocations[key].node_id
             return answer
-        groups: dict[tuple[Shape, int], list[Ask]] = {}
+        groups: dict[Hashable, list[Ask]] = {}
         for ask in [app.asks[key]] if key else app.asks.values():
             if ask.remaining:
-                groups.setdefault((ask.shape, ask.priority), []).append(ask)
+                role = ask.traits.task_group, ask.traits.placeholder
+                groups.setdefault((ask.shape, ask.priority, role), []).append(ask)
         for asks in nsmallest(_MAX_GROUPS, groups.values(), key=lambda g: min(map(Ask.rank, g))):
-            reason = self.message(self.reason(app, asks[0].shape))
+            reason = self.message(self.reason(app, min(asks, key=Ask.rank)))
             answer.waiting.append(_waiting(app, asks, reason))
         if not key:
             answer.omitted = app.waiting - sum(group.count for group in answer.waiting)
         return answer
 
-    def reason(self, app: Application, shape: Shape) -> Reason:
-        name = app, None if app.gang else shape  # A gang has one reason for all its asks.
+    def reason(self, app: Application, ask: Ask) -> Reason:
+        name = app, situation(app, ask)
         if name not in self._reasons:
-            reason = explain(self.partition, app, shape, self._node_reasons)
+            reason = explain(self.partition, app, ask, self._node_reasons)
             if reason.kind is Kind.IN_LINE and not self._served:
                 reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
             self._reasons[name] = reason
@@ -162,12 +170,14 @@ def _reason_message(reason: Reason) -> query.Reason:
         nodes=reason.nodes,
         node_counts=[query.NodeCount(**asdict(count)) for count in reason.node_counts],
         until_ns=reason.until_ns,
+        preemption=reason.preemption,
     )
 
 
 def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
     shape, priority = asks[0].shape, asks[0].priority
-    held = (hold.node.id for ask in asks for hold in app.holds.get(ask, ()))
+    holds = [app.gang_hold, *(hold for ask in asks for hold in app.holds.get(ask, ()))]
+    held = (node.id for hold in holds if hold for node in hold.needs)
     first = nsmallest(_SAMPLE, asks, key=Ask.rank)
     return query.WaitingAsks(
         ask_keys=[ask.key for ask in first],

@@ -55,6 +55,14 @@ class Node(Record):
     schedulable: bool
 
 
+class Disruption(Record):
+    budgets: tuple[int, ...] = ()
+    grace_ns: int | None = None
+    leaving: bool = False
+    nominated_nodes: tuple[str, ...] = ()
+    rounds: int = 0
+
+
 class Traits(Record):
     tags: dict[str, str] = {}
     task_group: str = ""
@@ -62,6 +70,7 @@ class Traits(Record):
     originator: bool = False
     preemption: tuple[bool, bool] | None = None
     name: str = ""
+    disruption: Disruption | None = None
 
 
 class Rule(Record):
@@ -89,6 +98,20 @@ class PredicateClass(Record):
     nodes: dict[str, tuple[str, int]]
 
 
+class Swap(Record):
+    ask_seq: int  # 0 if that ask has since gone, and negative if it has changed.
+    resources: Resources
+    memberships: Memberships
+    node_id: str
+
+
+class Leaving(Record):
+    cause: int
+    deadline_ns: int
+    stuck: bool = False
+    swap: Swap | None = None
+
+
 class Allocation(Record):
     app_id: str
     key: str
@@ -99,12 +122,30 @@ class Allocation(Record):
     seq: int
     traits: Traits | None = None
     memberships: Memberships = ()
+    end_ns: int = 0
+    leaving: Leaving | None = None
+    spared_ns: int = 0
 
 
 class Hold(Record):
-    node_id: str
+    """With no purpose, it is a plain reservation of `node_id`."""
+
     seq: int
     review_ns: int
+    node_id: str = ""
+    purpose: int | None = None
+    priority: int = 0
+    nodes: list[tuple[str, Resources, Resources]] = []  # Each with what it needs and keeps.
+    quota: Resources = {}
+    start_ns: int = 0
+    replan_ns: int = 0
+    planned_ns: int = 0
+    stale: bool = False
+    # The key of its application, the rank of its entry, and its precedence.
+    standing: tuple[list[int | list[float]], list[int], list[int]] | None = None
+    places: list[tuple[int, str]] = []  # An ask's seq, and a node.
+    rounds: int = 0
+    broken: bool = False
 
 
 class Ask(Record):
@@ -119,6 +160,30 @@ class Ask(Record):
     traits: Traits | None = None
     holds: list[Hold] = []
     constraints: Constraints | None = None
+    limit_ns: int = 0
+    oversized: bool = False
+    rounds: int = 0
+
+
+class Terms(Record):
+    succeeded: int = 0
+    min_resources: tuple[tuple[str, int], ...] = ()
+    role_minimums: tuple[tuple[str, int], ...] = ()
+    mend_timeout_ns: int = 0
+    short_since_ns: int = 0
+
+
+class Quorum(Record):
+    terms: Terms
+    lost: Resources
+    minimum_until_ns: int
+
+
+class Placeholders(Record):
+    total: Resources
+    timeout_ns: int
+    hard: bool
+    begun: bool
 
 
 class Application(Record):
@@ -138,6 +203,14 @@ class Application(Record):
     state_ends_ns: int | None
     backoff_ends_ns: int | None
     asks: list[Ask]
+    quorum: Quorum | None = None
+    placeholders: Placeholders | None = None
+    gang_hold: Hold | None = None
+    gang_rounds: int = 0
+    rests_until_ns: int = 0
+    limit_ns: int = 0
+    preempted_up_to: tuple[int, ...] = ()
+    no_victims: str = ""
 
 
 class Finished(Record):
@@ -153,6 +226,29 @@ class Finished(Record):
     rejection: str = ""
 
 
+class Chore(Record):
+    kind: int
+    owner: str  # An application's id, a queue's path, or nothing.
+    due_ns: int
+    order: int = 0
+
+
+class Preemption(Record):
+    version: int = 0
+    chores: list[Chore] = []
+    budgets: dict[int, int] = {}
+    thwarted: dict[str, int] = {}
+    retried_ns: int = 0
+    over_max_since: dict[str, int] = {}
+    owed: list[tuple[str, str]] = []
+
+
+class Usage(Record):
+    counted_ns: int
+    report_ns: int
+    queues: dict[str, dict[str, float]]
+
+
 class Partition(Record):
     name: str
     seq: int
@@ -164,6 +260,8 @@ class Partition(Record):
     allocations: list[Allocation]  # Foreign ones too.
     finished: list[Finished]
     classes: list[PredicateClass] = []
+    preemption: Preemption | None = None
+    usage: Usage | None = None
 
 
 class Tenant(Record):

@@ -1,16 +1,29 @@
 """From records to a partition."""
 
-import msgspec
-
 from corral_core.config.model import Limit, QueueConfig
-from corral_core.messages import NO_TRAITS, Allocation, Constraints, Traits, Verdict
-from corral_core.objects import lifecycle
+from corral_core.messages import (
+    NO_TERMS,
+    NO_TRAITS,
+    Allocation,
+    Cause,
+    Constraints,
+    GangTerms,
+    Traits,
+    Verdict,
+)
+from corral_core.objects import evictions, lifecycle
 from corral_core.objects.application import Application
-from corral_core.objects.ask import Ask, Hold
+from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
+from corral_core.objects.departures import Leaving, Swap
 from corral_core.objects.history import Finished
+from corral_core.objects.hold import REQUIRED, WAITING, Hold, Purpose
+from corral_core.objects.holds import claimed
+from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
+from corral_core.objects.quorum import Placeholders, Quorum
+from corral_core.objects.resource import Shape
 from corral_core.objects.states import State
 from corral_core.objects.timers import Timer
 from corral_core.snapshot import format as saved
@@ -18,7 +31,8 @@ from corral_core.snapshot import format as saved
 
 def load_partition(partition: Partition, record: saved.Partition) -> None:
     """Fills a partition that has been given its config and nothing else."""
-    partition.name, partition.seq, partition.nodes.turn = record.name, record.seq, record.turn
+    partition.name = partition.holds.partition = record.name
+    partition.seq, partition.nodes.turn = record.seq, record.turn
     for queue in record.queues:
         _load_queue(partition, queue)
     for node in record.nodes:
@@ -29,16 +43,27 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         )
         for node_id, verdict in entry.nodes.items():
             wanted.set(Verdict(*verdict), [node_id])
+    for each in partition.nodes.by_id.values():
+        partition.holds.set_maintenance(each, window_of(each), partition.now_ns)
     holds = [hold for app in record.applications for hold in _load_application(partition, app)]
-    for hold, review_ns in sorted(holds, key=lambda pair: pair[0].seq):
-        partition.add_hold(hold, review_ns)
+    asks = {ask.seq: ask for app in partition.apps.values() for ask in app.asks.values()}
     for allocation in record.allocations:
-        _load_allocation(partition, allocation)
+        _load_allocation(partition, allocation, asks)
+    holds.sort(key=lambda pair: pair[0].seq)
+    for hold, details in holds:
+        _load_hold(partition, hold, details, asks)
     for state in record.applications:
         app = partition.apps[state.id]
-        app.min_members = state.min_members
         app.changed()
         app.gang_stuck = state.gang_stuck
+    for hold, details in holds:
+        hold.stale = details.stale
+    _load_preemption(partition, record.preemption or saved.Preemption())
+    if record.usage:
+        partition.fairness.counted_ns = record.usage.counted_ns
+        partition.timers.set(Timer.USAGE, None, record.usage.report_ns)
+        for path, history in record.usage.queues.items():
+            partition.fairness.restore(path, history, record.usage.counted_ns)
     for finished in saved.recast(record.finished, list[Finished]):
         lifecycle.remember(partition, finished)
     if record.sweep_ns is not None:
@@ -68,8 +93,10 @@ def _limits(records: dict[str, saved.Limit]) -> dict[str, Limit]:
     return {name: Limit(r.max_resources, r.max_applications) for name, r in records.items()}
 
 
-def _load_application(partition: Partition, record: saved.Application) -> list[tuple[Hold, int]]:
-    """Returns its holds, each with the time of its review."""
+def _load_application(
+    partition: Partition, record: saved.Application
+) -> list[tuple[Hold, saved.Hold]]:
+    """Returns its holds, which have yet to be filled in from their records."""
     queue = partition.queues.by_path[record.queue]
     app = Application(
         record.id, queue, record.user, record.groups, record.tags, record.submitted_ns, record.seq
@@ -77,6 +104,9 @@ def _load_application(partition: Partition, record: saved.Application) -> list[t
     app.state_log = [(State(state), time_ns) for state, time_ns in record.state_log]
     app.state = app.state_log[-1][0]
     app.group, app.started, app.past_peak = record.group, record.started, record.peak
+    app.limit_ns, app.no_victims = record.limit_ns, record.no_victims
+    app.preempted_up_to = record.preempted_up_to
+    _load_gang(app, record)
     lifecycle.enter(partition, app)
     if record.state_ends_ns is not None:
         partition.timers.set(Timer.STATE, app, record.state_ends_ns)
@@ -86,7 +116,9 @@ def _load_application(partition: Partition, record: saved.Application) -> list[t
     holds = []
     for wish in record.asks:
         constraints = saved.recast(wish.constraints, Constraints) if wish.constraints else None
-        shape = partition.shapes.of(tuple(wish.resources.items()), wish.required_node, constraints)
+        shape = partition.shapes.of(
+            tuple(wish.resources.items()), wish.required_node, constraints, wish.limit_ns
+        )
         ask = app.asks[wish.key] = Ask(
             wish.key,
             shape,
@@ -95,16 +127,60 @@ def _load_application(partition: Partition, record: saved.Application) -> list[t
             wish.seq,
             _traits(wish.traits),
             wish.next_index,
+            oversized=wish.oversized,
+            rounds=wish.rounds,
         )
         if wish.remaining:
             app.set_remaining(ask, wish.remaining)
-        for hold in wish.holds:
-            node = partition.nodes.by_id[hold.node_id]
-            holds.append((Hold(app, ask, node, hold.seq), hold.review_ns))
+        holds += [(_hold(app, ask, hold), hold) for hold in wish.holds]
+    if record.gang_hold:
+        holds.append((_hold(app, None, record.gang_hold), record.gang_hold))
     return holds
 
 
-def _load_allocation(partition: Partition, record: saved.Allocation) -> None:
+def _load_gang(app: Application, record: saved.Application) -> None:
+    if quorum := record.quorum:
+        app.quorum = Quorum(record.min_members, saved.recast(quorum.terms, GangTerms))
+        app.quorum.lost = tuple(quorum.lost.items())
+        app.quorum.minimum_until_ns = quorum.minimum_until_ns
+    elif record.min_members:
+        app.quorum = Quorum(record.min_members, NO_TERMS)
+    if its := record.placeholders:
+        app.placeholders = Placeholders(app, tuple(its.total.items()), its.timeout_ns, its.hard)
+        app.placeholders.begun = its.begun
+    app.gang_rounds, app.rests_until_ns = record.gang_rounds, record.rests_until_ns
+
+
+def _hold(app: Application, ask: Ask | None, record: saved.Hold) -> Hold:
+    if record.purpose is not None:
+        return Hold(app, ask, Purpose(record.purpose), record.priority, record.seq)
+    assert ask
+    return Hold(
+        app, ask, REQUIRED if ask.shape.required_node else WAITING, ask.priority, record.seq
+    )
+
+
+def _load_hold(partition: Partition, hold: Hold, record: saved.Hold, asks: dict[int, Ask]) -> None:
+    nodes, holds = partition.nodes.by_id, partition.holds
+    hold.quota = tuple(record.quota.items())
+    hold.planned_ns, hold.rounds, hold.broken = record.planned_ns, record.rounds, record.broken
+    if record.standing:
+        key, rank, precedence = record.standing
+        hold.standing = (tuple(key), tuple(rank)), tuple(precedence)
+    hold.places = [(asks[seq], nodes[id]) for seq, id in record.places if id in nodes]
+    holds.add(hold)
+    needs = {nodes[id]: tuple(amounts.items()) for id, amounts, _ in record.nodes}
+    if record.node_id:
+        needs[nodes[record.node_id]] = claimed((), hold.shape, 1, nodes[record.node_id])
+    holds.set_room(hold, needs, record.start_ns, partition.now_ns)
+    for id, _, kept in record.nodes:
+        holds.keep(hold, nodes[id], tuple(kept.items()))
+    for kind, due_ns in ((Timer.HOLD, record.review_ns), (Timer.REPLAN, record.replan_ns)):
+        if due_ns:
+            partition.timers.set(kind, hold, due_ns)
+
+
+def _load_allocation(partition: Partition, record: saved.Allocation, asks: dict[int, Ask]) -> None:
     app = partition.apps[record.app_id] if record.app_id else None
     node = partition.nodes.by_id[record.node_id]
     allocation = node.allocations[record.seq] = Allocation(
@@ -118,12 +194,43 @@ def _load_allocation(partition: Partition, record: saved.Allocation) -> None:
         record.placed_ns,
         record.seq,
         record.memberships,
+        record.end_ns,
     )
-    (app.allocations if app else partition.foreign)[record.key] = allocation
     partition.book(app, node, allocation, 1)
-    if allocation.traits.pinned():
-        partition.nodes.pin(node, allocation.amounts, 1)
+    partition.index(allocation, node, 1)
+    if record.spared_ns:
+        partition.spared[record.seq] = record.spared_ns
+    if app and (going := record.leaving):
+        leaving = Leaving(allocation, Cause(going.cause), going.deadline_ns, going.stuck)
+        if going.swap:
+            leaving.swap = _swap(going.swap, asks)
+            evictions.book_swap(partition, app, allocation, leaving.swap, 1)
+            app.refile(leaving.swap.ask)
+        partition.departures.add(app, [leaving])
+    else:
+        (app.allocations if app else partition.foreign)[record.key] = allocation
+        partition.enrol(app, allocation, 1)
+
+
+def _swap(record: saved.Swap, asks: dict[int, Ask]) -> Swap:
+    shape = Shape(tuple(record.resources.items()), "", Constraints(memberships=record.memberships))
+    ask = asks.get(abs(record.ask_seq)) or Ask("", shape, 0, 0, 0, NO_TRAITS)
+    return Swap(ask, ask.shape if record.ask_seq > 0 else shape, record.node_id)
+
+
+def _load_preemption(partition: Partition, record: saved.Preemption) -> None:
+    apps = partition.apps
+    for chore in record.chores:
+        owners = partition.queues.by_path if chore.kind == Timer.TRIM else apps
+        owner = owners.get(chore.owner)
+        if owner or not chore.owner:
+            partition.chores.set(Timer(chore.kind), owner, chore.due_ns, chore.order)
+    partition.turns.version, partition.retried_ns = record.version, record.retried_ns
+    partition.budgets, partition.over_max_since = record.budgets, record.over_max_since
+    partition.thwarted = {apps[id]: version for id, version in record.thwarted.items()}
+    for app_id, key in record.owed:
+        partition.departures.owe(app_id, key)
 
 
 def _traits(record: saved.Traits | None) -> Traits:
-    return Traits(**msgspec.structs.asdict(record)) if record else NO_TRAITS
+    return saved.recast(record, Traits) if record else NO_TRAITS

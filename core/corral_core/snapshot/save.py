@@ -7,8 +7,11 @@ from corral_core.messages import NO_TRAITS, Allocation, Traits
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
+from corral_core.objects.departures import Leaving
+from corral_core.objects.hold import Hold
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
+from corral_core.objects.quorum import Placeholders, Quorum
 from corral_core.objects.timers import Timer
 from corral_core.snapshot import format as saved
 
@@ -24,10 +27,37 @@ def save_partition(partition: Partition) -> saved.Partition:
         [_queue(queue) for queue in queues if queue.draining or not queue.managed],
         [saved.Node(n.id, n.capacity, dict(n.attributes), n.schedulable) for n in nodes],
         [_application(partition, app) for app in partition.apps.values()],
-        [_allocation(allocation) for allocation in sorted(allocations, key=lambda a: a.seq)],
+        [
+            _allocation(partition, allocation)
+            for allocation in sorted(allocations, key=lambda a: a.seq)
+        ],
         saved.recast(list(partition.history.records.values()), list[saved.Finished]),
         [_class(id, known) for id, known in sorted(partition.nodes.filters.classes.items())],
+        _preemption(partition),
+        _usage(partition),
     )
+
+
+def _preemption(partition: Partition) -> saved.Preemption:
+    return saved.Preemption(
+        partition.turns.version,
+        [
+            saved.Chore(
+                kind, owner.path if kind is Timer.TRIM else owner.id if owner else "", *when
+            )
+            for kind, owner, *when in partition.chores.listed()
+        ],
+        dict(sorted(partition.budgets.items())),
+        {app.id: version for app, version in partition.thwarted.items()},
+        partition.retried_ns,
+        dict(sorted(partition.over_max_since.items())),
+        list(partition.departures.owed),
+    )
+
+
+def _usage(partition: Partition) -> saved.Usage | None:
+    fairness, report_ns = partition.fairness, partition.timers.due_ns(Timer.USAGE, None)
+    return saved.Usage(fairness.counted_ns, report_ns, fairness.histories()) if report_ns else None
 
 
 def _class(id: int, known: PredicateClass) -> saved.PredicateClass:
@@ -76,6 +106,44 @@ def _application(partition: Partition, app: Application) -> saved.Application:
         partition.timers.due_ns(Timer.STATE, app),
         partition.timers.due_ns(Timer.BACKOFF, app),
         list(_asks(partition, app, app.asks.values())),
+        _quorum(app.quorum) if app.quorum else None,
+        _placeholders(app.placeholders) if app.placeholders else None,
+        _hold(partition, app.gang_hold) if app.gang_hold else None,
+        app.gang_rounds,
+        app.rests_until_ns,
+        app.limit_ns,
+        app.preempted_up_to,
+        app.no_victims,
+    )
+
+
+def _quorum(quorum: Quorum) -> saved.Quorum:
+    terms = saved.recast(quorum.terms, saved.Terms)
+    return saved.Quorum(terms, dict(quorum.lost), quorum.minimum_until_ns)
+
+
+def _placeholders(its: Placeholders) -> saved.Placeholders:
+    return saved.Placeholders(dict(its.total), its.timeout_ns, its.hard, its.begun)
+
+
+def _hold(partition: Partition, hold: Hold) -> saved.Hold:
+    standing, asks = hold.standing, hold.app.asks
+    return saved.Hold(
+        hold.seq,
+        partition.timers.due_ns(Timer.HOLD, hold) or 0,
+        "",
+        hold.purpose,
+        hold.priority,
+        [(node.id, dict(n), dict(hold.kept.get(node, ()))) for node, n in hold.needs.items()],
+        dict(hold.quota),
+        hold.start_ns,
+        partition.timers.due_ns(Timer.REPLAN, hold) or 0,
+        hold.planned_ns,
+        hold.stale,
+        (list(standing[0][0]), list(standing[0][1]), list(standing[1])) if standing else None,
+        [(ask.seq, node.id) for ask, node in hold.places if asks.get(ask.key) is ask],
+        hold.rounds,
+        hold.broken,
     )
 
 
@@ -92,15 +160,16 @@ def _asks(partition: Partition, app: Application, asks: Iterable[Ask]) -> Iterab
             ask.next_index,
             ask.shape.required_node,
             _traits(ask.traits),
-            [
-                saved.Hold(hold.node.id, hold.seq, partition.timers.due_ns(Timer.HOLD, hold) or 0)
-                for hold in app.holds.get(ask, ())
-            ],
+            [_hold(partition, hold) for hold in app.holds.get(ask, ())],
             saved.recast(constraints, saved.Constraints) if constraints else None,
+            ask.shape.limit_ns,
+            ask.oversized,
+            ask.rounds,
         )
 
 
-def _allocation(allocation: Allocation) -> saved.Allocation:
+def _allocation(partition: Partition, allocation: Allocation) -> saved.Allocation:
+    leaving = partition.departures.by_seq.get(allocation.seq)
     return saved.Allocation(
         allocation.app_id,
         allocation.key,
@@ -111,7 +180,20 @@ def _allocation(allocation: Allocation) -> saved.Allocation:
         allocation.seq,
         _traits(allocation.traits),
         allocation.memberships,
+        allocation.end_ns,
+        _leaving(partition, leaving) if leaving else None,
+        partition.spared.get(allocation.seq, 0),
     )
+
+
+def _leaving(partition: Partition, leaving: Leaving) -> saved.Leaving:
+    record = saved.Leaving(leaving.cause, leaving.deadline_ns, leaving.stuck)
+    if swap := leaving.swap:
+        ask, shape = swap.ask, swap.shape
+        live = partition.apps[leaving.allocation.app_id].asks.get(ask.key) is ask
+        seq = (ask.seq if ask.shape is shape else -ask.seq) if live else 0
+        record.swap = saved.Swap(seq, dict(shape.amounts), shape.memberships, swap.node_id)
+    return record
 
 
 def _traits(traits: Traits) -> saved.Traits | None:

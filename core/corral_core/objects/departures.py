@@ -1,0 +1,117 @@
+"""Allocations that have been told to stop, and keep their room until that is confirmed."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from corral_core.messages import Allocation, Cause
+from corral_core.objects.ask import Ask
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.resource import Shape, Totals, add
+from corral_core.objects.timers import Timer, Timers
+
+if TYPE_CHECKING:
+    from corral_core.objects.application import Application
+
+_OWED = 100_000
+
+
+class Swap(Struct, gc=False):
+    """The ask that takes a placeholder's place, as it was when that was decided."""
+
+    ask: Ask
+    shape: Shape
+    node_id: str
+
+
+class Leaving(Struct, eq=False, gc=False):
+    allocation: Allocation
+    cause: Cause
+    # When its room stops being counted on. 0 for a placeholder that hands its room to an ask.
+    deadline_ns: int
+    stuck: bool = False
+    swap: Swap | None = None
+
+
+class Departures:
+    def __init__(self, nodes: NodeCollection, timers: Timers) -> None:
+        self.by_seq: dict[int, Leaving] = {}
+        # Applications and keys that were removed while leaving, whose confirmation may yet come.
+        self.owed: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._nodes = nodes
+        self._timers = timers
+        self._deadlines: list[tuple[int, int]] = []
+
+    def add(self, app: "Application", records: list[Leaving]) -> None:
+        for leaving in records:
+            allocation = leaving.allocation
+            self.by_seq[allocation.seq] = leaving
+            app.leaving.setdefault(allocation.key, []).append(leaving)
+            if leaving.deadline_ns and not leaving.stuck:
+                heappush(self._deadlines, (leaving.deadline_ns, allocation.seq))
+        self._count(app, records, 1)
+
+    def remove(self, app: "Application", leaving: Leaving) -> None:
+        allocation = leaving.allocation
+        del self.by_seq[allocation.seq]
+        app.leaving[allocation.key].remove(leaving)
+        if not app.leaving[allocation.key]:
+            del app.leaving[allocation.key]
+        if leaving.deadline_ns:
+            self._count(app, [leaving], -1)
+
+    def owe(self, app_id: str, key: str) -> None:
+        self.owed[app_id, key] = None
+        if len(self.owed) > _OWED:
+            self.owed.popitem(last=False)
+
+    def overdue(self, now_ns: int) -> Leaving | None:
+        """The next whose deadline has passed."""
+        due = self._deadlines and self._deadlines[0][0] <= now_ns
+        return self.by_seq[self._deadlines[0][1]] if due else None
+
+    def mark_stuck(self, app: "Application", leaving: Leaving) -> None:
+        self._count(app, [leaving], -1)
+        leaving.stuck = True
+        self._count(app, [leaving], 1)
+
+    def rejoin(self, app: "Application") -> None:
+        """Enters its totals in the quotas that a rebuild has made anew."""
+        for records in app.leaving.values():
+            self._count_quotas(app, records, 1)
+
+    def _count(self, app: "Application", records: list[Leaving], sign: int) -> None:
+        if not self._count_quotas(app, records, sign):
+            return
+        for leaving in records:
+            if leaving.deadline_ns and not leaving.stuck:
+                node = self._nodes.by_id[leaving.allocation.node_id]
+                add((node.leaving,), leaving.allocation.amounts, sign)
+                self._nodes.note(node)
+        if sign > 0 or records[0].allocation.seq not in self.by_seq:
+            self._plan()
+
+    def _count_quotas(self, app: "Application", records: Iterable[Leaving], sign: int) -> bool:
+        going: Totals = {}
+        stuck: Totals = {}
+        for leaving in records:
+            if leaving.deadline_ns:
+                add((going, stuck) if leaving.stuck else (going,), leaving.allocation.amounts, 1)
+        if going:
+            add([quota.leaving for quota in app.quotas], going.items(), sign)
+            add([quota.stuck for quota in app.quotas], stuck.items(), sign)
+        return bool(going)
+
+    def _plan(self) -> None:
+        deadlines = self._deadlines
+        while deadlines:
+            deadline_ns, seq = deadlines[0]
+            leaving = self.by_seq.get(seq)
+            if leaving and not leaving.stuck and leaving.deadline_ns == deadline_ns:
+                self._timers.set(Timer.STUCK, None, deadline_ns)
+                return
+            heappop(deadlines)
+        self._timers.cancel(Timer.STUCK, None)

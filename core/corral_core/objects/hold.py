@@ -1,0 +1,154 @@
+"""Room that is kept from others, and who may use it all the same."""
+
+from collections.abc import Collection, Iterator
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from corral_core.messages import Amounts
+from corral_core.objects.ask import NO_SHAPE, Ask
+from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.ranking import Key
+from corral_core.objects.resource import Shape, Totals, add, fits
+from corral_core.objects.waiting import Entry
+
+if TYPE_CHECKING:
+    from corral_core.objects.application import Application
+    from corral_core.objects.queue import Queue
+
+
+class Purpose(IntEnum):
+    """In order of precedence. The first three are firm: preemption does not override them."""
+
+    FREED = 0  # For a preemptor.
+    MENDING = 1  # For what a running gang has lost.
+    MINIMUM = 2  # For the later asks of a gang that has declared them.
+    REQUIRED = 3  # For an ask that can go to no other node.
+    WAITING = 4  # For a job that is blocked.
+    MAINTENANCE = 5
+
+
+FREED, MENDING, MINIMUM, REQUIRED, WAITING, MAINTENANCE = Purpose
+
+
+class Claim(Entry):
+    """Amounts on nodes. They are booked like allocations, so a search for room need not know."""
+
+    __slots__ = ("kept", "needs", "purpose", "seq", "start_ns")
+
+    def __init__(self, purpose: Purpose, seq: int) -> None:
+        self.purpose = purpose
+        self.seq = seq
+        self.rank = (purpose, 0, seq)
+        self.shape = NO_SHAPE
+        self.needs: dict[Node, Amounts] = {}
+        # What is booked: the needs, less what will come free by the start anyway.
+        self.kept: dict[Node, Amounts] = {}
+        self.start_ns = 0  # When the room will be needed. 0 if that is not known.
+
+
+class Hold(Claim):
+    """A claim for one allocation of an ask, or for a gang. Holds take turns before all else."""
+
+    __slots__ = (
+        "app", "ask", "broken", "places", "planned_ns", "priority", "quota", "rounds", "stale",
+        "standing",
+    )  # fmt: skip
+
+    def __init__(
+        self, app: "Application", ask: Ask | None, purpose: Purpose, priority: int, seq: int
+    ) -> None:
+        super().__init__(purpose, seq)
+        self.app = app
+        self.ask = ask  # None for a gang.
+        self.priority = priority
+        self.shape = ask.shape if ask else NO_SHAPE
+        self.rank = (min(purpose, REQUIRED), -priority, seq)
+        self.quota: Amounts = ()
+        # For one of a leaf's first blocked jobs: its turn and its precedence when it became that.
+        self.standing: tuple[Key, Key] | None = None
+        self.stale = False  # Room has come free since it was planned.
+        self.planned_ns = 0  # It is not planned again before this.
+        # For a preemptor: its plan, its rounds of evictions so far, and whether the plan failed.
+        self.places: list[tuple[Ask, Node]] = []
+        self.rounds = 0
+        self.broken = False
+
+
+class Right:
+    """Which claims some work may pass."""
+
+    __slots__ = ("by_rank", "end_ns", "junior", "over", "own", "required", "urgent")
+
+    def __init__(self, shape: Shape, now_ns: int, own: Hold | None = None) -> None:
+        self.own = own
+        self.by_rank = True  # Where its own hold overlaps another, precedence decides.
+        self.end_ns = shape.limit_ns and now_ns + shape.limit_ns
+        self.required = bool(shape.required_node)
+        # These say which blocked jobs' holds it passes: all, some, or a leaf's below a priority.
+        self.urgent = self.required or bool(own and own.purpose is MENDING)
+        self.over: Collection[Hold] = ()
+        self.junior: tuple[Queue, int] | None = None
+
+    def passes(self, claim: Claim, node: Node) -> bool:
+        own = self.own
+        if claim is own or 0 < self.end_ns <= claim.start_ns:
+            return True
+        if claim.purpose is MAINTENANCE or (claim.purpose is REQUIRED and self.required):
+            return self.required
+        if own and self.by_rank and own.purpose <= MINIMUM and node in own.needs:
+            return claim.seq > own.seq if claim.purpose is REQUIRED else claim.rank > own.rank
+        return self._outranks(claim)
+
+    def passes_quota(self, hold: Hold) -> bool:
+        own = self.own
+        if hold is own or 0 < self.end_ns <= hold.start_ns or self._outranks(hold):
+            return True
+        # Of two that hold the same quota, one has to be able to start.
+        if not (own and self.by_rank):
+            return False
+        return own.rank < hold.rank or (hold.purpose is WAITING and not own.quota)
+
+    def borrows(self, node: Node) -> Totals:
+        """The held room on the node that it may use."""
+        room: Totals = {}
+        for claim in node.holds:
+            if node in claim.kept and self.passes(claim, node):
+                add((room,), claim.kept[node], 1)
+        return room
+
+    def room(self, node: Node) -> Totals:
+        room = self.borrows(node)
+        add((room,), node.free.items(), 1)
+        return room
+
+    def held_nodes(self, nodes: NodeCollection, shape: Shape) -> Iterator[Node]:
+        """Held nodes that have room for the shape by this right, rules apart; its own first."""
+        for node in self._candidates(nodes, shape):
+            if (
+                node.kept
+                and (node.id == shape.required_node if shape.required_node else node.schedulable)
+                and fits(shape.need, self.room(node))
+                and not (shape.filtered and nodes.refused(shape.filtered, node.id))
+            ):
+                yield node
+
+    def _candidates(self, nodes: NodeCollection, shape: Shape) -> Iterator[Node]:
+        if shape.required_node:
+            if node := nodes.by_id.get(shape.required_node):
+                yield node
+            return
+        own = self.own.kept if self.own else {}
+        yield from own
+        if self.urgent or self.over or (self.end_ns and nodes.timed_holds):
+            columns = nodes.columns()
+            for row in columns.having(columns.unused, shape.need, columns.held).tolist():
+                if columns.nodes[row] not in own:
+                    yield columns.nodes[row]
+
+    def _outranks(self, claim: Claim) -> bool:
+        if claim.purpose is not WAITING or not isinstance(claim, Hold):
+            return False
+        if self.junior and claim.app.queue is self.junior[0] and claim.priority < self.junior[1]:
+            return True
+        return self.urgent or claim in self.over

@@ -1,0 +1,258 @@
+"""Making, changing and ending holds, and keeping nodes, quotas and turns in step with them."""
+
+from collections.abc import Iterable, Mapping
+
+from corral_core.messages import Amounts, Effect, Nominated
+from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask
+from corral_core.objects.hold import FREED, MAINTENANCE, WAITING, Claim, Hold
+from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.quota import Quota
+from corral_core.objects.resource import Shape, Totals, add, fits, lacking, summed
+from corral_core.objects.timers import Timer, Timers
+from corral_core.objects.turns import Turns
+
+
+class Holds:
+    turns: Turns  # Set by the partition, which replaces it when it rebuilds.
+
+    def __init__(
+        self, partition: str, nodes: NodeCollection, timers: Timers, effects: list[Effect]
+    ) -> None:
+        self.partition = partition
+        self._nodes = nodes
+        self._timers = timers
+        self._effects = effects
+
+    def add(self, hold: Hold) -> None:
+        app = hold.app
+        if hold.ask:
+            app.holds.setdefault(hold.ask, {})[hold] = None
+        else:
+            app.gang_hold = hold
+        self.rejoin(hold)
+        self._owner_changed(hold)
+
+    def rejoin(self, hold: Hold) -> None:
+        """Enters it in the quotas, leaf and turns that a rebuild has made anew."""
+        self._book_quota(hold, 1)
+        if hold.standing:
+            hold.app.queue.holders.setdefault(hold.app, {})[hold] = None
+        self.turns.held.offer(hold)
+        if not hold.ask and not hold.stale:
+            self.turns.planned[hold] = None
+
+    def drop(self, hold: Hold, *, used: bool = False) -> None:
+        app, ask, holders = hold.app, hold.ask, hold.app.queue.holders
+        nodes = list(hold.needs)
+        self.set_room(hold, {}, 0, 0)
+        self._book_quota(hold, -1)
+        if ask:
+            del app.holds[ask][hold]
+            if not app.holds[ask]:
+                del app.holds[ask]
+        else:
+            app.gang_hold = None
+        if hold.standing:
+            del holders[app][hold]
+            if not holders[app]:
+                del holders[app]
+                app.queue.hold_slots.ease()
+        self._timers.cancel(Timer.HOLD, hold)
+        self._timers.cancel(Timer.REPLAN, hold)
+        self.turns.forget(hold)
+        self._owner_changed(hold)
+        if hold.standing or not ask:
+            app.lane.wake_all()
+        self.turns.nodes_eased(nodes)
+        if hold.purpose is FREED:
+            self._end_round(hold, used)
+
+    def set_room(
+        self, claim: Claim, needs: Mapping[Node, Amounts], start_ns: int, now_ns: int
+    ) -> None:
+        eased = bool(claim.needs) and start_ns > claim.start_ns
+        self._nodes.timed_holds += bool(start_ns) - bool(claim.start_ns)
+        claim.start_ns = start_ns
+        for node in [node for node in claim.needs if node not in needs]:
+            self.leave(claim, node)
+            eased = True
+        for node, amounts in needs.items():
+            eased |= self.put(claim, node, amounts, now_ns)
+        # In the order given, whatever it held before, so that a restored core agrees.
+        claim.needs = dict(needs)
+        claim.kept = {node: claim.kept[node] for node in needs if node in claim.kept}
+        if eased:
+            self.turns.holds_eased()
+
+    def put(self, claim: Claim, node: Node, amounts: Amounts, now_ns: int) -> bool:
+        """Sets what it needs on one node. True if it keeps less than it did."""
+        if node not in claim.needs:
+            node.holds += (claim,)
+            self._nodes.note(node)
+        claim.needs[node] = amounts
+        if claim.start_ns and claim.purpose is not MAINTENANCE:
+            due: Totals = {}
+            for allocation in node.allocations.values():
+                if now_ns < allocation.end_ns <= claim.start_ns:
+                    add((due,), allocation.amounts, 1)
+            amounts = lacking(amounts, due) if due else amounts
+        return self.keep(claim, node, amounts)
+
+    def keep(self, claim: Claim, node: Node, amounts: Amounts) -> bool:
+        old = claim.kept.get(node, ())
+        if old == amounts:
+            return False
+        if amounts:
+            claim.kept[node] = amounts
+        else:
+            del claim.kept[node]
+        add((node.free,), old, 1)
+        add((node.kept,), old, -1)
+        add((node.free,), amounts, -1)
+        add((node.kept,), amounts, 1)
+        self._nodes.changed(node)
+        return bool(old) and not fits(old, dict(amounts))
+
+    def leave(self, claim: Claim, node: Node) -> None:
+        self.keep(claim, node, ())
+        del claim.needs[node]
+        node.holds = tuple([other for other in node.holds if other is not claim])
+        self._nodes.note(node)
+        self._nodes.openings += 1
+
+    def set_places(self, hold: Hold, places: Iterable[tuple[Ask, Node]]) -> None:
+        """Gives a preemptor's hold the room and quota of its plan."""
+        needs: dict[Node, Amounts] = {}
+        quota: Totals = {}
+        hold.places = []
+        for ask, node in places:
+            needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node)
+            add((quota,), ask.shape.need, 1)
+            if ask.key:
+                hold.places.append((ask, node))
+        self.set_room(hold, needs, 0, 0)
+        self.set_quota(hold, summed(quota.items()))
+
+    def add_place(self, hold: Hold, ask: Ask, node: Node) -> None:
+        """Extends a preemptor's hold by one allocation."""
+        hold.places.append((ask, node))
+        self.put(hold, node, claimed(hold.needs.get(node, ()), ask.shape, 1, node), 0)
+        self.set_quota(hold, summed(hold.quota, ask.shape.need))
+
+    def set_quota(self, hold: Hold, amounts: Amounts, *, again: bool = False) -> None:
+        """With `again`, those who wait for the quota look at it even if nothing differs."""
+        if again or amounts != hold.quota:
+            self._book_quota(hold, -1)
+            hold.quota = amounts
+            self._book_quota(hold, 1)
+
+    def set_maintenance(self, node: Node, window: tuple[int, int] | None, now_ns: int) -> None:
+        """A window is a claim on the whole node from its start. An end of 0 is none."""
+        for claim in node.holds:
+            if claim.purpose is MAINTENANCE:
+                self.end_maintenance(claim)
+        if window and not 0 < window[1] <= now_ns:
+            self.clear_waiting(node)
+            claim = Claim(MAINTENANCE, 0)
+            self.set_room(claim, {node: summed(node.capacity.items())}, max(1, window[0]), now_ns)
+            if window[1]:
+                self._timers.set(Timer.MAINTENANCE, claim, window[1])
+
+    def end_maintenance(self, claim: Claim) -> None:
+        nodes = list(claim.needs)
+        self.set_room(claim, {}, 0, 0)
+        self._timers.cancel(Timer.MAINTENANCE, claim)
+        self.turns.nodes_eased(nodes)
+
+    def give_up(self, node: Node, holds: Iterable[Claim]) -> None:
+        """The node is of no more use to these. A gang plans again, and keeps its other nodes."""
+        for hold in sorted(holds, key=lambda hold: hold.seq):
+            if isinstance(hold, Hold) and hold.ask:
+                self.drop(hold)
+            elif isinstance(hold, Hold):
+                self.leave(hold, node)
+                hold.stale, hold.planned_ns = True, 0
+                self.turns.held.offer(hold)
+                self.turns.holds_eased()
+
+    def drop_futile(self, node: Node) -> None:
+        """For when the node has shrunk, or got work that will not leave."""
+        futile = [
+            hold
+            for hold in node.holds
+            if hold.purpose is not MAINTENANCE
+            and not fits(
+                hold.shape.need or hold.needs[node],
+                node.capacity if hold.shape.required_node else node.reachable,
+            )
+        ]
+        self.give_up(node, futile)
+
+    def clear_waiting(self, node: Node) -> None:
+        """Asks that could go elsewhere give way to one that requires this node."""
+        self.give_up(node, [hold for hold in node.holds if hold.purpose is WAITING])
+
+    def drain(self, node: Node) -> None:
+        holds = [hold for hold in node.holds if isinstance(hold, Hold)]
+        self.give_up(node, [hold for hold in holds if not hold.shape.required_node])
+
+    def announce(self, app: Application, asks: Iterable[Ask]) -> None:
+        """Tells the resource manager what it has to replay of these asks."""
+        nodes: dict[Ask, list[str]] = {ask: [] for ask in asks}
+        rounds = {ask: max(ask.rounds, app.gang_rounds) for ask in nodes}
+        holds = [app.gang_hold, *(hold for ask in nodes for hold in app.holds.get(ask, ()))]
+        for hold in filter(None, holds):
+            for ask, node in hold.places:
+                if ask in nodes:
+                    nodes[ask].append(node.id)
+                    rounds[ask] = max(rounds[ask], hold.rounds)
+        news = tuple((ask.key, tuple(ids), rounds[ask]) for ask, ids in nodes.items())
+        self._effects.append(Nominated(self.partition, app.id, news))
+
+    def _end_round(self, hold: Hold, used: bool) -> None:
+        rounds = 0 if used else hold.rounds
+        if hold.ask:
+            hold.ask.rounds = rounds and max(rounds, hold.ask.rounds)
+        else:
+            hold.app.gang_rounds = rounds
+        if not used:
+            self.announce(hold.app, (ask for ask, _ in hold.places))
+
+    def _book_quota(self, hold: Hold, sign: int) -> None:
+        for quota in _quotas(hold):
+            add((quota.held,), hold.quota, sign)
+            if sign > 0:
+                quota.holds[hold] = None
+            else:
+                del quota.holds[hold]
+                quota.room.ease()
+
+    def _owner_changed(self, hold: Hold) -> None:
+        app = hold.app
+        if hold.ask:
+            app.refile(hold.ask)
+        counted = app.counted_by_queues
+        app.recount()
+        if app.counted_by_queues != counted or app.queue.settings.backoff_asks:
+            self.turns.wake(app)
+
+
+def claimed(before: Amounts, shape: Shape, count: int, node: Node) -> Amounts:
+    """What to keep on the node with so many more of the shape.
+
+    Any other work there might break one of its rules, so a shape with rules keeps the whole node.
+    """
+    amounts = summed(before, [(name, amount * count) for name, amount in shape.need])
+    if not before and not shape.has_vetoes():
+        return amounts
+    if shape.has_vetoes():
+        amounts = summed(amounts, node.reachable.items())
+    most = node.capacity if shape.required_node else node.reachable
+    return tuple((name, n) for name, amount in amounts if (n := min(amount, most.get(name, 0))) > 0)
+
+
+def _quotas(hold: Hold) -> tuple[Quota, ...]:
+    """Root's maximum is the nodes, and holds on those say all there is to say."""
+    return hold.app.quotas[:-1] if hold.quota else ()

@@ -1,0 +1,18 @@
+"""Amounts in words."""
+
+from corral_core.messages import Amounts
+
+
+def spell(amounts: Amounts) -> str:
+    return " and ".join(f"{spell_amount(name, amount)} {name}" for name, amount in amounts)
+
+
+def spell_amount(resource: str, amount: int) -> str:
+    """As queues.yaml would spell it, rounded only where that would be unreadable."""
+    if resource == "vcore":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource == "memory":
+        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+            if amount >> power:
+                return f"{amount / 2**power:.2f}".rstrip("0").rstrip(".") + suffix
+    return str(amount)

@@ -1,0 +1,138 @@
+"""A preemption plan in the making, and putting back the victims that it can do without."""
+
+from collections.abc import Callable
+
+from corral_core.objects.node import Node
+from corral_core.objects.resource import Totals, summed
+from corral_core.planner import packing
+from corral_core.planner.members import Members
+from corral_core.planner.offers import Clearing
+from corral_core.planner.trial import Place, Trial
+from corral_core.planner.victims import Victim
+
+_REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
+REPACK_STEPS = 5000
+
+
+class Draft:
+    """Its places and victims are on the clearing's trial."""
+
+    def __init__(
+        self, clearing: Clearing, members: Members, within_quota: Callable[[], bool]
+    ) -> None:
+        self.clearing = clearing
+        self.places: list[Place] = []
+        self.victims: list[Victim] = []
+        self._members = members
+        self._nodes = clearing.partition.nodes
+        self._within_quota = within_quota
+        # Worked out when needed: the types that members use on each node, and if one more fits.
+        self._on_node: dict[str, tuple[Node, set[str]]] | None = None
+        self._spare_room: bool | None = None
+
+    def take(self, victim: Victim | None) -> None:
+        if victim:
+            self.clearing.rule.take(victim)
+            self.victims.append(victim)
+            self.clearing.evict([victim])
+
+    def spare(self) -> None:
+        """Puts back each victim that the plan can do without, the dearest first."""
+        members = self._members
+        victims = sorted(_whole_gangs(self.victims), key=lambda v: (v.cost, -v.allocations[0].seq))
+        needed = [v for v in reversed(victims) if not self._stays(v, repack=False)]
+        if members.vetoes or len(members.shapes) > 1:
+            most = max(1, _REPACKED_MEMBERS // members.count)
+            needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
+        self.victims = needed
+
+    def _stays(self, victim: Victim, *, repack: bool) -> bool:
+        clearing, members = self.clearing, self._members
+        trial, rule = clearing.trial, clearing.rule
+        if not repack and members.vetoes and any(a.memberships for a in victim.allocations):
+            return False
+        crowded = self._crowded(victim)
+        if not repack and crowded and (members.vetoes or not self._has_spare_room()):
+            return False
+        rule.take(victim, -1)
+        mark, trial.budget = trial.mark(), 2 * members.count + len(victim.allocations)
+        if self._within_quota():
+            clearing.evict([victim], -1)
+            if self.repack(REPACK_STEPS) if repack else self._move_from(trial, crowded):
+                self._spare_room = None
+                return True
+        trial.undo_to(mark)
+        rule.take(victim)
+        return False
+
+    def _crowded(self, victim: Victim) -> list[Node]:
+        """The members' nodes that could not take it back."""
+        if self._on_node is None:
+            self._on_node = {}
+            for ask, node in self.places:
+                self._on_node.setdefault(node.id, (node, set()))[1].update(dict(ask.shape.need))
+        back: dict[str, Totals] = {}
+        for allocation in victim.allocations:
+            if allocation.node_id in self._on_node:
+                totals = back.setdefault(allocation.node_id, {})
+                for name, amount in allocation.amounts:
+                    totals[name] = totals.get(name, 0) + amount
+        crowded = []
+        for node_id, totals in back.items():
+            node, types = self._on_node[node_id]
+            for name, amount in totals.items():
+                if amount and amount > node.free.get(name, 0) and name in types:
+                    crowded.append(node)
+                    break
+        return crowded
+
+    def _has_spare_room(self) -> bool:
+        if self._spare_room is None:
+            self._spare_room = any(map(self._nodes.find, self._members.shapes))
+        return self._spare_room
+
+    def _move_from(self, trial: Trial, crowded: list[Node]) -> bool:
+        """Finds other nodes for as many members as these no longer have room for."""
+        places, moved = list(self.places) if crowded else [], []
+        for index, (ask, node) in enumerate(places):
+            if node in crowded and any(node.free.get(name, 0) < 0 for name, _ in ask.shape.need):
+                trial.place(ask, node, -1)
+                moved.append(index)
+        for index in moved:
+            ask = places[index][0]
+            if (other := self._nodes.find(ask.shape)) is None:
+                return False
+            trial.place(ask, other)
+            places[index] = ask, other
+        if moved:
+            self.places, self._on_node = places, None
+        return True
+
+    def repack(self, steps: int) -> bool:
+        """Places the members anew: as before if that still works, or else by a search."""
+        trial = self.clearing.trial
+        nodes, start, trial.budget = self._nodes, trial.mark(), len(self.places)
+        for ask, node in self.places:
+            trial.place(ask, node, -1)
+        mark, trial.budget = trial.mark(), steps
+        whole = len(self.places) == self._members.count
+        if (whole and packing.place_as_planned(trial, nodes, self.places)) or packing.pack(
+            trial, nodes, self._members
+        ):
+            self.places, self._on_node = trial.places(mark), None
+            return True
+        trial.undo_to(start)
+        return False
+
+
+def _whole_gangs(victims: list[Victim]) -> list[Victim]:
+    """Extras that were taken from a gang before the rest of it cannot stay on alone."""
+    wholes = {victim.app: victim for victim in victims if victim.whole}
+    apart = [victim for victim in victims if victim.app not in wholes]
+    for extra in [victim for victim in victims if victim.app in wholes and not victim.whole]:
+        whole = wholes[extra.app]
+        wholes[extra.app] = whole._replace(
+            allocations=whole.allocations + extra.allocations,
+            amounts=summed(whole.amounts, extra.amounts),
+        )
+    return [*apart, *wholes.values()]

@@ -1,0 +1,199 @@
+"""Which asks could make up what a gang is missing."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from heapq import nsmallest
+from itertools import islice
+
+from corral_core.messages import NO_TRAITS, Amounts, Constraints
+from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import GangShape, Shape, fits, lacking, summed, total
+
+MAX_CHOICES = 64
+MAX_PIECES = 256
+
+Picks = list[tuple[Ask, int]]
+
+
+class Members:
+    """Asks that are placed together, each so many times; those with the least choice first.
+
+    An ask without a key is a piece of the gang's declared minimum, to be held for later asks.
+    """
+
+    def __init__(self, partition: Partition, picks: Picks) -> None:
+        self.shapes: Counter[Shape] = Counter()
+        for ask, count in picks:
+            self.shapes[ask.shape] += count
+        self.count = self.shapes.total()
+        self.first = picks[0][0]
+        self.priority = max([ask.priority for ask, _ in picks])
+        self.created_ns = min([ask.created_ns for ask, _ in picks])
+        self.vetoes = any(shape.has_vetoes() for shape in self.shapes)
+        shape = self.first.shape
+        # With rules, one member's place decides where the next may go, as with mixed shapes.
+        if len(self.shapes) == 1 and not (shape.filtered and shape.filtered.rules):
+            self.picks = picks
+            self.total: Shape = partition.shapes.gang_of(shape, self.count)
+            return
+        capacity = partition.nodes.capacity
+        difficulty = {
+            # So that small members do not take the room of large ones.
+            shape: (not shape.required_node, -max(n / capacity.get(r, 1) for r, n in shape.need))
+            for shape in self.shapes
+        }
+        self.picks = sorted(picks, key=lambda pick: difficulty[pick[0].shape])
+        self.shapes = Counter({ask.shape: self.shapes[ask.shape] for ask, _ in self.picks})
+        limits = [shape.limit_ns for shape in self.shapes]
+        amounts = tuple(sorted(total(self.shapes.items()).items()))
+        self.total = partition.shapes.of(amounts, limit_ns=min(limits) and max(limits))
+
+    @property
+    def uniform(self) -> bool:
+        return isinstance(self.total, GangShape)
+
+    @property
+    def standard(self) -> Shape:
+        """The shape by which their right to held room is judged."""
+        return self.first.shape if self.uniform or self.count == 1 else self.total
+
+
+def complete(app: Application) -> bool:
+    """Whether enough has been asked for to make up the gang."""
+    placeholders = app.placeholders
+    if placeholders and not app.short:
+        asked = total((ask.shape, ask.remaining) for ask in placeholders.asked())
+        known = dict(summed(asked.items(), placeholders.held.items()))
+        return bool(asked) and (placeholders.begun or fits(placeholders.total, known))
+    if not app.quorum or app.waiting < app.missing():
+        return False
+    roles = app.quorum.missing_roles(app.roles or {})
+    for ask in app.asks.values() if roles else ():
+        if ask.traits.task_group in roles:
+            roles[ask.traits.task_group] -= ask.remaining
+    return all(count <= 0 for count in roles.values())
+
+
+def choices(partition: Partition, app: Application) -> list[Members]:
+    """For a gang that is complete. Its first asks are preferred, and then its smallest."""
+    if app.placeholders and not app.short:
+        asks = sorted(app.placeholders.asked(), key=Ask.rank)
+        return [Members(partition, [(ask, ask.remaining) for ask in asks])]
+    found = (
+        Members(partition, picks + pieces)
+        for picks in _selections(partition, app)
+        for pieces in _later_asks(partition, app, picks)
+    )
+    return list(islice(found, MAX_CHOICES))
+
+
+def _selections(partition: Partition, app: Application) -> Iterator[Picks]:
+    assert app.quorum
+    missing, roles = app.missing(), app.quorum.missing_roles(app.roles or {})
+    waiting = [ask for run in app.runs.values() for ask in run.asks]
+    if not roles and (app.waiting == missing or len(app.runs) == 1):
+        yield _first(nsmallest(missing, waiting, key=Ask.rank), missing, {})
+        return
+    waiting.sort(key=Ask.rank)
+    fixed: Picks = []
+    for role, count in roles.items():
+        fixed += _first([ask for ask in waiting if ask.traits.task_group == role], count, {})
+    taken, missing = dict(fixed), missing - sum(roles.values())
+    preferred = _first(waiting, missing, taken)
+    yield _merged(fixed + preferred)
+    kinds: dict[Shape, list[Ask]] = {}
+    for ask in waiting:
+        kinds.setdefault(ask.shape, []).append(ask)
+    capacity = partition.nodes.capacity
+    shapes = sorted(kinds, key=lambda s: max(n / capacity.get(r, 1) for r, n in s.need))
+    shapes = shapes[:MAX_CHOICES]
+    most = [sum(ask.remaining - taken.get(ask, 0) for ask in kinds[shape]) for shape in shapes]
+    for counts in _splits(missing, most):
+        picks = [
+            pick
+            for shape, count in zip(shapes, counts, strict=True)
+            for pick in _first(kinds[shape], count, taken)
+        ]
+        if dict(picks) != dict(preferred):
+            yield _merged(fixed + picks)
+
+
+def _first(asks: Sequence[Ask], count: int, taken: dict[Ask, int]) -> Picks:
+    picks = []
+    for ask in asks:
+        if not count:
+            break
+        if more := min(count, ask.remaining - taken.get(ask, 0)):
+            picks.append((ask, more))
+            count -= more
+    return picks
+
+
+def _merged(picks: Picks) -> Picks:
+    counts: Counter[Ask] = Counter()
+    for ask, count in picks:
+        counts[ask] += count
+    return sorted(counts.items(), key=lambda pick: pick[0].rank())
+
+
+def _splits(count: int, most: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """The ways to make up the count from so many of each kind, with most of the first first."""
+    if not most:
+        yield from () if count else ((),)
+        return
+    for here in range(min(count, most[0]), max(0, count - sum(most[1:])) - 1, -1):
+        for rest in _splits(count - here, most[1:]):
+            yield here, *rest
+
+
+def _later_asks(partition: Partition, app: Application, picks: Picks) -> Iterator[Picks]:
+    """What the declared minimum leaves over, in as few pieces as will fit.
+
+    Nothing says how large the later asks will be. Pieces end up no larger than the first member.
+    """
+    declared = app.quorum.terms.min_resources if app.quorum and not app.allocations else ()
+    rest = declared and lacking(declared, total((ask.shape, count) for ask, count in picks))
+    if not rest:
+        yield []
+        return
+    first = picks[0][0]
+    sizes, where = dict(first.shape.need), _same_class(partition, first.shape, rest)
+    count, finest = 1, max([amount / sizes.get(name, 1) for name, amount in rest])
+    while True:
+        yield [
+            (
+                Ask(
+                    "",
+                    partition.shapes.of(piece, "", where),
+                    first.priority,
+                    *first.rank()[1:],
+                    NO_TRAITS,
+                ),
+                n,
+            )
+            for piece, n in pieces(rest, count).items()
+        ]
+        if count >= min(finest, MAX_PIECES):
+            return
+        count *= 2
+
+
+def pieces(amounts: Amounts, count: int) -> Counter[Amounts]:
+    """The amounts cut as evenly as whole numbers allow."""
+    cuts = (
+        tuple((name, part) for name, n in amounts if (part := n // count + (i < n % count)))
+        for i in range(count)
+    )
+    return Counter(filter(None, cuts))
+
+
+def _same_class(partition: Partition, shape: Shape, rest: Amounts) -> Constraints | None:
+    """Later asks probably want the nodes that the first does, unless those could never do."""
+    if not (shape.filtered and shape.filtered.class_id):
+        return None
+    columns = partition.nodes.columns()
+    passes = partition.nodes.filters.predicate_class(shape.filtered.class_id).passes(columns)
+    enough = all(columns.reachable(name)[passes].sum(dtype=float) >= n for name, n in rest)
+    return Constraints(shape.filtered.class_id) if enough else None

@@ -1,0 +1,204 @@
+"""Clearing the node on which one more of a shape costs least, on a trial."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import chain
+
+import numpy as np
+
+from corral_core.messages import Allocation
+from corral_core.objects.hold import FREED, MINIMUM, Right
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import Shape, lacking
+from corral_core.planner.trial import Trial
+from corral_core.planner.victims import Cost, Victim, Victims, combined
+
+# Beyond one for each member, this many nodes that have victims are compared.
+_SAMPLE = 64
+_REJECTS_PER_STEP = 8
+
+
+class Clearing:
+    """A trial on which work is evicted, and work that is leaving already counts as gone."""
+
+    def __init__(self, partition: Partition, trial: Trial, rule: Victims, right: Right) -> None:
+        self.partition = partition
+        self.trial = trial
+        self.rule = rule
+        self.right = right
+        self._opened: dict[Node, bool] = {}
+        self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
+
+    def open(self, node: Node) -> bool:
+        """False if it is promised to work that has the better right."""
+        if node not in self._opened:
+            self.trial.open(node, self.right)
+            if node.leaving:
+                going = self.partition.departures.by_seq
+                records = [going[seq] for seq in node.allocations if seq in going]
+                self.trial.evict(
+                    node, [r.allocation for r in records if r.deadline_ns and not r.stuck]
+                )
+            self._opened[node] = all(
+                claim.purpose in (FREED, MINIMUM) or self.right.passes(claim, node)
+                for claim in node.holds
+            )
+        return self._opened[node]
+
+    def candidates(self, node: Node) -> list[tuple[Cost, int, Allocation]]:
+        if node not in self._candidates:
+            found = self._candidates[node] = self.rule.candidates(node.allocations.values())
+            self.trial.spend(len(found) + len(node.allocations) // _REJECTS_PER_STEP)
+        return self._candidates[node]
+
+    def evict(self, victims: list[Victim], sign: int = 1) -> None:
+        """On the nodes only. The rule has counted them already."""
+        by_node: dict[str, list[Allocation]] = {}
+        for victim in victims:
+            for allocation in victim.allocations:
+                by_node.setdefault(allocation.node_id, []).append(allocation)
+        for node_id, allocations in by_node.items():
+            node = self.partition.nodes.by_id[node_id]
+            self.trial.evict(node, allocations, sign)
+
+
+class Offers:
+    def __init__(self, clearing: Clearing, shape: Shape, count: int) -> None:
+        self._clearing = clearing
+        self._shape = shape
+        self._wanted = count + _SAMPLE
+        self._unseen = self._by_promise()
+        # A cost, a node, and whether all that protects victims went into that cost.
+        self._heap: list[tuple[Cost, str, bool, Node]] = []
+        self._refused: list[Node] = []  # By a rule, which the next member may satisfy.
+        self._last: Node | None = None
+
+    def clear_best(self) -> tuple[Node, list[Victim]] | None:
+        clearing, heap = self._clearing, self._heap
+        for node in (self._last, *self._refused) if self._last else ():
+            self._estimate(node)
+        self._refused.clear()
+        while True:
+            while self._wanted > 0 or not heap:
+                if (unseen := next(self._unseen, None)) is None:
+                    break
+                self._wanted -= clearing.open(unseen) and self._estimate(unseen)
+            if not heap:
+                return None
+            expected, _, exact, node = heappop(heap)
+            mark = clearing.trial.mark()
+            victims: list[Victim] = []
+            if self._clear(node, victims):
+                cost = combined([victim.cost for victim in victims])
+                if exact or not heap or cost <= max(expected, heap[0][0]):
+                    self._last = node
+                    return node, victims
+                heappush(heap, (cost, node.id, True, node))
+            clearing.trial.undo_to(mark)
+            for victim in victims:
+                clearing.rule.take(victim, -1)
+
+    def _by_promise(self) -> Iterator[Node]:
+        """The nodes that could take it: the least short of room first, then the latest used."""
+        shape, nodes = self._shape, self._clearing.partition.nodes
+        if shape.required_node:
+            node = nodes.by_id.get(shape.required_node)
+            if node and not (shape.filtered and nodes.refused(shape.filtered, node.id)):
+                yield node
+            return
+        columns = nodes.columns()
+        usable = columns.schedulable
+        if shape.filtered:
+            usable = usable & nodes.filters.predicate_class(shape.filtered.class_id).passes(columns)
+        rows = columns.having(columns.reachable, shape.need, usable)
+        short = np.zeros(len(rows))
+        for name, amount in shape.need:
+            room = columns.free(name)[rows] + columns.leaving(name)[rows]
+            short += np.maximum(float(amount) - room, 0) / amount
+        found = [columns.nodes[row] for row in rows.tolist()]
+        latest = np.array([-next(reversed(node.allocations), 0) for node in found])
+        for index in np.lexsort((latest, short)).tolist():
+            yield found[index]
+
+    def _choose(self, node: Node) -> list[tuple[Cost, Allocation]] | None:
+        """The cheapest that make room, less those that later ones make needless."""
+        short, gone = dict(lacking(self._shape.need, node.free)), self._clearing.rule.gone
+        chosen = []
+        for cost, _, allocation in self._clearing.candidates(node) if short else ():
+            if allocation.seq not in gone and _helps(allocation, short):
+                chosen.append((cost, allocation))
+                for name, amount in allocation.amounts:
+                    if name in short:
+                        short[name] -= amount
+                if max(short.values()) <= 0:
+                    break
+        else:
+            return None if short else []
+        for index in range(len(chosen) - 2, -1, -1) if min(short.values()) < 0 else ():
+            amounts = [pair for pair in chosen[index][1].amounts if pair[0] in short]
+            if all(short[name] + amount <= 0 for name, amount in amounts):
+                del chosen[index]
+                for name, amount in amounts:
+                    short[name] += amount
+        return chosen
+
+    def _estimate(self, node: Node) -> bool:
+        chosen = self._choose(node)
+        if chosen is not None:
+            # Members of one gang have one cost between them.
+            costs = {a.app_id if cost[4] else a.seq: cost for cost, a in chosen}
+            heappush(self._heap, (combined(list(costs.values())), node.id, False, node))
+        return chosen is not None
+
+    def _clear(self, node: Node, victims: list[Victim]) -> bool:
+        """Evicts until the shape fits and is allowed. `victims` has those taken, either way."""
+        clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
+        short, candidates = dict(lacking(shape.need, node.free)), clearing.candidates(node)
+        clearing.trial.spend(1 + len(candidates) // _REJECTS_PER_STEP)
+        others = ((cost, allocation) for cost, _, allocation in candidates)
+        for cost, allocation in chain(self._choose(node) or (), others) if short else ():
+            if allocation.seq in rule.gone or not _helps(allocation, short):
+                continue
+            if victim := rule.victim(allocation, cost):
+                rule.take(victim)
+                victims.append(victim)
+                for each in victim.allocations:
+                    for name, amount in each.amounts if each.node_id == node.id else ():
+                        if name in short:
+                            short[name] -= amount
+                if max(short.values()) <= 0:
+                    break
+        if short and max(short.values()) > 0:
+            return False
+        clearing.evict(victims)
+        return not shape.has_vetoes() or self._satisfy_rules(node, victims)
+
+    def _satisfy_rules(self, node: Node, victims: list[Victim]) -> bool:
+        clearing, rule = self._clearing, self._clearing.rule
+        assert self._shape.filtered
+        groups = {each.group for each in self._shape.filtered.rules}
+        members = (
+            (cost, allocation)
+            for cost, _, allocation in clearing.candidates(node)
+            if allocation.seq not in rule.gone
+            and not groups.isdisjoint(group for group, _ in allocation.memberships)
+        )
+        while True:
+            clearing.trial.spend(_REJECTS_PER_STEP)
+            if clearing.partition.nodes.allows(self._shape, node):
+                return True
+            victim = next(filter(None, (rule.victim(a, cost) for cost, a in members)), None)
+            if victim is None:
+                self._refused.append(node)
+                return False
+            rule.take(victim)
+            victims.append(victim)
+            clearing.evict([victim])
+
+
+def _helps(allocation: Allocation, short: dict[str, int]) -> bool:
+    for name, amount in allocation.amounts:  # noqa: SIM110 (a generator is three times slower)
+        if amount and short.get(name, 0) > 0:
+            return True
+    return False

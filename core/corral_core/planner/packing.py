@@ -1,0 +1,197 @@
+"""Finding nodes for all of a gang's members, on a trial."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from corral_core.objects.ask import Ask
+from corral_core.objects.hold import Right
+from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.resource import Shape, fits, slots
+from corral_core.objects.turns import room_for
+from corral_core.planner.members import Members
+from corral_core.planner.trial import OverBudgetError, Place, Trial
+
+# Below this many members, simply trying is quicker than counting the room on every node.
+_WORTH_COUNTING = 16
+# A step of the search is a look at one node for one shape.
+SEARCH_STEPS = 200_000
+_STEPS_PER_PLACEMENT = 20
+_STEPS_PER_RULE_CHECK = 100
+_SPARE_NODES = 64
+
+
+def hopeless(nodes: NodeCollection, members: Members, right: Right) -> bool:
+    """Whether the members of one shape would not fit even without the others."""
+    return any(
+        (count >= _WORTH_COUNTING or right.own) and room_for(nodes, shape, count, right) < count
+        for shape, count in members.shapes.items()
+    )
+
+
+def open_held(trial: Trial, nodes: NodeCollection, members: Members, right: Right) -> list[Node]:
+    """Opens the held nodes that some member may use, and returns them."""
+    held = [node for shape in members.shapes for node in right.held_nodes(nodes, shape)]
+    for node in held:
+        trial.open(node, right)
+    return held
+
+
+def pack(trial: Trial, nodes: NodeCollection, members: Members, first: Sequence[Node] = ()) -> bool:
+    """Places all the members, or none."""
+    mark = trial.mark()
+    if not place_greedily(trial, nodes, members, first):
+        return True
+    trial.undo_to(mark)
+    if members.uniform or members.count == 1:
+        return False
+    try:
+        if _Search(trial, nodes, members).run():
+            return True
+    except OverBudgetError:
+        trial.budget = 0
+    trial.undo_to(mark)
+    return False
+
+
+def place_greedily(
+    trial: Trial, nodes: NodeCollection, members: Members, first: Sequence[Node] = ()
+) -> Shape | None:
+    """Places members until one finds no node, and returns that one's shape.
+
+    The `first` nodes are filled before others: they are held, and would otherwise stay idle.
+    """
+    trial.budget += members.count
+    shape, start = None, 0
+    for ask, count in members.picks:
+        if ask.shape is not shape:
+            shape, start = ask.shape, 0
+        for _ in range(count):
+            while start < len(first) and not takes(nodes, shape, first[start]):
+                start += 1
+            node = first[start] if start < len(first) else nodes.find(shape)
+            if node is None:
+                return shape
+            trial.place(ask, node)
+    return None
+
+
+def place_as_planned(trial: Trial, nodes: NodeCollection, places: Sequence[Place]) -> bool:
+    mark = trial.mark()
+    trial.budget += len(places)
+    for ask, node in places:
+        if not takes(nodes, ask.shape, node):
+            trial.undo_to(mark)
+            return False
+        trial.place(ask, node)
+    return True
+
+
+def takes(nodes: NodeCollection, shape: Shape, node: Node) -> bool:
+    eligible = node.id == shape.required_node if shape.required_node else node.schedulable
+    return eligible and fits(shape.need, node.free) and nodes.allows(shape, node)
+
+
+class _Search:
+    """Depth first, the tightest node first, never the same state twice."""
+
+    def __init__(self, trial: Trial, nodes: NodeCollection, members: Members) -> None:
+        self._trial = trial
+        self._nodes = nodes
+        self._vetoes = members.vetoes
+        self._left: dict[Shape, list[Ask]] = {shape: [] for shape in members.shapes}
+        for ask, count in reversed(members.picks):
+            self._left[ask.shape] += [ask] * count
+        self._types = [name for name, _ in members.total.need]
+        self._need = members.total.need
+        self._count = members.count
+        self._suited: dict[Shape, list[Node]] = {}
+        self._suits: dict[Node, int] = {}  # A bit for each shape.
+        self._placed: Counter[tuple[Shape, Node]] = Counter()
+        self._seen: set[frozenset[object]] = set()
+
+    def run(self) -> bool:
+        if not self._find_nodes():
+            return False
+        stack = [self._moves()]
+        while stack:
+            if not next(stack[-1], False):
+                stack.pop()
+            elif len(stack) == self._count:
+                return True
+            else:
+                stack.append(self._moves())
+        return False
+
+    def _find_nodes(self) -> bool:
+        """With a node of its own for every member, a shape needs no more, rules apart."""
+        nodes, columns = self._nodes, self._nodes.columns()
+        for bit, shape in enumerate(self._left):
+            self._trial.spend(_STEPS_PER_RULE_CHECK)
+            if shape.required_node:
+                found = [node] if (node := nodes.by_id.get(shape.required_node)) else []
+            else:
+                rows = columns.with_room(shape.need)
+                if shape.filtered:
+                    wanted = nodes.filters.predicate_class(shape.filtered.class_id)
+                    rows = rows[wanted.passes(columns)[rows]]
+                most = self._count + _SPARE_NODES
+                found = [columns.nodes[row] for row in rows[:: len(rows) // most or 1].tolist()]
+            self._suited[shape] = found
+            for node in found:
+                self._suits[node] = self._suits.get(node, 0) | 1 << bit
+        return all(
+            amount <= sum(max(0, node.free.get(name, 0)) for node in self._suits)
+            for name, amount in self._need
+        )
+
+    def _moves(self) -> Iterator[bool]:
+        """Makes each move that is worth trying in turn, and takes it back when resumed."""
+        trial, shapes = self._trial, [shape for shape, asks in self._left.items() if asks]
+        trial.spend(sum(len(self._suited[shape]) for shape in shapes) + len(self._placed))
+        state = self._state()
+        if state in self._seen or not all(map(self._has_room, shapes)):
+            return
+        self._seen.add(state)
+        # With rules, a member may be allowed only after another.
+        for shape in shapes if self._vetoes else shapes[:1]:
+            ask = self._left[shape].pop()
+            for node in self._distinct_nodes(shape):
+                trial.spend(_STEPS_PER_PLACEMENT)
+                mark = trial.mark()
+                trial.place(ask, node)
+                self._placed[shape, node] += 1
+                yield True
+                self._placed -= Counter({(shape, node): 1})
+                trial.undo_to(mark)
+            self._left[shape].append(ask)
+
+    def _state(self) -> frozenset[object]:
+        if self._vetoes:
+            return frozenset(self._placed.items())
+        # Nodes that have the same room and suit the same shapes are interchangeable.
+        rooms = Counter(map(self._kind, self._suits))
+        return frozenset((*rooms.items(), self._placed.total()))
+
+    def _kind(self, node: Node) -> tuple[int, ...]:
+        return self._suits[node], *[node.free.get(name, 0) for name in self._types]
+
+    def _has_room(self, shape: Shape) -> bool:
+        wanted = len(self._left[shape])
+        for node in self._suited[shape]:
+            wanted -= slots(shape.need, node.free)
+            if wanted <= 0:
+                return True
+        return False
+
+    def _distinct_nodes(self, shape: Shape) -> list[Node]:
+        nodes = self._nodes
+        found = [node for node in self._suited[shape] if fits(shape.need, node.free)]
+        if shape.filtered and (self._vetoes or shape.required_node):
+            self._trial.spend(_STEPS_PER_RULE_CHECK)
+            columns = nodes.columns()
+            allowed = nodes.filters.allowed(shape.filtered, columns)
+            found = [node for node in found if allowed[columns.row[node.id]]]
+        if not self._vetoes:
+            found = list({self._kind(node): node for node in reversed(found)}.values())
+        return sorted(found, key=lambda n: (sum(n.free.get(r, 0) / a for r, a in shape.need), n.id))

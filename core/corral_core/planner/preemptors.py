@@ -1,0 +1,260 @@
+"""When waiting work looks for victims, and how it waits for them to leave."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
+
+from corral_core.config.model import SECOND_NS
+from corral_core.messages import Allocation, Cause
+from corral_core.objects import evictions
+from corral_core.objects.application import Application
+from corral_core.objects.ask import NO_SHAPE, Ask, Run
+from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.objects.ranking import Key
+from corral_core.objects.resource import Shape, Totals, add, fits
+from corral_core.objects.timers import Timer
+from corral_core.planner import fit
+from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.preemption import Plan, Planner, Refusal
+from corral_core.planner.reservations import REVIEW_NS
+
+MAX_ROUNDS = 3
+RETRY_NS = 15 * SECOND_NS
+_PAUSE_NS = SECOND_NS  # Between plans for the same work, whatever happens.
+_STEPS_AT_ONCE = 256
+_SEARCH_STEPS_PER_STEP = 10
+_MAX_CHOICES = 16
+_GANG_RANK: Key = (-(2**63),)
+
+
+class _Claimant(NamedTuple):
+    rank: Key
+    order: int
+    ask: Ask | None  # None for the gang.
+    hold: Hold | None
+    run: Run | None = None
+
+
+def expect(partition: Partition, app: Application, ask: Ask) -> None:
+    """Has an ask look for victims when the time comes, if it may."""
+    if ask.shape.required_node:
+        partition.look_for_victims(app, partition.now_ns)
+    elif app.queue.may_preempt and may_preempt(ask):
+        due_ns = ask.created_ns + app.queue.settings.preemption_delay_ns
+        partition.look_for_victims(app, due_ns)
+
+
+def look(partition: Partition, app: Application) -> int:
+    """Looks for victims for what it waits for, in order. Returns the steps that it took."""
+    heap = [each for each in _claimants(app) if each.rank > app.preempted_up_to]
+    heapify(heap)
+    steps, due_ns = len(heap) // 64, []
+    if not app.preempted_up_to:
+        app.no_victims = ""
+    while heap and steps < _STEPS_AT_ONCE:
+        claimant = heappop(heap)
+        attempt = _Attempt(partition, app, claimant)
+        refusal = attempt.run()
+        steps += 1 + attempt.steps // _SEARCH_STEPS_PER_STEP
+        if refusal:
+            app.preempted_up_to, app.no_victims = claimant.rank, app.no_victims or refusal.cause
+            due_ns += [refusal.ripe_ns] if refusal.ripe_ns else []
+        elif claimant.run and (following := _of_run(claimant.run)):
+            heappush(heap, following)
+    if heap:
+        partition.look_for_victims(app, partition.now_ns)
+        return steps
+    app.preempted_up_to = ()
+    if app.waiting:
+        if not partition.thwarted:
+            partition.retried_ns = partition.now_ns
+        partition.thwarted.pop(app, None)
+        partition.thwarted[app] = partition.version()
+        if due_ns:
+            pause_ns = _PAUSE_NS if app.no_victims else 0
+            partition.look_for_victims(app, max(min(due_ns), partition.now_ns + pause_ns))
+    return steps
+
+
+def plan_retry(partition: Partition) -> None:
+    """A search that failed is made again only after something has changed."""
+    if partition.thwarted and next(iter(partition.thwarted.values())) != partition.version():
+        partition.chores.set_by(Timer.RETRY, None, partition.retried_ns + RETRY_NS)
+
+
+def retry(partition: Partition) -> None:
+    partition.retried_ns = partition.now_ns
+    for app, version in list(partition.thwarted.items()):
+        if version != partition.version():
+            del partition.thwarted[app]
+            partition.look_for_victims(app, partition.now_ns)
+
+
+def still_waits(partition: Partition, hold: Hold) -> bool:
+    """For a preemptor that cannot start. False if its room should go back to others."""
+    if not hold.broken and not _on_course(partition, hold, stuck_too=False):
+        hold.broken = True
+        partition.look_for_victims(hold.app, max(partition.now_ns, hold.planned_ns))
+    return not (hold.broken and fit.without_slot(hold.app))
+
+
+def _on_course(partition: Partition, hold: Hold, *, stuck_too: bool) -> bool:
+    """Whether it waits for work that is leaving, and will fit once that has left."""
+    right, awaited = Right(hold.shape, partition.now_ns, hold), False
+    right.end_ns = 0
+    needs: dict[Node, Totals] = {}
+    for ask, node in hold.places:
+        add((needs.setdefault(node, {}),), ask.shape.need, 1)
+        if node not in hold.needs or not (node.schedulable or ask.shape.required_node):
+            return False
+        if ask.shape.filtered and partition.nodes.refused(ask.shape.filtered, node.id):
+            return False
+    going = partition.departures.by_seq
+    for node in hold.needs:
+        room, leaving = right.room(node), dict(node.leaving)
+        for seq, allocation in node.allocations.items() if stuck_too else ():
+            if seq in going and going[seq].stuck:
+                add((leaving,), allocation.amounts, 1)
+        add((room,), leaving.items(), 1)
+        if not fits(tuple(needs[node].items()) if node in needs else hold.needs[node], room):
+            return False
+        awaited = awaited or bool(leaving)
+    total = Shape(hold.quota)
+    for quota in hold.app.quotas:
+        if quota.max and not quota.admits_beside(total, fit.held_against(quota, right)):
+            change = fit.expected_change(quota, right)
+            add((change,), quota.stuck.items(), -stuck_too)
+            if not quota.admits_beside(total, change):
+                return False
+            awaited = True
+    return awaited
+
+
+def _claimants(app: Application) -> Iterator[_Claimant]:
+    hold = app.gang_hold
+    if app.gang and not (hold and (hold.purpose is MINIMUM or _waits(hold))):
+        yield _Claimant(_GANG_RANK, 0, None, hold)
+    if app.short or app.backing_off:
+        return
+    for ask, holds in app.holds.items():
+        if may_preempt(ask):
+            yield from (_Claimant(ask.rank(), h.seq, ask, h) for h in holds if not _waits(h))
+    yield from filter(None, map(_of_run, app.runs.values()))
+
+
+def _of_run(run: Run) -> _Claimant | None:
+    """Its first ask that may preempt. One that has had its rounds gives way to those behind it."""
+    ask = run.asks.first
+    if ask and not (may_preempt(ask) and ask.rounds < MAX_ROUNDS):
+        willing = filter(may_preempt, run.asks)
+        ask = min(willing, key=lambda ask: (ask.rounds >= MAX_ROUNDS, ask.rank()), default=None)
+    return _Claimant(ask.rank(), 2**63, ask, None, run) if ask else None
+
+
+def _waits(hold: Hold) -> bool:
+    return hold.purpose is FREED and not hold.broken
+
+
+def may_preempt(ask: Ask) -> bool:
+    policy = ask.traits.preemption
+    return bool(ask.shape.required_node or (policy and policy[1]))
+
+
+class _Attempt:
+    def __init__(self, partition: Partition, app: Application, claimant: _Claimant) -> None:
+        self.steps = 0
+        self._partition = partition
+        self._app = app
+        self._ask, self._hold = claimant.ask, claimant.hold
+        earlier = self._ask.rounds if self._ask else app.gang_rounds
+        freed = self._hold and self._hold.purpose is FREED
+        self._rounds = self._hold.rounds if self._hold and freed else earlier
+
+    def run(self) -> Refusal | None:
+        partition, hold = self._partition, self._hold
+        outcome = self._plan()
+        if isinstance(outcome, Plan):
+            self._carry_out(outcome)
+            return None
+        if hold and hold.purpose is FREED:
+            if _on_course(partition, hold, stuck_too=True):
+                # A slow victim may yet leave. What has been freed so far is kept a while longer.
+                partition.timers.set_by(Timer.HOLD, hold, partition.now_ns + REVIEW_NS)
+            else:
+                partition.holds.drop(hold)
+                partition.app_changed(self._app)
+        return outcome
+
+    def _plan(self) -> Plan | Refusal:
+        partition, app, ask = self._partition, self._app, self._ask
+        if fit.without_slot(app) or (not self._hold and fit.out_of_turn(app)):
+            return Refusal("")
+        if ask:
+            options = [Members(partition, [(ask, 1)])]
+        else:
+            options = choices(partition, app)[:_MAX_CHOICES] if complete(app) else []
+        options = [m for m in options if all(may_preempt(a) for a, _ in m.picks if a.key)]
+        if not options:
+            return Refusal("")
+        if all(shape.required_node for shape in options[0].shapes):
+            if any(shape.required_node not in partition.nodes.by_id for shape in options[0].shapes):
+                return Refusal("")
+        else:
+            if not (partition.config.preemption and app.queue.may_preempt):
+                return Refusal("")
+            due_ns = options[0].created_ns + app.queue.settings.preemption_delay_ns
+            if due_ns > partition.now_ns:
+                return Refusal("", due_ns)
+        if self._rounds >= MAX_ROUNDS:
+            return Refusal(
+                f"victims have been evicted for it {self._rounds} times, which is the limit"
+            )
+        refusals = []
+        for members in options:
+            outcome = self._search(members)
+            if isinstance(outcome, Plan):
+                return outcome
+            refusals.append(outcome)
+        return refusals[0]
+
+    def _search(self, members: Members) -> Plan | Refusal:
+        """Work that is alike fails alike, for as long as nothing changes."""
+        partition, app = self._partition, self._app
+        own = self._hold or fit.right_of(app, NO_SHAPE, 0).own
+        if partition.futile_at != partition.version():
+            partition.futile_at = partition.version()
+            partition.futile.clear()
+        special = own or (app if app.allocations and (app.quorum or app.placeholders) else None)
+        name = app.quotas, tuple(members.shapes.items()), members.priority, special
+        known = partition.futile.get(name)
+        if known and not 0 < known[1] <= partition.now_ns:
+            return Refusal(*known)
+        planner = Planner(partition, app, members, own)
+        outcome = planner.plan()
+        self.steps += planner.steps + len(partition.nodes.by_id) // 16
+        if isinstance(outcome, Refusal):
+            partition.futile[name] = outcome
+        return outcome
+
+    def _carry_out(self, plan: Plan) -> None:
+        partition, app, ask, hold = self._partition, self._app, self._ask, self._hold
+        earlier = [each for each, _ in hold.places] if hold else []
+        if hold:
+            partition.holds.drop(hold, used=True)
+        priority = max(each.priority for each, _ in plan.places)
+        hold = Hold(app, ask, FREED, priority, partition.next_seq())
+        hold.rounds = self._rounds + bool(plan.victims)
+        hold.planned_ns = partition.now_ns + _PAUSE_NS
+        partition.holds.add(hold)
+        partition.holds.set_places(hold, plan.places)
+        partition.holds.announce(app, [*earlier, *(each for each, _ in hold.places)])
+        who = f"application {app.id}" + (f" ({ask.traits.name or ask.key})" if ask else "")
+        message = f"preempted for {who}: {plan.grounds}"
+        by_app: dict[tuple[Application, bool], list[Allocation]] = {}
+        for victim in plan.victims:
+            by_app.setdefault((victim.app, victim.whole), []).extend(victim.allocations)
+        for (owner, whole), allocations in by_app.items():
+            note = "; its gang is evicted whole" if whole else ""
+            evictions.evict(partition, owner, allocations, Cause.PREEMPTED, message + note)

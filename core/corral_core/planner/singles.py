@@ -1,0 +1,118 @@
+"""The turn of one ask: in its queue, or through a hold."""
+
+from corral_core.objects import lifecycle
+from corral_core.objects.application import Application
+from corral_core.objects.ask import Ask, Run
+from corral_core.objects.hold import FREED, Hold, Right
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.objects.quota import Quota
+from corral_core.objects.resource import fits
+from corral_core.objects.states import ACCEPTED
+from corral_core.objects.waiting import Gate
+from corral_core.planner import backoff, fit, preemptors, reservations
+from corral_core.planner.members import Members
+
+
+def take_turn(partition: Partition, run: Run) -> bool:
+    """True if its first ask got an allocation."""
+    app, ask, shape = run.app, run.asks.first, run.shape
+    assert ask is not None
+    if (app.state is ACCEPTED or app.queue.settings.backoff_asks) and backoff.kept_out(
+        partition, run
+    ):
+        return False
+    if app.gang_hold or shape.limit_ns or shape.required_node:
+        right = fit.right_of(app, shape, partition.now_ns)
+        quota = fit.without_room(app, shape, right)
+        node = None if quota else fit.node_for(partition.nodes, shape, right)
+    else:  # The same, for an ask that may pass no hold.
+        quota = fit.without_room(app, shape)
+        node = None if quota else partition.nodes.find(shape)
+    if node:
+        _place(partition, app, ask, node)
+        return True
+    gates = _blocked(partition, run, ask, quota)
+    if gates is not None:
+        _sleep(partition, run, quota, gates)
+    return False
+
+
+def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
+    app, shape, nodes, lane = hold.app, hold.shape, partition.nodes, partition.turns.held
+    reservations.renew(partition, hold)
+    right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
+    roomy = own is not None and fits(shape.need, right.room(own))
+    no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
+    if not quota and not no_slot and (node := fit.node_for(nodes, shape, right)):
+        partition.holds.drop(hold, used=True)
+        _place(partition, app, ask, node)
+        return
+    if hold.purpose is FREED:
+        stays = preemptors.still_waits(partition, hold)
+    else:
+        # If it cannot use the room that it waited for, what it waits for now may need that room.
+        stays = bool(quota or (own and not roomy))
+    if not stays:
+        partition.holds.drop(hold)
+        return
+    # Room on its own node wakes a hold wherever it sleeps.
+    if quota:
+        lane.sleep(hold, None)
+        # With a run-time limit, a shape is admitted whatever is held. This one's right is its own.
+        lane.watch(hold, quota.room, partition.shapes.of(shape.need, limit_ns=1))
+    elif no_slot:
+        lane.sleep(hold, no_slot.slots)
+    else:
+        lane.sleep(hold, partition.turns.required_room if right.required else partition.turns.room)
+        partition.turns.watchers.add(hold)
+
+
+def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> list[Gate] | None:
+    """Returns what else it should sleep behind, or None if it has got a node or a hold."""
+    app, shape, turns = run.app, run.shape, partition.turns
+    if shape.required_node:
+        if quota:
+            return []
+        return None if reservations.require(partition, app, ask) else [turns.required_holdable]
+    if app.gang_hold or (quota and not reservations.holds_behind(app, quota)):
+        return []
+    counted = quota is not None or app.queue.settings.reservation_jobs is not None
+    bid = reservations.Bid(partition, run, ask.priority, ask.created_ns, shape.limit_ns)
+    if (gates := bid.obstacles(counted)) is not None:
+        return gates
+    if bid.over:
+        right = bid.right(shape)
+        if not fit.without_room(app, shape, right) and (
+            node := fit.node_for(partition.nodes, shape, right)
+        ):
+            _place(partition, app, ask, node)
+            bid.passed()
+            return None
+    if (bid.over or partition.nodes.could_hold(shape)) and bid.hold(
+        [Members(partition, [(ask, 1)])], ask, counted
+    ):
+        return None
+    return [turns.holdable] if not quota or quota.could_admit(shape) else []
+
+
+def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None:
+    partition.book(app, node, ask.shape, 1)
+    partition.nodes.turn += 1
+    lifecycle.allocated(partition, app, partition.grant_one(app, ask, node))
+
+
+def _sleep(partition: Partition, run: Run, quota: Quota | None, gates: list[Gate]) -> None:
+    app, turns, shape = run.app, partition.turns, run.shape
+    turns.watchers.add(run)
+    if app.queue.settings.backoff_asks or app.gang_hold:
+        # A back-off can fall due, or room held for the gang's minimum can fill up, and no gate
+        # would notice.
+        turns.restless[app] = None
+        app.lane.sleep(run, None)
+        return
+    app.lane.sleep(
+        run, quota.room if quota else turns.required_room if shape.required_node else turns.room
+    )
+    for gate in gates:
+        reservations.watch(run, gate, shape)

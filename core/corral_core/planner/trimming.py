@@ -1,0 +1,54 @@
+"""Evicting from a queue that has been over its maximum for `quota.preemption.delay`."""
+
+from corral_core.messages import Cause
+from corral_core.objects import evictions
+from corral_core.objects.partition import Partition
+from corral_core.objects.queue import Queue
+from corral_core.objects.resource import Totals
+from corral_core.objects.spelling import spell
+from corral_core.planner.victims import ForMaximum, Victim
+
+
+def trim(partition: Partition, queue: Queue) -> None:
+    """Never takes more than the excess, so the queue may stay a little over."""
+    partition.over_max_since.pop(queue.path, None)
+    excess = queue.excess()
+    rule = ForMaximum(partition, queue, excess)
+    victims = _from(rule, queue, excess) if excess else []
+    message = f"preempted: queue {queue.path} is {spell(tuple(excess.items()))} over its maximum"
+    for victim in victims:
+        evictions.evict(partition, victim.app, victim.allocations, Cause.PREEMPTED, message)
+
+
+def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
+    """Children give in proportion to what they use above their guarantees."""
+    children = [queue.children[name] for name in sorted(queue.children)]
+    above = {
+        child: {
+            name: max(0, rule.staying(child, name) - child.config.guaranteed.get(name, 0))
+            for name in target
+        }
+        for child in children
+    }
+    whole = {name: sum(amounts[name] for amounts in above.values()) for name in target}
+    victims = _from_apps(rule, queue, target)
+    for child, amounts in above.items() if not victims else ():
+        share = {name: target[name] * amounts[name] // (whole[name] or 1) for name in target}
+        if any(share.values()):
+            victims += _from(rule, child, share)
+    return victims
+
+
+def _from_apps(rule: ForMaximum, leaf: Queue, target: Totals) -> list[Victim]:
+    left, victims = dict(target), []
+    running = (each for app in leaf.apps.values() for each in app.allocations.values())
+    for cost, _, allocation in rule.candidates(running):
+        victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
+        taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}
+        if victim and taken and all(amount <= left[name] for name, amount in taken.items()):
+            rule.take(victim)
+            victims.append(victim)
+            left.update({name: left[name] - amount for name, amount in taken.items()})
+            if not any(left.values()):
+                break
+    return victims

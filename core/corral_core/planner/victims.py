@@ -1,0 +1,288 @@
+"""Who may be evicted, for whom, and at what cost. Every kind of preemption asks here."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from math import inf
+from typing import NamedTuple
+
+from corral_core.config.model import SECOND_NS, PreemptionPolicy
+from corral_core.messages import CHECKPOINT_TAG, Allocation, Amounts
+from corral_core.objects.application import Application
+from corral_core.objects.partition import Partition
+from corral_core.objects.queue import Queue
+from corral_core.objects.quota import Quota
+from corral_core.objects.resource import Totals, add
+from corral_core.planner.members import Members
+
+# Starting again costs something however young the victim was.
+_RESTART_S = 60
+
+# Lower goes first: opted out, originator, of the preemptor's own leaf, priority, a whole gang, and
+# the work that is lost.
+Cost = tuple[int, int, int, int, int, float]
+NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
+
+
+def combined(costs: Sequence[Cost]) -> Cost:
+    if len(costs) < 2:
+        return costs[0] if costs else NO_COST
+    opted_out, originators, own, priorities, wholes, work = zip(*costs, strict=True)
+    return sum(opted_out), sum(originators), sum(own), max(priorities), sum(wholes), sum(work)
+
+
+class Victim(NamedTuple):
+    """What is evicted as one: an allocation, or a whole gang."""
+
+    app: Application
+    allocations: list[Allocation]
+    amounts: Iterable[tuple[str, int]]
+    cost: Cost
+    whole: bool = False
+
+
+class Reach(NamedTuple):
+    """What may be taken from one leaf."""
+
+    ceiling: float  # The highest priority.
+    guards: tuple[Queue, ...] = ()  # Queues that must keep their guarantees.
+
+
+NO_REACH = Reach(-inf)
+
+
+class Victims:
+    """Keeps count of those taken so far, since each changes who else may go.
+
+    A subclass says how far one kind of preemption reaches into each leaf.
+    """
+
+    def __init__(
+        self, partition: Partition, types: Collection[str], claimant: Application | None
+    ) -> None:
+        self.freed: dict[Quota, Totals] = {}
+        self.gone: set[int] = set()
+        self.ripe_ns = 0  # When the first that is protected only for now stops being so.
+        self.obstacles: set[str] = set()  # What has kept otherwise eligible work from going.
+        self._partition = partition
+        self._types = types
+        self._claimant = claimant
+        self._restart = 0.0  # Added to each victim's lost work.
+        self._reaches: dict[Queue, Reach] = {}
+        self._apps: dict[str, tuple[Application, float]] = {}
+        self._sizes: dict[Amounts, float] = {}
+        self._budgets: Counter[int] = Counter()
+        self._members: dict[Application, Counter[str]] = {}  # Taken from each gang, by task group.
+        self._gang_costs: dict[Application, Cost] = {}
+
+    def reach_into(self, leaf: Queue) -> Reach:
+        raise NotImplementedError
+
+    def reach(self, leaf: Queue) -> Reach:
+        if leaf not in self._reaches:
+            self._reaches[leaf] = self.reach_into(leaf)
+        return self._reaches[leaf]
+
+    def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
+        """Those that nothing protects by themselves, the cheapest and then the newest first."""
+        found, apps = [], self._apps
+        for allocation in allocations:
+            if allocation.app_id:
+                app, ceiling = apps.get(allocation.app_id) or self._meet(allocation.app_id)
+                if allocation.priority <= ceiling and self._exposed(app, allocation):
+                    whole = (app.quorum or app.placeholders) and self._takes_all(app, allocation)
+                    cost = self._gang_cost(app) if whole else self._cost(app, allocation)
+                    found.append((cost, -allocation.seq, allocation))
+        found.sort()
+        return found
+
+    def victim(self, allocation: Allocation, cost: Cost) -> Victim | None:
+        """What has to go for this candidate to go, if that may."""
+        app, ceiling = self._apps[allocation.app_id]
+        if (app.quorum or app.placeholders) and self._takes_all(app, allocation):
+            members = [each for each in app.allocations.values() if each.seq not in self.gone]
+            if not all(m.priority <= ceiling and self._exposed(app, m) for m in members):
+                self.obstacles.add("gangs that cannot be evicted whole")
+                return None
+            amounts: Totals = {}
+            for member in members:
+                add((amounts,), member.amounts, 1)
+            victim = Victim(app, members, amounts.items(), self._gang_cost(app), whole=True)
+        else:
+            victim = Victim(app, [allocation], allocation.amounts, cost)
+        guards = self._reaches[app.queue].guards
+        if guards and not self._keeps_guarantees(guards, victim):
+            self.obstacles.add("guarantees")
+        elif not self._within_budgets(victim):
+            self.obstacles.add("disruption budgets")
+        else:
+            return victim
+        return None
+
+    def take(self, victim: Victim, sign: int = 1) -> None:
+        """With -1, it stays after all."""
+        app, freed = victim.app, self.freed
+        for quota in app.quotas:
+            totals = freed[quota] if quota in freed else freed.setdefault(quota, {})
+            for name, amount in victim.amounts:
+                totals[name] = totals.get(name, 0) + sign * amount
+        for allocation in victim.allocations:
+            (self.gone.add if sign > 0 else self.gone.remove)(allocation.seq)
+            if disruption := allocation.traits.disruption:
+                self._budgets.update(dict.fromkeys(disruption.budgets, sign))
+            if app.quorum:
+                self._members.setdefault(app, Counter())[allocation.traits.task_group] += sign
+
+    def staying(self, queue: Queue, name: str) -> int:
+        """Its use of a type, once those taken and those already leaving have gone."""
+        quota = queue.quota
+        taken = self.freed[quota].get(name, 0) if quota in self.freed else 0
+        return quota.used.get(name, 0) - quota.leaving.get(name, 0) - taken
+
+    def _meet(self, app_id: str) -> tuple[Application, float]:
+        app = self._partition.apps[app_id]
+        # An application may give up one ask for a more urgent one, but a gang may not eat itself.
+        own_gang = app is self._claimant and (app.quorum or app.placeholders)
+        met = self._apps[app_id] = app, -inf if own_gang else self.reach(app.queue).ceiling
+        return met
+
+    def _exposed(self, app: Application, allocation: Allocation) -> bool:
+        partition = self._partition
+        if allocation.seq in partition.departures.by_seq:
+            return False
+        if allocation.traits.tags and allocation.traits.pinned():
+            return False
+        ripe_ns = app.queue.settings.min_run_time_ns
+        ripe_ns = ripe_ns and ripe_ns + allocation.placed_ns
+        if partition.spared:
+            ripe_ns = max(ripe_ns, partition.spared.get(allocation.seq, 0))
+        if ripe_ns <= partition.now_ns:
+            return True
+        self.ripe_ns = min(self.ripe_ns or ripe_ns, ripe_ns)
+        refused = partition.spared.get(allocation.seq) == ripe_ns
+        self.obstacles.add("refused evictions" if refused else "minimum run times")
+        return False
+
+    def _takes_all(self, app: Application, allocation: Allocation) -> bool:
+        """Whether the gang cannot do without this member."""
+        if app.placeholders and not app.placeholders.begun:
+            return len(app.allocations) > 1
+        if not app.quorum:
+            return False
+        taken, roles = self._members.get(app, Counter()), app.roles
+        if roles and app.quorum.terms.role_minimums:
+            roles = roles - taken - Counter([allocation.traits.task_group])
+        left = len(app.allocations) - taken.total() - 1
+        return len(app.allocations) > 1 and app.quorum.missing(left + app.swapping, roles or {}) > 0
+
+    def _cost(self, app: Application, allocation: Allocation) -> Cost:
+        traits, size = allocation.traits, self._sizes.get(allocation.amounts)
+        if size is None:
+            size = self._sizes[allocation.amounts] = self._size(allocation.amounts)
+        since_ns, now_ns = allocation.placed_ns, self._partition.now_ns
+        if traits.tags and (saved := traits.tags.get(CHECKPOINT_TAG, "")):
+            valid = saved.isascii() and saved.isdigit() and len(saved) < 20
+            since_ns = max(since_ns, min(now_ns, int(saved) * SECOND_NS if valid else 0))
+        return (
+            not (traits.preemption and traits.preemption[0]),
+            traits.originator,
+            self._claimant is not None and app.queue is self._claimant.queue,
+            allocation.priority,
+            0,
+            0.0 if traits.placeholder else size * (now_ns - since_ns) / SECOND_NS + self._restart,
+        )
+
+    def _size(self, amounts: Amounts) -> float:
+        capacity = self._partition.nodes.capacity
+        return sum(amount / capacity.get(name, inf) for name, amount in amounts)
+
+    def _gang_cost(self, app: Application) -> Cost:
+        if app not in self._gang_costs:
+            cost = combined([self._cost(app, member) for member in app.allocations.values()])
+            self._gang_costs[app] = (*cost[:4], 1, cost[5])
+        return self._gang_costs[app]
+
+    def _keeps_guarantees(self, guards: Iterable[Queue], victim: Victim) -> bool:
+        """Each must be above its guarantee in a type that is wanted, and fall below it in none."""
+        amounts = dict(victim.amounts)
+        for queue in guards:
+            concerned = above = False
+            for name, guaranteed in queue.config.guaranteed.items():
+                staying = self.staying(queue, name)
+                if staying >= guaranteed > staying - amounts.get(name, 0):
+                    return False
+                if name in self._types:
+                    concerned, above = True, above or staying > guaranteed
+            if concerned and not above:
+                return False
+        return True
+
+    def _within_budgets(self, victim: Victim) -> bool:
+        drawn = [
+            id
+            for allocation in victim.allocations
+            if allocation.traits.disruption
+            for id in allocation.traits.disruption.budgets
+        ]
+        allowed = self._partition.budgets
+        return not drawn or all(
+            self._budgets[id] + count <= allowed.get(id, 0) for id, count in Counter(drawn).items()
+        )
+
+
+class ForAsk(Victims):
+    """For work that waits: to get its queue's guarantee, its required node, or by priority."""
+
+    def __init__(self, partition: Partition, app: Application, members: Members) -> None:
+        super().__init__(partition, dict(members.total.need), app)
+        self.anywhere = False  # For a required node: queues do not matter.
+        self.entitled: Queue | None = None  # The queue whose guarantee it is getting.
+        self.fence = partition.queues.root  # It reaches no further than this.
+        self._leaf = app.queue
+        self._priority = members.priority
+        self._restart = _RESTART_S * self._size(members.total.need) / members.count
+
+    def reach_into(self, leaf: Queue) -> Reach:
+        if self.anywhere:
+            return Reach(self._priority)
+        if leaf.settings.preemption_policy is PreemptionPolicy.DISABLED:
+            return NO_REACH
+        if leaf is self._leaf:
+            return Reach(self._priority - 1) if leaf.settings.priority_preemption else NO_REACH
+        if not self.entitled or self.entitled in leaf.chain or self.fence not in leaf.chain:
+            return NO_REACH
+        theirs = [queue for queue in leaf.chain if queue not in self._leaf.chain]
+        guards = tuple(queue for queue in theirs if queue.config.guaranteed)
+        if guards and not any(
+            name in self._types and self.staying(queue, name) > guaranteed
+            for queue in guards
+            for name, guaranteed in queue.config.guaranteed.items()
+        ):
+            self.obstacles.add("guarantees")
+            return NO_REACH
+        return Reach(
+            self._ceiling([q for q in self._leaf.chain if q not in leaf.chain], theirs), guards
+        )
+
+    def _ceiling(self, ours: Sequence[Queue], theirs: Sequence[Queue]) -> float:
+        """Its priority as their leaf sees it: up to the common ancestor, and down again."""
+        priority = self._priority
+        for queue in ours:
+            settings = queue.settings
+            priority = settings.priority_offset + (0 if settings.priority_fence else priority)
+        for queue in reversed(theirs):
+            if queue.settings.priority_fence:
+                return inf if queue.settings.priority_offset <= priority else -inf
+            priority -= queue.settings.priority_offset
+        return priority
+
+
+class ForMaximum(Victims):
+    """For a queue that is over its maximum. Priorities, fences and `disabled` do not matter."""
+
+    def __init__(self, partition: Partition, queue: Queue, types: Collection[str]) -> None:
+        super().__init__(partition, types, None)
+        self._queue = queue
+
+    def reach_into(self, leaf: Queue) -> Reach:
+        below = leaf.chain[: leaf.chain.index(self._queue) + 1]
+        return Reach(inf, tuple(queue for queue in below if queue.config.guaranteed))
