@@ -109,6 +109,9 @@ class Right:
             return False
         return own.rank < hold.rank or (hold.purpose is WAITING and not own.quota)
 
+    def may_backfill(self, nodes: NodeCollection) -> bool:
+        return 0 < self.end_ns <= (nodes.hold_starts.top or 0)
+
     def borrows(self, node: Node) -> Totals:
         """The held room on the node that it may use."""
         room: Totals = {}
@@ -118,8 +121,11 @@ class Right:
         return room
 
     def room(self, node: Node) -> Totals:
-        room = self.borrows(node)
-        add((room,), node.free.items(), 1)
+        room = node.free.copy()
+        for claim in node.holds:
+            if node in claim.kept and self.passes(claim, node):
+                for name, amount in claim.kept[node]:
+                    room[name] = room.get(name, 0) + amount
         return room
 
     def held_nodes(self, nodes: NodeCollection, shape: Shape) -> Iterator[Node]:
@@ -140,7 +146,7 @@ class Right:
             return
         own = self.own.kept if self.own else {}
         yield from own
-        if self.urgent or self.over or (self.end_ns and nodes.timed_holds):
+        if self.urgent or self.over or self.may_backfill(nodes):
             columns = nodes.columns()
             for row in columns.having(columns.unused, shape.need, columns.held).tolist():
                 if columns.nodes[row] not in own:
@@ -152,3 +158,6 @@ class Right:
         if self.junior and claim.app.queue is self.junior[0] and claim.priority < self.junior[1]:
             return True
         return self.urgent or claim in self.over
+
+
+NO_RIGHT = Right(NO_SHAPE, 0)

@@ -46,7 +46,7 @@ class Holds:
     def drop(self, hold: Hold, *, used: bool = False) -> None:
         app, ask, holders = hold.app, hold.ask, hold.app.queue.holders
         nodes = list(hold.needs)
-        self.set_room(hold, {}, 0, 0)
+        self.set_room(hold, {})
         self._book_quota(hold, -1)
         if ask:
             del app.holds[ask][hold]
@@ -70,37 +70,45 @@ class Holds:
             self._end_round(hold, used)
 
     def set_room(
-        self, claim: Claim, needs: Mapping[Node, Amounts], start_ns: int, now_ns: int
+        self,
+        claim: Claim,
+        needs: Mapping[Node, Amounts],
+        start_ns: int = 0,
+        kept: Mapping[Node, Amounts] | None = None,
     ) -> None:
+        """It keeps all that it needs, unless told that it can do with less."""
         eased = bool(claim.needs) and start_ns > claim.start_ns
-        self._nodes.timed_holds += bool(start_ns) - bool(claim.start_ns)
-        claim.start_ns = start_ns
-        for node in [node for node in claim.needs if node not in needs]:
+        if start_ns != claim.start_ns:
+            self._nodes.hold_starts.swap(claim.start_ns or None, start_ns or None)
+            claim.start_ns = start_ns
+        old, kept = claim.needs, needs if kept is None else kept
+        for node in [node for node in old if node not in needs]:
             self.leave(claim, node)
             eased = True
-        for node, amounts in needs.items():
-            eased |= self.put(claim, node, amounts, now_ns)
+        for node in [node for node in needs if node not in old]:
+            self._join(claim, node)
+        for node in [node for node in claim.kept if node not in kept]:
+            eased |= self.keep(claim, node, ())
+        for node in [node for node, amounts in kept.items() if claim.kept.get(node) != amounts]:
+            eased |= self.keep(claim, node, kept[node])
         # In the order given, whatever it held before, so that a restored core agrees.
-        claim.needs = dict(needs)
-        claim.kept = {node: claim.kept[node] for node in needs if node in claim.kept}
+        claim.needs, claim.kept = dict(needs), dict(kept)
         if eased:
             self.turns.holds_eased()
 
-    def put(self, claim: Claim, node: Node, amounts: Amounts, now_ns: int) -> bool:
-        """Sets what it needs on one node. True if it keeps less than it did."""
+    def put(self, claim: Claim, node: Node, amounts: Amounts) -> None:
+        """Sets what it needs on one node."""
         if node not in claim.needs:
-            node.holds += (claim,)
-            self._nodes.note(node)
+            self._join(claim, node)
         claim.needs[node] = amounts
-        if claim.start_ns and claim.purpose is not MAINTENANCE:
-            due: Totals = {}
-            for allocation in node.allocations.values():
-                if now_ns < allocation.end_ns <= claim.start_ns:
-                    add((due,), allocation.amounts, 1)
-            amounts = lacking(amounts, due) if due else amounts
-        return self.keep(claim, node, amounts)
+        self.keep(claim, node, to_keep(claim.start_ns, node, amounts))
+
+    def _join(self, claim: Claim, node: Node) -> None:
+        node.holds += (claim,)
+        self._nodes.note(node)
 
     def keep(self, claim: Claim, node: Node, amounts: Amounts) -> bool:
+        """True if it keeps less than it did."""
         old = claim.kept.get(node, ())
         if old == amounts:
             return False
@@ -108,17 +116,19 @@ class Holds:
             claim.kept[node] = amounts
         else:
             del claim.kept[node]
-        add((node.free,), old, 1)
-        add((node.kept,), old, -1)
-        add((node.free,), amounts, -1)
-        add((node.kept,), amounts, 1)
+        for part, sign in ((old, -1), (amounts, 1)):
+            if part:
+                add((node.free,), part, -sign)
+                add((node.kept,), part, sign)
         self._nodes.changed(node)
         return bool(old) and not fits(old, dict(amounts))
 
     def leave(self, claim: Claim, node: Node) -> None:
-        self.keep(claim, node, ())
+        if node in claim.kept:
+            self.keep(claim, node, ())
         del claim.needs[node]
-        node.holds = tuple([other for other in node.holds if other is not claim])
+        others = len(node.holds) > 1
+        node.holds = tuple([other for other in node.holds if other is not claim]) if others else ()
         self._nodes.note(node)
         self._nodes.openings += 1
 
@@ -132,13 +142,13 @@ class Holds:
             add((quota,), ask.shape.need, 1)
             if ask.key:
                 hold.places.append((ask, node))
-        self.set_room(hold, needs, 0, 0)
+        self.set_room(hold, needs)
         self.set_quota(hold, summed(quota.items()))
 
     def add_place(self, hold: Hold, ask: Ask, node: Node) -> None:
         """Extends a preemptor's hold by one allocation."""
         hold.places.append((ask, node))
-        self.put(hold, node, claimed(hold.needs.get(node, ()), ask.shape, 1, node), 0)
+        self.put(hold, node, claimed(hold.needs.get(node, ()), ask.shape, 1, node))
         self.set_quota(hold, summed(hold.quota, ask.shape.need))
 
     def set_quota(self, hold: Hold, amounts: Amounts, *, again: bool = False) -> None:
@@ -156,13 +166,13 @@ class Holds:
         if window and not 0 < window[1] <= now_ns:
             self.clear_waiting(node)
             claim = Claim(MAINTENANCE, 0)
-            self.set_room(claim, {node: summed(node.capacity.items())}, max(1, window[0]), now_ns)
+            self.set_room(claim, {node: summed(node.capacity.items())}, max(1, window[0]))
             if window[1]:
                 self._timers.set(Timer.MAINTENANCE, claim, window[1])
 
     def end_maintenance(self, claim: Claim) -> None:
         nodes = list(claim.needs)
-        self.set_room(claim, {}, 0, 0)
+        self.set_room(claim, {})
         self._timers.cancel(Timer.MAINTENANCE, claim)
         self.turns.nodes_eased(nodes)
 
@@ -237,6 +247,14 @@ class Holds:
         app.recount()
         if app.counted_by_queues != counted or app.queue.settings.backoff_asks:
             self.turns.wake(app)
+
+
+def to_keep(start_ns: int, node: Node, need: Amounts) -> Amounts:
+    """The part of the need that will not come free by the start anyway."""
+    for allocation in node.allocations.values() if start_ns else ():
+        if need and 0 < allocation.end_ns <= start_ns:
+            need = lacking(need, dict(allocation.amounts))
+    return need
 
 
 def claimed(before: Amounts, shape: Shape, count: int, node: Node) -> Amounts:

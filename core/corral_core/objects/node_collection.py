@@ -1,6 +1,7 @@
 """The nodes of a partition in order, and the search for the first that has room."""
 
 from collections.abc import Mapping
+from functools import reduce
 from heapq import heapify, heappop, heappush
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from corral_core.objects.columns import Columns, Rows
 from corral_core.objects.filters import Filters
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.node_iterators import DefaultIterator
+from corral_core.objects.ranking import Peak
 from corral_core.objects.resource import Shape, Totals, add, fits, slots
 
 _SHORTLIST = 64  # Candidates kept from one scan.
@@ -39,7 +41,7 @@ class NodeCollection:
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
-        self.timed_holds = 0  # Those with a known start, whose room shorter work may use.
+        self.hold_starts = Peak()  # The known ones. Work that ends by one may use that hold's room.
         self.filters = Filters()
         self._iterator = DefaultIterator()
         self._packing = False
@@ -177,7 +179,7 @@ class NodeCollection:
         self._winner, self._winner_need = self._search(shape), need
         return self._winner[2] if self._winner else None
 
-    def room_for(self, shape: Shape, most: int) -> int:
+    def room_for(self, shape: Shape, most: int, *, held_too: bool = False) -> int:
         """How many of the shape the nodes could take now, counting no further than `most`.
 
         Rules are left out, since each placement changes what they allow.
@@ -186,22 +188,22 @@ class NodeCollection:
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
             free = (
-                node.free
+                (node.unused() if held_too else node.free)
                 if node and not (constraints and self.refused(constraints, node.id))
                 else {}
             )
             return min(most, slots(shape.need, free))
-        if not self.best_with_room(shape):
+        if not held_too and not self.best_with_room(shape):
             return 0
         columns = self.columns()
-        rows = columns.with_room(shape.need)
+        room = columns.unused if held_too else columns.free
+        rows = columns.having(room, shape.need, columns.schedulable)
         if constraints:
             rows = rows[self.filters.predicate_class(constraints.class_id).passes(columns)[rows]]
-        rows = rows[:most]
-        each = np.full(len(rows), most)
-        for name, amount in shape.need:
-            each = np.minimum(each, columns.free(name)[rows] // amount)
-        return min(most, int(each.sum()))
+        if len(rows) >= most:
+            return most
+        each = reduce(np.minimum, [room(name)[rows] // amount for name, amount in shape.need])
+        return min(most, sum(each.tolist()))
 
     def could_hold(self, shape: Shape) -> bool:
         """Whether some node without a hold could take the shape, once its work has ended."""

@@ -254,8 +254,9 @@ class Partition:
         for node in nodes:
             self.nodes.changed(node)
             for claim in node.holds:
-                if claim.start_ns:  # It may have counted on this room without keeping it.
-                    self.holds.put(claim, node, claim.needs[node], self.now_ns)
+                # It may have counted on this room without keeping it.
+                if claim.kept.get(node) != claim.needs[node]:
+                    self.holds.put(claim, node, claim.needs[node])
         self.turns.nodes_eased(nodes)
         if app:
             app.past_peak = app.peak()

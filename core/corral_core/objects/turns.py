@@ -128,7 +128,7 @@ class Turns:
         nodes = self._nodes
         if nodes.find(shape):
             return True
-        if not (shape.required_node or (shape.limit_ns and nodes.timed_holds)):
+        if not (shape.required_node or shape.limit_ns):
             return False
         return any(Right(shape, self._now()).held_nodes(nodes, shape))
 
@@ -147,7 +147,9 @@ class Turns:
 
 
 def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> int:
-    """How many of the shape there is room for by this right, rules apart, up to `most`."""
+    """No more than this many of the shape have room by this right. Counts up to `most`."""
+    if right.urgent or right.over or right.may_backfill(nodes):
+        return nodes.room_for(shape, most, held_too=True)
     count = nodes.room_for(shape, most)
     for node in right.held_nodes(nodes, shape) if count < most else ():
         count += slots(shape.need, right.room(node)) - slots(shape.need, node.free)

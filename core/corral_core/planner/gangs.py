@@ -168,14 +168,12 @@ class _Attempt:
             if self.refused_by or packing.hopeless(nodes, members, right):
                 continue
             self.steps += members.count
-            with Trial(partition, len(nodes.by_id) + 1) as trial:
-                held = packing.open_held(trial, nodes, members, right)
-                trial.budget = budget
+            with Trial(partition, budget) as trial:
                 if (
                     planned
                     and members is options[0]
-                    and packing.place_as_planned(trial, nodes, planned)
-                ) or packing.pack(trial, nodes, members, held):
+                    and packing.place_as_planned(trial, nodes, planned, right)
+                ) or packing.pack(trial, nodes, members, right):
                     self._grant(trial.commit(self._app))
                     return True
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
@@ -199,7 +197,7 @@ class _Attempt:
         partition.app_changed(app)
         lifecycle.gang_allocated(partition, app, granted)
         if later and app.gang_hold:
-            partition.holds.set_room(app.gang_hold, later, 0, partition.now_ns)
+            partition.holds.set_room(app.gang_hold, later)
             mending.keep_minimum(partition, app.gang_hold)
         if own and (left := [ask for ask, _ in own.places if ask.remaining]):
             partition.holds.announce(app, left)

@@ -20,7 +20,7 @@ def keep_lost_room(partition: Partition, hold: Hold) -> None:
     assert app.quorum
     size = app.quorum.lost or next(iter(app.allocations.values())).amounts
     size = tuple(pair for pair in size if pair[1])
-    adopt(partition, hold, Promise({}, 0, 0), times(size, app.missing()))
+    adopt(partition, hold, Promise({}, {}, 0, 0), times(size, app.missing()))
     for _ in range(app.missing()):
         if not _keep_more(partition, hold, size, urgent=True):
             break
@@ -64,7 +64,7 @@ def _keep_more(partition: Partition, hold: Hold, amounts: Amounts, *, urgent: bo
     right.urgent = urgent
     node = fit.node_for(partition.nodes, partition.shapes.of(amounts), right)
     if node:
-        partition.holds.put(hold, node, summed(hold.needs.get(node, ()), amounts), 0)
+        partition.holds.put(hold, node, summed(hold.needs.get(node, ()), amounts))
     return bool(node)
 
 
@@ -82,4 +82,4 @@ def _shrink(partition: Partition, hold: Hold, excess: Amounts) -> None:
                 needs[node] = lacking(amounts, spare)
                 excess = lacking(excess, dict(lacking(amounts, dict(needs[node]))))
     kept = {node: amounts for node, amounts in needs.items() if amounts}
-    partition.holds.set_room(hold, kept, 0, partition.now_ns)
+    partition.holds.set_room(hold, kept)

@@ -91,13 +91,11 @@ def _required_node(nodes: NodeCollection, shape: Shape) -> Reason:
 def no_gang_room(partition: Partition, members: Members, right: Right) -> Reason | None:
     """Tries the gang, and describes the nodes as the first member that is left over finds them."""
     nodes = partition.nodes
-    with Trial(partition, len(nodes.by_id)) as trial:
-        held = packing.open_held(trial, nodes, members, right)
-        mark = trial.mark()
-        left_over = packing.place_greedily(trial, nodes, members, held)
+    with Trial(partition, 0) as trial:
+        left_over = packing.place_greedily(trial, nodes, members, right)
         if left_over is None:
             return None
-        placed, reason = trial.mark() - mark, no_node(nodes, left_over)
+        placed, reason = trial.mark(), no_node(nodes, left_over)
     shortfalls = (Shortfall("members", members.count, placed), *reason.shortfalls)
     return Reason(
         Kind.GANG_NO_ROOM, "", reason.subject, shortfalls, reason.nodes, reason.node_counts

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from corral_core.objects.ask import Ask
-from corral_core.objects.hold import Right
+from corral_core.objects.hold import NO_RIGHT, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.resource import Shape, fits, slots
@@ -29,23 +30,24 @@ def hopeless(nodes: NodeCollection, members: Members, right: Right) -> bool:
     )
 
 
-def open_held(trial: Trial, nodes: NodeCollection, members: Members, right: Right) -> list[Node]:
-    """Opens the held nodes that some member may use, and returns them."""
+def open_held(trial: Trial, nodes: NodeCollection, members: Members, right: Right) -> None:
+    """Frees the held room that some member may use, for a search that knows nothing of rights."""
     held = [node for shape in members.shapes for node in right.held_nodes(nodes, shape)]
+    trial.budget += len(held)
     for node in held:
         trial.open(node, right)
-    return held
 
 
-def pack(trial: Trial, nodes: NodeCollection, members: Members, first: Sequence[Node] = ()) -> bool:
+def pack(trial: Trial, nodes: NodeCollection, members: Members, right: Right = NO_RIGHT) -> bool:
     """Places all the members, or none."""
     mark = trial.mark()
-    if not place_greedily(trial, nodes, members, first):
+    if not place_greedily(trial, nodes, members, right):
         return True
     trial.undo_to(mark)
     if members.uniform or members.count == 1:
         return False
     try:
+        open_held(trial, nodes, members, right)
         if _Search(trial, nodes, members).run():
             return True
     except OverBudgetError:
@@ -55,41 +57,43 @@ def pack(trial: Trial, nodes: NodeCollection, members: Members, first: Sequence[
 
 
 def place_greedily(
-    trial: Trial, nodes: NodeCollection, members: Members, first: Sequence[Node] = ()
+    trial: Trial, nodes: NodeCollection, members: Members, right: Right
 ) -> Shape | None:
     """Places members until one finds no node, and returns that one's shape.
 
-    The `first` nodes are filled before others: they are held, and would otherwise stay idle.
+    Held room that they may use is filled first, since it would otherwise stay idle.
     """
     trial.budget += members.count
-    shape, start = None, 0
-    for ask, count in members.picks:
-        if ask.shape is not shape:
-            shape, start = ask.shape, 0
-        for _ in range(count):
-            while start < len(first) and not takes(nodes, shape, first[start]):
-                start += 1
-            node = first[start] if start < len(first) else nodes.find(shape)
-            if node is None:
-                return shape
-            trial.place(ask, node)
+    shape: Shape
+    for shape, picks in groupby(members.picks, lambda pick: pick[0].shape):
+        held, spare, node = right.held_nodes(nodes, shape), 0, None
+        for ask, count in picks:
+            for _ in range(count):
+                while not (spare and node and nodes.allows(shape, node)):
+                    node = next(held, None)
+                    spare = slots(shape.need, right.room(node)) if node else 0
+                    if node is None:
+                        break
+                spare -= bool(node)
+                if (target := node or nodes.find(shape)) is None:
+                    return shape
+                trial.place(ask, target)
     return None
 
 
-def place_as_planned(trial: Trial, nodes: NodeCollection, places: Sequence[Place]) -> bool:
+def place_as_planned(
+    trial: Trial, nodes: NodeCollection, places: Sequence[Place], right: Right = NO_RIGHT
+) -> bool:
     mark = trial.mark()
     trial.budget += len(places)
     for ask, node in places:
-        if not takes(nodes, ask.shape, node):
+        shape = ask.shape
+        eligible = node.id == shape.required_node if shape.required_node else node.schedulable
+        if not (eligible and fits(shape.need, right.room(node)) and nodes.allows(shape, node)):
             trial.undo_to(mark)
             return False
         trial.place(ask, node)
     return True
-
-
-def takes(nodes: NodeCollection, shape: Shape, node: Node) -> bool:
-    eligible = node.id == shape.required_node if shape.required_node else node.schedulable
-    return eligible and fits(shape.need, node.free) and nodes.allows(shape, node)
 
 
 class _Search:

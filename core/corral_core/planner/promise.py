@@ -1,12 +1,12 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
-from collections.abc import Iterable
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from corral_core.messages import Allocation, Amounts
+from corral_core.messages import Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.columns import Column, Columns, Mask, Rows
 from corral_core.objects.hold import Right
@@ -14,15 +14,15 @@ from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
-from corral_core.objects.resource import Shape, Totals, add, fits, lacking, slots
+from corral_core.objects.resource import Shape, add, fits, lacking, times
+from corral_core.planner.future import Future, Room
 from corral_core.planner.members import Members
 from corral_core.planner.trial import Trial
-
-Room = dict[str, Column]
 
 
 class Promise(NamedTuple):
     needs: dict[Node, Amounts]
+    kept: dict[Node, Amounts]  # As in a claim.
     start_ns: int  # 0 if run-time limits do not tell.
     steps: int  # The work that it took.
 
@@ -81,9 +81,9 @@ class _Outlook:
         if self._partition.endings:
             start_ns, then = self._earliest()
             if start_ns and (needs := self._pack(then, timed=True)):
-                return Promise(needs, start_ns, self._steps)
-        needs = self._pack({name: column.copy() for name, column in ever.items()}, timed=False)
-        return Promise(needs, 0, self._steps) if needs else None
+                return Promise(needs, self._kept(needs, then), start_ns, self._steps)
+        needs = self._pack(ever, timed=False)
+        return Promise(needs, needs, 0, self._steps) if needs else None
 
     def _holdable(self, columns: Columns, right: Right) -> Mask:
         """A node is held for one blocked job at a time."""
@@ -111,11 +111,10 @@ class _Outlook:
 
     def _slots(self, shape: Shape, room: Room) -> Column:
         """How many of the shape each of its rows has room for."""
-        rows = self._suited[shape]
-        each = np.full(len(rows), self._members.shapes[shape])
-        for name, amount in shape.need:
-            each = np.minimum(each, room[name][rows] // amount)
+        rows, most = self._suited[shape], self._members.shapes[shape]
+        each = reduce(np.minimum, [room[name][rows] // amount for name, amount in shape.need])
         each[each < 0] = 0
+        each[each > most] = most
         return each
 
     def _earliest(self) -> tuple[int, Room]:
@@ -123,55 +122,65 @@ class _Outlook:
 
         Work that has overrun may end at any moment, or never, so waiting for it has no known end.
         """
-        members, rooms = self._members, _Rooms(self._partition, self._types)
-        short = {
-            shape: count - int(self._slots(shape, self._unused).sum())
-            for shape, count in members.shapes.items()
-        }
-        suited = {shape: set(rows.tolist()) for shape, rows in self._suited.items()}
-        row_of, checks = self._columns.row, 0
-        for end_ns, allocations in self._partition.endings:
-            for node_id, before, after in rooms.free(allocations):
-                self._steps += 1
-                for shape, rows in suited.items():
-                    if row_of[node_id] in rows:
-                        short[shape] -= slots(shape.need, after) - slots(shape.need, before)
-            if max(short.values()) > 0:
-                continue
-            # Counting each shape by itself is exact only if there is one, without rules.
-            checks += 1
-            exact = len(short) == 1 and not members.vetoes
-            if exact or (checks.bit_count() == 1 and self._pack(self._with(rooms), timed=True)):
-                return (end_ns if end_ns > self._partition.now_ns else 0), self._with(rooms)
-        last = checks and end_ns > self._partition.now_ns
-        return (end_ns if last else 0), self._with(rooms)
+        future = Future(self._partition, self._columns, self._unused)
+        low = high = future.enough_in_all(self._members.total.need)
+        step = 1
+        while not self._suffices(room := future.room(high)):
+            low, high, step = high + 1, future.reach(high + step), step * 2
+            if high < low:
+                self._steps += future.steps
+                return 0, room
+        while low < high:
+            middle = (low + high) // 2
+            if self._suffices(sooner := future.room(middle)):
+                high, room = middle, sooner
+            else:
+                low = middle + 1
+        self._steps += future.steps
+        end_ns = future.time_ns(high)
+        return (end_ns if end_ns > self._partition.now_ns else 0), room
 
-    def _with(self, rooms: "_Rooms") -> Room:
-        rows = [self._columns.row[id] for id in rooms.by_id]
-        then = {name: column.copy() for name, column in self._unused.items()}
-        for name, column in then.items():
-            column[rows] = [room[name] for room in rooms.by_id.values()]
-        return then
+    def _suffices(self, room: Room) -> bool:
+        members = self._members
+        if any(self._slots(shape, room).sum() < count for shape, count in members.shapes.items()):
+            return False
+        # Counting each shape by itself is exact only if there is one, without rules.
+        exact = len(members.shapes) == 1 and not members.vetoes
+        return exact or bool(self._pack(room, timed=True))
+
+    def _kept(self, needs: dict[Node, Amounts], then: Room) -> dict[Node, Amounts]:
+        """The needs, less what comes free between now and then."""
+        rows = [self._columns.row[node.id] for node in needs]
+        due = zip(
+            *[(then[name] - self._unused[name])[rows].tolist() for name in self._types], strict=True
+        )
+        lacks = cache(lambda need, freed: lacking(need, dict(zip(self._types, freed, strict=True))))
+        kept = zip(needs, map(lacks, needs.values(), due), strict=True)
+        return {node: amounts for node, amounts in kept if amounts}
 
     def _pack(self, room: Room, *, timed: bool) -> dict[Node, Amounts] | None:
-        """Takes each shape's slots out of the room."""
-        now = {name: column.copy() for name, column in self._unused.items()}
         needs: dict[Node, Amounts] = {}
+        now, shapes, nodes = self._unused, self._members.shapes, self._columns.nodes
+        if len(shapes) > 1:
+            room, now = ({name: c.copy() for name, c in each.items()} for each in (room, now))
         self._steps += self._members.count
-        for shape, count in self._members.shapes.items():
+        for shape, count in shapes.items():
             rows = self._suited[shape]
             taken = self._take(shape, count, room, now, timed)
             if taken is None:
                 return None
-            for name, amount in shape.need:
+            for name, amount in shape.need if len(shapes) > 1 else ():
                 room[name][rows] -= taken * amount
                 now[name][rows] -= taken * amount
             chosen = taken.nonzero()[0]
-            alone = shape.need if not shape.has_vetoes() else ()
-            for row, n in zip(rows[chosen].tolist(), taken[chosen].tolist(), strict=True):
-                node = self._columns.nodes[row]
-                simple = n == 1 and alone and node not in needs
-                needs[node] = alone if simple else claimed(needs.get(node, ()), shape, n, node)
+            places = zip(rows[chosen].tolist(), taken[chosen].tolist(), strict=True)
+            if needs or shape.has_vetoes():
+                for row, n in places:
+                    needs[nodes[row]] = claimed(needs.get(nodes[row], ()), shape, n, nodes[row])
+            else:
+                needs = {
+                    nodes[row]: times(shape.need, n) if n > 1 else shape.need for row, n in places
+                }
         return needs
 
     def _take(self, shape: Shape, count: int, room: Room, now: Room, timed: bool) -> Column | None:
@@ -217,30 +226,6 @@ class _Outlook:
         for name, amount in shape.need:
             short += np.maximum((taken + 1) * float(amount) - now[name][rows], 0) / amount
         return short
-
-
-class _Rooms:
-    """What some nodes would have free, as allocations end."""
-
-    def __init__(self, partition: Partition, types: list[str]) -> None:
-        self.by_id: dict[str, Totals] = {}
-        self._nodes = partition.nodes.by_id
-        self._types = types
-
-    def free(self, allocations: Iterable[Allocation]) -> list[tuple[str, Totals, Totals]]:
-        """Each one's node, with its room before and after."""
-        changes = []
-        for allocation in allocations:
-            before = self.by_id.get(allocation.node_id)
-            if before is None:
-                node = self._nodes[allocation.node_id]
-                before = {t: node.free.get(t, 0) + node.kept.get(t, 0) for t in self._types}
-            after = self.by_id[allocation.node_id] = before.copy()
-            for name, amount in allocation.amounts:
-                if name in after:
-                    after[name] += amount
-            changes.append((allocation.node_id, before, after))
-        return changes
 
 
 def _fill(order: Rows, available: Column, count: int) -> Column:

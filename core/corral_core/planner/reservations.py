@@ -11,7 +11,7 @@ from corral_core.messages import Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang, Run
 from corral_core.objects.hold import FREED, MINIMUM, REQUIRED, WAITING, Hold, Right
-from corral_core.objects.holds import claimed
+from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape
@@ -115,14 +115,14 @@ def plan(
         if found := promise(partition, members, right):
             if limited and fit.without_room(app, total, right) not in (None, app.quotas[-1]):
                 # Nodes would only stand idle while it waits for quota.
-                found = Promise({}, quota_start_ns(partition, app, total), found.steps)
+                found = Promise({}, {}, quota_start_ns(partition, app, total), found.steps)
             return found, total.need if limited else ()
     return None
 
 
 def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> None:
     now_ns, later = partition.now_ns, found.start_ns > hold.start_ns
-    partition.holds.set_room(hold, found.needs, found.start_ns, now_ns)
+    partition.holds.set_room(hold, found.needs, found.start_ns, found.kept)
     partition.holds.set_quota(hold, quota, again=later)
     pause_ns = found.steps * _PAUSE_PER_STEP_NS if found.steps > _QUICK_STEPS else 0
     hold.stale, hold.planned_ns = False, now_ns + pause_ns
@@ -138,7 +138,9 @@ def renew(partition: Partition, hold: Hold) -> None:
         start_ns = quota_start_ns(partition, hold.app, hold.shape) if not hold.needs else 0
         for node in hold.needs:
             start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
-        adopt(partition, hold, Promise(hold.needs, start_ns, 0), hold.quota)
+        kept = {node: to_keep(start_ns, node, need) for node, need in hold.needs.items()}
+        kept = {node: amounts for node, amounts in kept.items() if amounts}
+        adopt(partition, hold, Promise(hold.needs, kept, start_ns, 0), hold.quota)
     hold.stale = False
 
 
@@ -150,7 +152,7 @@ def require(partition: Partition, app: Application, ask: Ask) -> bool:
     partition.holds.clear_waiting(node)
     hold = Hold(app, ask, REQUIRED, ask.priority, partition.next_seq())
     partition.holds.add(hold)
-    partition.holds.put(hold, node, claimed((), ask.shape, 1, node), partition.now_ns)
+    partition.holds.put(hold, node, claimed((), ask.shape, 1, node))
     partition.timers.set(Timer.HOLD, hold, partition.now_ns + REVIEW_NS)
     return True
 

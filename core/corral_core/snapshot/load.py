@@ -172,9 +172,8 @@ def _load_hold(partition: Partition, hold: Hold, record: saved.Hold, asks: dict[
     needs = {nodes[id]: tuple(amounts.items()) for id, amounts, _ in record.nodes}
     if record.node_id:
         needs[nodes[record.node_id]] = claimed((), hold.shape, 1, nodes[record.node_id])
-    holds.set_room(hold, needs, record.start_ns, partition.now_ns)
-    for id, _, kept in record.nodes:
-        holds.keep(hold, nodes[id], tuple(kept.items()))
+    kept = {nodes[id]: tuple(amounts.items()) for id, _, amounts in record.nodes if amounts}
+    holds.set_room(hold, needs, record.start_ns, None if record.node_id else kept)
     for kind, due_ns in ((Timer.HOLD, record.review_ns), (Timer.REPLAN, record.replan_ns)):
         if due_ns:
             partition.timers.set(kind, hold, due_ns)
