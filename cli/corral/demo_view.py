@@ -9,7 +9,7 @@ from rich.console import ConsoleOptions
 from rich.text import Text
 
 from corral.terminal import plain
-from corral.wording import span, waits_for
+from corral.wording import kind_of, span, waits_for
 from corral_mock.demo import GPU, GPUS_PER_NODE, NODES, TEAMS, Happening, Job, Workload
 from corral_proto import query
 
@@ -142,7 +142,7 @@ def _waiting(scene: Scene, rows: int) -> list[Text]:
 def _brief(reason: query.Reason) -> str:
     """Shorter than the core's own sentence, and only about GPUs, which are what runs out here."""
     short = {item.resource: item for item in reason.shortfalls}
-    words = waits_for(reason).partition(" (")[0]
+    words = kind_of(reason)
     if members := short.get("members"):
         return f"{words}: {members.free} of {members.needed} members fit"
     if applications := short.get("applications"):

@@ -74,7 +74,5 @@ def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
     yield 2, plain(asks.reason.message), "yellow"
     if asks.reason.kind == asks.reason.VICTIMS_LEAVING and asks.reason.until_ns:
         yield 2, f"If they stay, it plans again {until(asks.reason.until_ns, time.time_ns())}", ""
-    if asks.reason.preemption:
-        yield 2, f"Preemption: {plain(asks.reason.preemption)}", ""
     if asks.reserved_nodes:
         yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

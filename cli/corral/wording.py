@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _LABELS = {"vcore": "CPU", "nvidia.com/gpu": "GPU"}
+# What a shortfall may count besides resources.
+_COUNTED = ("allocations", "applications", "members")
 _FIRST = {"vcore": 0, "memory": 1}
 
 _REASONS = {
@@ -106,10 +108,16 @@ def some(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(map(plain, listed[:most])) + rest
 
 
+def kind_of(reason: "query.Reason") -> str:
+    kind = reason.Kind.DESCRIPTOR.values_by_number.get(reason.kind)
+    return _REASONS.get(kind.name, "other") if kind else "other"  # A newer core has more kinds.
+
+
 def waits_for(reason: "query.Reason") -> str:
     """A reason in a few words, for a table's cell."""
-    kind = reason.Kind.DESCRIPTOR.values_by_number.get(reason.kind)
-    words = _REASONS.get(kind.name, "other") if kind else "other"  # A newer core has more kinds.
+    words = kind_of(reason)
     short = [item.resource for item in reason.shortfalls]
-    short = in_order(name for name in short if name not in ("applications", "members"))
-    return f"{words} ({','.join(map(label, short))})" if short else words
+    short = in_order(name for name in short if name not in _COUNTED)
+    if short:
+        words += f" ({','.join(map(label, short))})"
+    return f"{words}, cannot preempt" if reason.preemption else words

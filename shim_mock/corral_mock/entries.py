@@ -128,7 +128,7 @@ class Application(Struct, eq=False):
 
 
 class Disruption(Struct, frozen=True, gc=False):
-    """Whether work may evict and be evicted, and on what terms."""
+    """Whether work may evict, how readily it is evicted, and on what terms."""
 
     may_preempt: bool = False
     preemptible: bool = True

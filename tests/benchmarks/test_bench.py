@@ -17,6 +17,9 @@ COUNTS = {
     "identical": (50, 500, 500),
     "packed": (50, 500, 500),
     "mixed": (50, 500, 500),
+    "gangs": (50, 320, 320),
+    "preempt": (50, 403, 403),
+    "preempt-cpu": (50, 1603, 1603),
     "full": (10, 800, 320 + 10),
     "unique": (50, 500, 500),
     "trickle": (50, 820, 820),
@@ -34,9 +37,11 @@ async def test_every_workload_runs_at_a_small_scale(capsys):
         name: (result["nodes"], result["asks"], result["corral"]["allocations"])
         for name, result in workloads.items()
     } == COUNTS
-    for result in workloads.values():
-        assert result["echo"]["allocations"] == result["asks"]
-        assert 0 < result["reference"]["allocations"] <= result["corral"]["allocations"]
+    assert [workloads[name]["corral"]["victims"] for name in ("preempt", "preempt-cpu")] == [24, 96]
+    for name, result in workloads.items():
+        assert result["echo"]["allocations"] == result["asks"] - (3 if "preempt" in name else 0)
+        if name not in ("gangs", "preempt", "preempt-cpu"):
+            assert 0 < result["reference"]["allocations"] <= result["corral"]["allocations"]
         assert result["corral"]["health_checks"] > 0
     report.show(done.json())
     assert capsys.readouterr().out.count("slowest health check") == len(COUNTS)
@@ -63,7 +68,36 @@ WRONG = {
 def test_a_wrong_answer_is_noticed(message, responses):
     work = Workload("", ["n1", "n2"], {}, [Ask("app", key, 20_000, GIB) for key in "ab"])
     with pytest.raises(BenchmarkError, match=message):
-        verify(work, responses, 2, capacity=True)
+        verify(work, responses, 2, core=True)
+
+
+def released(key, cause):
+    release = si.AllocationRelease(applicationID="app", allocationKey=key, terminationType=cause)
+    return si.AllocationResponse(released=[release])
+
+
+SWAPPED, EVICTED = released("a", si.PLACEHOLDER_REPLACED), released("a", si.PREEMPTED_BY_SCHEDULER)
+WRONG_SWAPS = {
+    "replaced no placeholder on n2": [placed("a"), SWAPPED, placed("b", "n2")],
+    "replaced no placeholder on n1": [placed("a"), placed("b")],
+    "1 were evicted, not 0": [placed("a"), EVICTED, placed("b")],
+}
+
+
+@pytest.mark.parametrize(("message", "responses"), WRONG_SWAPS.items(), ids=list(WRONG_SWAPS))
+def test_a_wrong_swap_or_eviction_is_noticed(message, responses):
+    real = Ask("app", "b", 20_000, GIB, task_group="workers")
+    placeholder = real._replace(key="a", placeholder=True)
+    work = Workload("", ["n1", "n2"], {}, [real], placeholders=[placeholder])
+    with pytest.raises(BenchmarkError, match=message):
+        verify(work, responses, 2, core=True)
+
+
+def test_only_the_batch_config_is_held_to_the_waiting_targets():
+    figures = {"completed": targets.KTH_JOBS, "mean_bounded_slowdown": 72, "max_wait_s": 86 * 3600}
+    run = {"seconds": 30, "same_output": True, "report": figures}
+    missed = [t for t in targets.for_traces({"kth": run, "kth batch": run}) if not t.met]
+    assert [(t.workload, t.figure) for t in missed] == [("kth batch", "longest wait, h")]
 
 
 def test_targets_tell_met_from_missed():

@@ -153,6 +153,73 @@ async def test_why_counts_the_nodes_ruled_out(rm, ask):
     assert "0 of 2 nodes fit: 1 draining, 1 short of vcore" in text
 
 
+PLANNING = """\
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        properties: {corral.reservation.delay: 0s, preemption.delay: 1ms}
+        queues:
+          - name: default
+          - name: owner
+            resources: {guaranteed: {vcore: 2}}
+"""
+
+
+@pytest.fixture
+async def full(core):
+    """`running` has all of the one node, for an hour at most."""
+    async with ResourceManager(core.connect, config=PLANNING) as rm:
+        rm.add_node("n", {"vcore": "2"})
+        rm.add_application("running")
+        rm.ask("running", "old", {"vcore": "2"}, run_limit_s=3600, grace_s=540)
+        await rm.sync()
+        yield rm
+
+
+async def test_an_estimated_start_is_shown(full, ask):
+    full.add_application("next")
+    full.ask("next", "new", {"vcore": "2"})
+    await full.sync()
+    assert re.search(r"starts +in 59m\d\ds, going by", (await ask("why", "next")).out)
+    starts = [row[-2][:6] for row in (await ask("apps")).rows()]
+    assert starts == ["STARTS", "in 59m", "-"]
+    app = (await ask("apps", "--json")).json()["applications"][0]
+    assert app["estimated_start_ns"] - app["submitted_ns"] == pytest.approx(3600e9, abs=60e9)
+
+
+async def test_a_wait_for_victims_is_shown(full, ask):
+    full.add_application("next", queue="root.owner")
+    full.ask("next", "new", {"vcore": "2"})
+    await full.wait_for(lambda: full.leaving)
+    assert (await ask("apps")).rows()[1][-1] == "victims to leave"
+    assert "If they stay, it plans again in 9m" in (await ask("why", "next")).out
+
+
+async def test_why_says_why_nothing_is_evicted(full, ask):
+    full.ask("running", "old", {"vcore": "2"}, node="n", budgets=[1])
+    full.add_application("next", queue="root.owner")
+    full.ask("next", "new", {"vcore": "2"})
+    await full.sync()
+    (explanation,) = (await ask("why", "next", "--json")).json()["explanations"]
+    cause = explanation["waiting"][0]["reason"]["preemption"]
+    assert cause
+    assert (await ask("why", "next")).out.count(cause) == 1
+    assert (await ask("apps")).rows()[1][-1] == "a node (CPU), cannot preempt"
+
+
+async def test_a_wait_for_a_placeholder_is_shown(full, ask):
+    one = {"vcore": "1"}
+    full.add_application("spark", placeholder_ask=one)
+    full.ask("spark", "held", one, task_group="executors", placeholder=True)
+    full.ask("spark", "real", one, task_group="executors")
+    full.release("running", "old")
+    await full.wait_for(lambda: full.leaving)
+    assert (await ask("apps")).rows()[-1][-1] == "a placeholder"
+    assert "executors" in (await ask("why", "real")).out
+
+
 async def test_why_finds_an_allocation(rm, ask):
     assert "on node gpu-1" in (await ask("why", "worker#0")).out
 

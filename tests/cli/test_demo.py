@@ -103,7 +103,8 @@ async def play(seed, seconds):
 @pytest.mark.parametrize("seed", range(5))
 async def test_a_minute_has_something_of_everything(seed):
     workload, story = await play(seed, 60)
-    assert {item.verb for item in story} == {"gang", "placed", "done", "failed", "retry", "back"}
+    verbs = {item.verb for item in story} - {"evict"}
+    assert verbs == {"gang", "placed", "done", "failed", "retry", "back"}
     assert all(workload.totals.completed[team.queue] for team in TEAMS)
     assert workload.jobs[OVERSIZED_JOB].started_s is None
 
@@ -117,3 +118,4 @@ async def test_a_long_run_does_not_pile_up():
     workload, _ = await play(0, 600)
     assert len(workload.jobs) <= MAX_JOBS_PER_TEAM * len(TEAMS)
     assert workload.totals.completed.total() > 200
+    assert workload.totals.evictions

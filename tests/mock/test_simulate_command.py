@@ -43,6 +43,13 @@ def test_the_examples_run_to_the_end(simulate):
     assert "Completed 8 Mean wait" in " ".join(result.stdout.split())
 
 
+def test_evictions_are_reported(simulate):
+    config = CONFIG.replace("max: {vcore: 2}}}", "guaranteed: {vcore: 2}}}, {name: other}")
+    jobs = "job,submit_s,run_s,members,queue\na,0,100,4,other\nb,10,60,2,small\n"
+    result = simulate("--nodes 4 --jobs j --config c", {"j": jobs, "c": config})
+    assert "Evictions 1 Work lost 40s of runs: 20.0% CPU" in " ".join(result.stdout.split())
+
+
 def test_json_accounts_for_every_row(simulate):
     jobs = (
         "job,submit_s,run_s,members,queue\n"

@@ -20,21 +20,22 @@ def pod(name, gpu_milli, **more):
     return Job(name, 0, 0, {"gpu_milli": gpu_milli}, gang=False, **more)
 
 
-def config(leaf):
+def config(leaf, delay):
     return f"""
 partitions:
   - name: default
     queues:
       - name: root
         submitacl: "*"
+        properties: {{corral.reservation.delay: "{delay}"}}
         queues: [{leaf}]
 """
 
 
-async def run(experiment, nodes, *arguments, leaf=None):
+async def run(experiment, nodes, *arguments, leaf=None, delay="2s"):
     clock = VirtualClock()
     nodes = slot_nodes(nodes).items if isinstance(nodes, int) else nodes
-    async with Core(parse_config(config(leaf)) if leaf else None, clock=clock) as core:
+    async with Core(parse_config(config(leaf, delay)) if leaf else None, clock=clock) as core:
         return await experiment(Setup(core.connect, clock, nodes), *arguments)
 
 
@@ -45,9 +46,17 @@ REPLAYS = {
         [job("a", 0, 100, 1), job("b", 0, 100, 4)],
         (100, 1.5, 200, 62.5),
     ),
-    "a small job passes a blocked one": (
-        [job("a", 0, 100, 3), job("b", 10, 100, 4), job("c", 20, 20, 1)],
+    "a job with no limit does not pass a blocked one": (
+        [job("a", 0, 100, 3, limit_s=100), job("b", 10, 100, 4), job("c", 20, 20, 1)],
+        (180, 4.3, 220, 81.818),
+    ),
+    "one passes whose limit ends in time": (
+        [job("a", 0, 100, 3, limit_s=100), job("b", 10, 100, 4), job("c", 20, 20, limit_s=80)],
         (90, 1.3, 200, 90),
+    ),
+    "a job that overruns goes on to its true end": (
+        [job("a", 0, 100, 3, limit_s=100), job("b", 10, 100, 4), job("c", 20, 180, limit_s=80)],
+        (190, 1.633, 300, 73.333),
     ),
     "rows need not be in order": (
         [job("b", 50, 100, 4), job("a", 0, 100, 4)],
@@ -114,15 +123,39 @@ async def test_the_core_is_not_told_run_times():
                 connection.send = lambda request: sent.append(request) or send(request)
                 return connection
 
-            await replay(Setup(connect, clock, slot_nodes(1).items), [job("a", 0, run_s)])
+            await replay(
+                Setup(connect, clock, slot_nodes(1).items), [job("a", 0, run_s, limit_s=60)]
+            )
         return sent
 
-    assert await requests(10) == await requests(9999)
+    sent = await requests(10)
+    assert sent == await requests(9999)
+    asks = [change.ask for request in sent for change in request.changes if change.HasField("ask")]
+    assert [dict(ask.allocation.allocationTags) for ask in asks] == [{"corral.io/run-limit": "60"}]
+
+
+async def test_overruns_are_counted():
+    jobs = [job(f"j{run_s}", 0, run_s, limit_s=60) for run_s in (59, 60, 61)]
+    assert (await run(replay, 4, [*jobs, job("unlimited", 0, 99)])).overran == 1
+
+
+OWNER = """{name: borrower},
+    {name: owner, resources: {guaranteed: {vcore: 2}}, properties: {preemption.delay: 10s}}"""
+
+
+@pytest.mark.parametrize("gang", [True, False])
+async def test_an_evicted_job_runs_again_from_its_start(gang):
+    jobs = [job("a", 0, 100, 4, queue="borrower", gang=gang), job("b", 30, 60, 2, queue="owner")]
+    report = await run(replay, 4, jobs, leaf=OWNER)
+    assert (report.started, report.completed, report.evictions) == (2, 2, 1)
+    # a runs from 0 to 40 and from 100 to 200, and b in between.
+    assert (report.lost_run_s, report.max_wait_s, report.makespan_s) == (40, 100, 200)
+    assert (report.utilization_percent, report.lost_work_percent) == ({"vcore": 85}, {"vcore": 20})
 
 
 async def test_centuries_are_refused():
     with pytest.raises(SimulationError, match="years"):
-        await run(replay, 1, [job(name, 0, 4 * 10**9) for name in "abc"])
+        await run(replay, 1, [job(name, 0, 4 * 10**9) for name in "abc"], leaf=QUOTA, delay="off")
 
 
 def waits_if_whatever_fits_starts(jobs, free):
@@ -148,7 +181,7 @@ async def test_waits_equal_a_plain_simulation(seed):
     times = sorted(rng.sample(range(3000), 80))
     jobs = [job(f"j{time}", time, rng.randrange(200), rng.randint(2, 8)) for time in times]
     waits = waits_if_whatever_fits_starts(jobs, 8)
-    report = await run(replay, 8, jobs)
+    report = await run(replay, 8, jobs, leaf="{name: default}", delay="off")
     assert report.max_wait_s == max(waits)
     assert report.mean_wait_s == pytest.approx(sum(waits) / len(waits), abs=0.001)
 
@@ -169,6 +202,14 @@ async def test_fill(share, percent, want):
     report = await run(fill, GPU_NODES, [pod("p", share)], percent)
     assert (report.jobs, report.started, report.gpu_allocation_percent) == want
     assert report.unplaced == report.jobs - report.started
+
+
+async def test_packing_neither_reserves_nor_evicts():
+    leaf = "{name: default, properties: {corral.preemption.priority: enabled}}"
+    pods = [pod(f"p{share}", share, priority=share) for share in (100, 300, 1000)]
+    eager = await run(fill, GPU_NODES, pods, 200, leaf=leaf, delay="0s")
+    assert eager == await run(fill, GPU_NODES, pods, 200, leaf="{name: default}", delay="off")
+    assert eager.unplaced > eager.evictions == 0
 
 
 def test_offers_are_the_whole_list_and_then_draws():
