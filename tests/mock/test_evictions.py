@@ -154,7 +154,7 @@ async def test_a_placeholder_is_swapped_once_confirmed(rm, after):
     rm.ask("app", "held", ONE, task_group="workers", placeholder=True)
     await after()
     rm.ask("app", "real", ONE, task_group="workers")
-    await after()
+    await rm.sync()
     assert [release.cause for release in rm.leaving.values()] == ["PLACEHOLDER_REPLACED"]
     assert keys(rm.pending) == ["real"]
     await after()
