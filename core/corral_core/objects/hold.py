@@ -74,6 +74,11 @@ class Hold(Claim):
         self.rounds = 0
         self.broken = False
 
+    @property
+    def roams(self) -> bool:
+        """Whether it plans again when room comes free anywhere. An ask stays with its node."""
+        return not self.ask or bool(self.quota and not self.needs)
+
 
 class Right:
     """Which claims some work may pass."""

@@ -40,7 +40,7 @@ class Holds:
         if hold.standing:
             hold.app.queue.holders.setdefault(hold.app, {})[hold] = None
         self.turns.held.offer(hold)
-        if not hold.ask and not hold.stale:
+        if hold.roams and not hold.stale:
             self.turns.planned[hold] = None
 
     def drop(self, hold: Hold, *, used: bool = False) -> None:
@@ -121,7 +121,11 @@ class Holds:
                 add((node.free,), part, -sign)
                 add((node.kept,), part, sign)
         self._nodes.changed(node)
-        return bool(old) and not fits(old, dict(amounts))
+        less = bool(old) and not fits(old, dict(amounts))
+        for other in node.holds if less else ():
+            if other is not claim and isinstance(other, Hold):
+                self.turns.held.offer(other)
+        return less
 
     def leave(self, claim: Claim, node: Node) -> None:
         if node in claim.kept:

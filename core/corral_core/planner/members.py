@@ -97,27 +97,53 @@ def _selections(partition: Partition, app: Application) -> Iterator[Picks]:
         yield _first(nsmallest(missing, waiting, key=Ask.rank), missing, {})
         return
     waiting.sort(key=Ask.rank)
-    fixed: Picks = []
-    for role, count in roles.items():
-        fixed += _first([ask for ask in waiting if ask.traits.task_group == role], count, {})
-    taken, missing = dict(fixed), missing - sum(roles.values())
-    preferred = _first(waiting, missing, taken)
-    yield _merged(fixed + preferred)
+    parts = [
+        ([ask for ask in waiting if ask.traits.task_group == role], count)
+        for role, count in roles.items()
+    ]
+    parts.append((waiting, missing - sum(roles.values())))
+    seen = set()
+    for picks in islice(_combinations(partition, parts), 2 * MAX_CHOICES):
+        if (merged := tuple(_merged(picks))) not in seen:
+            seen.add(merged)
+            yield list(merged)
+
+
+def _combinations(partition: Partition, parts: list[tuple[list[Ask], int]]) -> Iterator[Picks]:
+    """So many from each list of asks. The last list is varied first, and may overlap the others."""
+    stack: list[tuple[Picks, Iterator[Picks]]] = [([], _ways(partition, *parts[0], {}))]
+    while stack:
+        before, ways = stack[-1]
+        if (picks := next(ways, None)) is None:
+            stack.pop()
+        elif len(stack) == len(parts):
+            yield before + picks
+        else:
+            picks = before + picks
+            stack.append((picks, _ways(partition, *parts[len(stack)], dict(picks))))
+
+
+def _ways(
+    partition: Partition, asks: list[Ask], count: int, taken: dict[Ask, int]
+) -> Iterator[Picks]:
+    """The first asks, and then the others from the smallest up."""
+    preferred = _first(asks, count, taken)
+    yield preferred
     kinds: dict[Shape, list[Ask]] = {}
-    for ask in waiting:
+    for ask in asks if count else ():
         kinds.setdefault(ask.shape, []).append(ask)
     capacity = partition.nodes.capacity
     shapes = sorted(kinds, key=lambda s: max(n / capacity.get(r, 1) for r, n in s.need))
     shapes = shapes[:MAX_CHOICES]
     most = [sum(ask.remaining - taken.get(ask, 0) for ask in kinds[shape]) for shape in shapes]
-    for counts in _splits(missing, most):
+    for counts in _splits(count, most):
         picks = [
             pick
-            for shape, count in zip(shapes, counts, strict=True)
-            for pick in _first(kinds[shape], count, taken)
+            for shape, here in zip(shapes, counts, strict=True)
+            for pick in _first(kinds[shape], here, taken)
         ]
         if dict(picks) != dict(preferred):
-            yield _merged(fixed + picks)
+            yield picks
 
 
 def _first(asks: Sequence[Ask], count: int, taken: dict[Ask, int]) -> Picks:

@@ -126,22 +126,32 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
     partition.holds.set_quota(hold, quota, again=later)
     pause_ns = found.steps * _PAUSE_PER_STEP_NS if found.steps > _QUICK_STEPS else 0
     hold.stale, hold.planned_ns = False, now_ns + pause_ns
+    if hold.roams:
+        partition.turns.planned[hold] = None
     if found.start_ns:
         partition.timers.set(Timer.REPLAN, hold, found.start_ns)
     else:
         partition.timers.cancel(Timer.REPLAN, hold)
 
 
-def renew(partition: Partition, hold: Hold) -> None:
-    """An ask stays with the node that it has reserved, but when that will be free can change."""
-    if hold.stale and hold.purpose is WAITING and (partition.endings or hold.start_ns):
-        start_ns = quota_start_ns(partition, hold.app, hold.shape) if not hold.needs else 0
-        for node in hold.needs:
-            start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
-        kept = {node: to_keep(start_ns, node, need) for node, need in hold.needs.items()}
-        kept = {node: amounts for node, amounts in kept.items() if amounts}
+def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
+    """An ask stays with the node that it has reserved, but when that will be free can change.
+
+    One that holds only quota may get a node now. False if there is none that it could ever have.
+    """
+    stale, hold.stale = hold.stale and hold.purpose is WAITING, False
+    if stale and not hold.needs:
+        right = Right(NO_SHAPE, partition.now_ns, hold)
+        found = plan(partition, hold.app, [Members(partition, [(ask, 1)])], right, gang=False)
+        if found:
+            adopt(partition, hold, *found)
+        return bool(found)
+    if stale and (partition.endings or hold.start_ns):
+        ((node, need),) = hold.needs.items()
+        start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
+        kept = {node: left} if (left := to_keep(start_ns, node, need)) else {}
         adopt(partition, hold, Promise(hold.needs, kept, start_ns, 0), hold.quota)
-    hold.stale = False
+    return True
 
 
 def require(partition: Partition, app: Application, ask: Ask) -> bool:
@@ -187,7 +197,8 @@ def review(partition: Partition, hold: Hold) -> None:
     else:
         quota = fit.without_room(app, hold.shape, Right(hold.shape, now_ns, hold))
         expected = hold.standing and (hold.quota or quota is app.quotas[-1])
-        keep = not fit.without_slot(app) and bool(expected or not quota)
+        possible = all(each.could_admit(hold.shape) for each in app.quotas)
+        keep = possible and not fit.without_slot(app) and bool(expected or not quota)
     if keep:
         again_ns = _REVIEW_AGAIN_NS if hold.ask else app.queue.settings.reservation_timeout_ns
         partition.timers.set(Timer.HOLD, hold, now_ns + (again_ns or REVIEW_NS))

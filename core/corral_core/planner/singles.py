@@ -40,7 +40,7 @@ def take_turn(partition: Partition, run: Run) -> bool:
 
 def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     app, shape, nodes, lane = hold.app, hold.shape, partition.nodes, partition.turns.held
-    reservations.renew(partition, hold)
+    possible = reservations.renew(partition, hold, ask)
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
     roomy = own is not None and fits(shape.need, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
@@ -52,7 +52,7 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
         stays = preemptors.still_waits(partition, hold)
     else:
         # If it cannot use the room that it waited for, what it waits for now may need that room.
-        stays = bool(quota or (own and not roomy))
+        stays = possible and bool(quota or not (roomy if own else no_slot))
     if not stays:
         partition.holds.drop(hold)
         return
