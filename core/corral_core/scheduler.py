@@ -114,7 +114,7 @@ class Scheduler:
                 times.append(partition.timers.next_ns())
                 if tenant.synced and tenant.rm_id not in paused:
                     times.append(partition.chores.next_ns())
-        return min((time for time in times if time is not None), default=None)
+        return min([time for time in times if time is not None], default=None)
 
     def settled(self, rm_id: str) -> bool:
         """Whether a step at the present time would have nothing to do for it."""

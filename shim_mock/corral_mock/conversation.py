@@ -107,7 +107,8 @@ class Conversation:
         self._barrier_id += 1
         self._buffer_classes()
         changes, self._changes = self._changes, []
-        changes.append(pb.Change(barrier=pb.Barrier(id=self._barrier_id)))
+        changes.append(pb.Change())
+        changes[-1].barrier.id = self._barrier_id
         link.post(changes)
         while self._listener.settled_id != self._barrier_id:
             await self._read()

@@ -41,7 +41,8 @@ class Link:
 
 
 def _requests(changes: Sequence[pb.Change]) -> Iterator[pb.Request]:
-    request = pb.Request(changes=changes)
+    request = pb.Request()
+    request.changes.extend(changes)
     if len(changes) == 1 or request.ByteSize() <= MAX_REQUEST_BYTES:
         yield request
     else:

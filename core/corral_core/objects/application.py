@@ -318,6 +318,7 @@ class Application:
                 (lane.withdraw if short else lane.offer)(run)
         if (asked or missing) and self.state is not RESUMING:
             self.gang = self.gang or Gang(self)
+            self.gang.choices = []
             (lane.offer if self.waiting else lane.withdraw)(self.gang)
         elif self.gang:
             lane.withdraw(self.gang)

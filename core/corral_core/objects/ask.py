@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -99,10 +99,11 @@ class Run(Entry):
 class Gang(Entry):
     """Takes an application's turn while it is short of its minimum, or waits for placeholders."""
 
-    __slots__ = ("app",)
+    __slots__ = ("app", "choices")
 
     def __init__(self, app: "Application") -> None:
         self.app = app
+        self.choices: list[Any] = []  # The planner's, kept until the application changes.
         self.rank = ()
         self.shape = NO_SHAPE
 

@@ -1,6 +1,7 @@
 """The nodes as numpy columns, for questions about all of them at once."""
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,13 +49,18 @@ class Columns:
     def refresh(self) -> "Columns":
         if self._regroup:
             self._reorder()
+        columns = (
+            [(attrgetter(totals), name, c) for (totals, name), c in self._amounts.items()]
+            if self.changed
+            else []
+        )
         for node in self.changed:
             row, standing = self.row[node.id], node.standing
             self.held[row] = bool(node.holds)
             self.schedulable[row] = node.schedulable
             self.score[row] = standing[0] if standing else 0.0
-            for (totals, name), column in self._amounts.items():
-                column[row] = getattr(node, totals).get(name, 0)
+            for totals, name, column in columns:
+                column[row] = totals(node).get(name, 0)
         self.changed.clear()
         return self
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import Allocation, Effect, Traits
+from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Traits
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -192,7 +192,8 @@ class Partition:
         """Enters what is special about an allocation that is on its node, or takes that out."""
         if allocation.end_ns:
             (self.endings.add if sign > 0 else self.endings.remove)(allocation)
-        if allocation.traits.tags and allocation.traits.pinned():
+        tags = allocation.traits.tags
+        if (FOREIGN_TAG in tags or REQUIRED_NODE_TAG in tags) and allocation.traits.pinned():
             self.nodes.pin(node, allocation.amounts, sign)
             if sign > 0:
                 self.holds.drop_futile(node)
@@ -246,17 +247,22 @@ class Partition:
             node = self.nodes.by_id[allocation.node_id]
             nodes[node] = None
             del node.allocations[allocation.seq]
-            add((node.free, freed), allocation.amounts, 1)
+            free = node.free
+            for name, amount in allocation.amounts:
+                free[name] = free.get(name, 0) + amount
+                freed[name] = freed.get(name, 0) + amount
             if allocation.memberships:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
             if allocation.end_ns or allocation.traits.tags:
                 self.index(allocation, node, -1)
         for node in nodes:
-            self.nodes.changed(node)
+            standing = node.standing
             for claim in node.holds:
                 # It may have counted on this room without keeping it.
                 if claim.kept.get(node) != claim.needs[node]:
                     self.holds.put(claim, node, claim.needs[node])
+            if node.standing is standing:
+                self.nodes.changed(node)
         self.turns.nodes_eased(nodes)
         if app:
             app.past_peak = app.peak()

@@ -64,11 +64,11 @@ class Timers:
 
     def next_ns(self) -> int | None:
         first = self._timers.first
-        return self.due_ns(*first) if first else None
+        return self._timers.items[first][0] if first else None
 
     def pop_due(self, now_ns: int) -> tuple[Timer, Any] | None:
-        first, due = self._timers.first, self.next_ns()
-        if first is None or due is None or due > now_ns:
+        first = self._timers.first
+        if first is None or self._timers.items[first][0] > now_ns:
             return None
         self._timers.discard(first)
         return first

@@ -31,9 +31,10 @@ class Future:
             allocations = ending[1]
             self._rows += [self._row[allocation.node_id] for allocation in allocations]
             sizes = [allocation.amounts for allocation in allocations]
-            known = {size: dict(size) for size in set(sizes)}
+            alike = sizes.count(sizes[0]) == len(sizes)  # As a gang's members usually are.
+            known = {size: dict(size) for size in (sizes[:1] if alike else set(sizes))}
             for name, amounts in self._amounts.items():
-                if len(known) == 1:
+                if alike:
                     amounts += [known[sizes[0]].get(name, 0)] * len(sizes)
                 else:
                     amounts += [known[size].get(name, 0) for size in sizes]
@@ -45,7 +46,8 @@ class Future:
     def enough_in_all(self, need: Amounts) -> int:
         """No time before this can do, since not even the sum of all nodes would."""
         short = {
-            n: amount - float(np.maximum(self._unused[n], 0).sum(dtype=float)) for n, amount in need
+            n: amount - float(np.add.reduce(np.maximum(self._unused[n], 0), dtype=float))
+            for n, amount in need
         }
         index = 0
         while max(short.values()) > 0 and self.reach(index + 1) > index:

@@ -24,10 +24,10 @@ class Members:
     """
 
     def __init__(self, partition: Partition, picks: Picks) -> None:
-        self.shapes: Counter[Shape] = Counter()
+        self.shapes: dict[Shape, int] = {}
         for ask, count in picks:
-            self.shapes[ask.shape] += count
-        self.count = self.shapes.total()
+            self.shapes[ask.shape] = self.shapes.get(ask.shape, 0) + count
+        self.count = sum(self.shapes.values())
         self.first = picks[0][0]
         self.priority = max([ask.priority for ask, _ in picks])
         self.created_ns = min([ask.created_ns for ask, _ in picks])
@@ -45,7 +45,7 @@ class Members:
             for shape in self.shapes
         }
         self.picks = sorted(picks, key=lambda pick: difficulty[pick[0].shape])
-        self.shapes = Counter({ask.shape: self.shapes[ask.shape] for ask, _ in self.picks})
+        self.shapes = {ask.shape: self.shapes[ask.shape] for ask, _ in self.picks}
         limits = [shape.limit_ns for shape in self.shapes]
         amounts = tuple(sorted(total(self.shapes.items()).items()))
         self.total = partition.shapes.of(amounts, limit_ns=min(limits) and max(limits))
@@ -78,9 +78,24 @@ def complete(app: Application) -> bool:
 
 def choices(partition: Partition, app: Application) -> list[Members]:
     """For a gang that is complete. Its first asks are preferred, and then its smallest."""
+    assert app.gang
+    found = app.gang.choices or _choices(partition, app)
+    # The order of mixed members depends on the cluster. Equal ones change only with the asks.
+    app.gang.choices = (
+        found
+        if len(found) == 1 and found[0].uniform and all(ask.key for ask, _ in found[0].picks)
+        else []
+    )
+    return found
+
+
+def _choices(partition: Partition, app: Application) -> list[Members]:
     if app.placeholders and not app.short:
         asks = sorted(app.placeholders.asked(), key=Ask.rank)
         return [Members(partition, [(ask, ask.remaining) for ask in asks])]
+    assert app.quorum
+    if len(app.asks) == 1 and not app.quorum.terms.min_resources:
+        return [Members(partition, [(ask, app.missing()) for ask in app.asks.values()])]
     found = (
         Members(partition, picks + pieces)
         for picks in _selections(partition, app)

@@ -64,8 +64,7 @@ def place_greedily(
     Held room that they may use is filled first, since it would otherwise stay idle.
     """
     trial.budget += members.count
-    shape: Shape
-    for shape, picks in groupby(members.picks, lambda pick: pick[0].shape):
+    for shape, picks in groupby(members.picks, _shape_of):
         held, spare, node = right.held_nodes(nodes, shape), 0, None
         for ask, count in picks:
             for _ in range(count):
@@ -79,6 +78,10 @@ def place_greedily(
                     return shape
                 trial.place(ask, target)
     return None
+
+
+def _shape_of(pick: tuple[Ask, int]) -> Shape:
+    return pick[0].shape
 
 
 def place_as_planned(

@@ -1,6 +1,6 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
-from functools import cache, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -68,31 +68,30 @@ class _Outlook:
         self._columns = columns = partition.nodes.columns()
         self._types = [name for name, _ in members.total.need]
         self._unused = {name: columns.unused(name) for name in self._types}
+        self._ever = {name: columns.reachable(name) for name in self._types}
         self._own: Mask = np.zeros(len(columns.nodes), bool)
         self._open = self._holdable(columns, right)
         self._suited = {shape: self._suited_rows(shape) for shape in members.shapes}
         self._steps = len(columns.nodes) // 16
 
     def promise(self) -> Promise | None:
-        shapes, columns = self._members.shapes, self._columns
-        ever = {name: columns.reachable(name) for name in self._types}
-        if any(self._slots(shape, ever).sum() < count for shape, count in shapes.items()):
-            return None
         if self._partition.endings:
             start_ns, then = self._earliest()
             if start_ns and (needs := self._pack(then, timed=True)):
                 return Promise(needs, self._kept(needs, then), start_ns, self._steps)
-        needs = self._pack(ever, timed=False)
+        needs = self._pack(self._ever, timed=False)
         return Promise(needs, needs, 0, self._steps) if needs else None
 
     def _holdable(self, columns: Columns, right: Right) -> Mask:
         """A node is held for one blocked job at a time."""
-        mask = columns.schedulable & ~columns.held
+        mask = ~columns.held
         own, others = right.own, [node for hold in right.over for node in hold.needs]
         if own and own.needs:
-            rows = [columns.row[node.id] for node in own.needs if len(node.holds) == 1]
-            self._own[rows] = mask[rows] = True
-            others += [node for node in own.needs if len(node.holds) > 1]
+            row = columns.row
+            self._own[[row[node.id] for node in own.needs if len(node.holds) == 1]] = True
+            mask |= self._own
+            if np.count_nonzero(self._own) < len(own.needs):
+                others += own.needs
         if right.urgent:
             others = [columns.nodes[row] for row in columns.held.nonzero()[0].tolist()]
         for node in others:
@@ -111,10 +110,9 @@ class _Outlook:
 
     def _slots(self, shape: Shape, room: Room) -> Column:
         """How many of the shape each of its rows has room for."""
-        rows, most = self._suited[shape], self._members.shapes[shape]
+        rows = self._suited[shape]
         each = reduce(np.minimum, [room[name][rows] // amount for name, amount in shape.need])
-        each[each < 0] = 0
-        each[each > most] = most
+        np.minimum(np.maximum(each, 0, out=each), self._members.shapes[shape], out=each)
         return each
 
     def _earliest(self) -> tuple[int, Room]:
@@ -126,6 +124,8 @@ class _Outlook:
         low = high = future.enough_in_all(self._members.total.need)
         step = 1
         while not self._suffices(room := future.room(high)):
+            if step == 1 and not self._counts_suffice(self._ever):
+                return 0, room
             low, high, step = high + 1, future.reach(high + step), step * 2
             if high < low:
                 self._steps += future.steps
@@ -142,21 +142,28 @@ class _Outlook:
 
     def _suffices(self, room: Room) -> bool:
         members = self._members
-        if any(self._slots(shape, room).sum() < count for shape, count in members.shapes.items()):
-            return False
         # Counting each shape by itself is exact only if there is one, without rules.
         exact = len(members.shapes) == 1 and not members.vetoes
-        return exact or bool(self._pack(room, timed=True))
+        return self._counts_suffice(room) and (exact or bool(self._pack(room, timed=True)))
+
+    def _counts_suffice(self, room: Room) -> bool:
+        shapes = self._members.shapes.items()
+        return all(_sum(self._slots(shape, room)) >= count for shape, count in shapes)
 
     def _kept(self, needs: dict[Node, Amounts], then: Room) -> dict[Node, Amounts]:
         """The needs, less what comes free between now and then."""
-        rows = [self._columns.row[node.id] for node in needs]
-        due = zip(
-            *[(then[name] - self._unused[name])[rows].tolist() for name in self._types], strict=True
-        )
-        lacks = cache(lambda need, freed: lacking(need, dict(zip(self._types, freed, strict=True))))
-        kept = zip(needs, map(lacks, needs.values(), due), strict=True)
-        return {node: amounts for node, amounts in kept if amounts}
+        row, kept = self._columns.row, {}
+        due = {name: then[name] - self._unused[name] for name in self._types}
+        known: dict[tuple[Amounts, tuple[int, ...]], Amounts] = {}
+        rows = np.array([row[node.id] for node in needs])
+        freed = zip(*[column[rows].tolist() for column in due.values()], strict=True)
+        for node, case in zip(needs, zip(needs.values(), freed, strict=True), strict=True):
+            amounts = known.get(case)
+            if amounts is None:
+                amounts = known[case] = lacking(case[0], dict(zip(due, case[1], strict=True)))
+            if amounts:
+                kept[node] = amounts
+        return kept
 
     def _pack(self, room: Room, *, timed: bool) -> dict[Node, Amounts] | None:
         needs: dict[Node, Amounts] = {}
@@ -185,18 +192,19 @@ class _Outlook:
 
     def _take(self, shape: Shape, count: int, room: Room, now: Room, timed: bool) -> Column | None:
         rows, each = self._suited[shape], self._slots(shape, room)
-        if each.sum() < count:
+        if _sum(each) < count:
             return None
         if shape.has_vetoes():
             return self._take_singly(shape, count, each, now)
         ready = np.minimum(each, self._slots(shape, now))
-        order = np.argsort(~self._own[rows], kind="stable")
+        order = (~self._own[rows]).argsort(kind="stable")
         if timed:
             # Room that is busy until the start anyway comes first, which leaves the rest to others.
-            taken = _fill(order, each - ready, count)
-            return taken + _fill(order, ready, count - int(taken.sum()))
+            both = np.concatenate((order, order + len(rows)))
+            halves = _fill(both, np.concatenate((each - ready, ready)), count)
+            return halves[: len(rows)] + halves[len(rows) :]
         taken = _fill(order, ready, count)
-        while left := count - int(taken.sum()):
+        while left := count - _sum(taken):
             nearest = np.lexsort((~self._own[rows], self._shortfall(shape, taken, now)))
             taken += _fill(nearest, np.minimum(each - taken, left // len(rows) or 1), left)
         return taken
@@ -231,6 +239,15 @@ class _Outlook:
 def _fill(order: Rows, available: Column, count: int) -> Column:
     """Takes up to `count` from what is available, in this order."""
     offered = available[order]
-    taken = np.zeros(len(available), np.int64)
-    taken[order] = np.maximum(np.minimum(count - (offered.cumsum() - offered), offered), 0)
+    running = offered.cumsum()
+    last = int(running.searchsorted(count))
+    if last < len(offered):
+        offered[last] -= running[last] - count
+        offered[last + 1 :] = 0
+    taken = np.empty_like(available)
+    taken[order] = offered
     return taken
+
+
+def _sum(column: Column) -> int:
+    return int(np.add.reduce(column))

@@ -11,6 +11,7 @@ from corral_core.messages import (
     Cause,
     Effect,
     GangAllocated,
+    Message,
     Nominated,
     Rejected,
     Released,
@@ -69,6 +70,14 @@ def _release(message: si.AllocationRelease, released: Released, rm_id: str) -> N
     message.message = released.message
 
 
+@lru_cache(maxsize=16)
+def _released(rm_id: str, partition: str, cause: Cause, text: str) -> bytes:
+    """What the events of one gang's releases have in common."""
+    event = pb.Event(partition=partition)
+    _release(event.released, Released(partition, "", "", text, cause), rm_id)
+    return event.SerializeToString()
+
+
 def _state(message: si.UpdatedApplication, changed: StateChanged) -> None:
     message.applicationID = changed.app_id
     message.state = changed.state
@@ -122,18 +131,23 @@ def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
     events = message.events
     for reply in replies:
         if type(reply) is Released:
-            _release(events.add(partition=reply.partition).released, reply, rm_id)
-        elif type(reply) is Allocation:
-            _allocation(events.add(partition=reply.partition).allocated, reply)
-        elif isinstance(reply, pb.Event):
-            events.append(reply)
+            event = events.add()
+            event.MergeFromString(_released(rm_id, reply.partition, reply.cause, reply.message))
+            release = event.released
+            release.applicationID, release.allocationKey = reply.app_id, reply.key
+        elif isinstance(reply, Message):
+            event = events.add()
+            event.partition = reply.partition
+            _event(event, reply)
         else:
-            _event(events.add(partition=reply.partition), reply)
+            events.append(reply)
     return message
 
 
 def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
+        case Allocation():
+            _allocation(event.allocated, effect)
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():

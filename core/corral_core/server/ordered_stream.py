@@ -84,8 +84,11 @@ class OrderedStream:
         if self._reporter:
             self._reporter.changed.set()
         while self._barriers and scheduler.settled(self.rm_id):
-            barrier, due_ns = self._barriers.popleft(), scheduler.next_timer_ns()
-            self._reply(pb.Event(settled=pb.Settled(id=barrier, next_timer_ns=due_ns)))
+            event = pb.Event()
+            event.settled.id = self._barriers.popleft()
+            if (due_ns := scheduler.next_timer_ns()) is not None:
+                event.settled.next_timer_ns = due_ns
+            self._reply(event)
 
     def congested(self) -> bool:
         return self._outbox.size() >= PAUSE_AT

@@ -35,7 +35,7 @@ class Outbox(Generic[M]):
         self._on_drained = on_drained
         # An si.v1 response has a list per kind, so only one kind at a time keeps the order.
         self._mix_kinds = ordered
-        self._changed: asyncio.Future[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []
 
     def size(self) -> int:
         return len(self.replies) + self._members
@@ -46,14 +46,15 @@ class Outbox(Generic[M]):
         self.notify()
 
     def notify(self) -> None:
-        if self._changed:
-            self._changed.set_result(None)
-            self._changed = None
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).done():
+                waiter.set_result(None)
 
     async def changed(self) -> None:
         """Returns at the next `notify`."""
-        self._changed = self._changed or asyncio.get_running_loop().create_future()
-        await asyncio.shield(self._changed)
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters = [*(other for other in self._waiters if not other.done()), waiter]
+        await waiter
 
     def take(self) -> M:
         """The next message. There must be replies."""
