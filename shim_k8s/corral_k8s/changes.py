@@ -160,7 +160,7 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
             asks.add_application(cluster, app, record, request)
         asks.fill_ask(cluster, record, app, wanted, request.changes.add().ask)
     elif not record.gone:
-        nominations.use_up(cluster, record)
+        nominations.nominate(cluster, record, "")
     record.sent, record.sent_app = wanted, app_id
     withheld = placing.why_withheld(record) if wanted is None else ""
     if withheld != cluster.sent_withheld.pop(record, ""):

@@ -7,6 +7,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
+from corral_k8s.preemption import nominations
 from corral_k8s.records import SKIPPED, GangDecision, PodRecord, Reason
 
 _FIRST_REST_S = 0.25
@@ -127,6 +128,7 @@ def take_back(cluster: Cluster, record: PodRecord) -> None:
     if not record.placeholder:
         cluster.removals.pop(record, None)  # Nothing runs to be evicted.
         cluster.budgets.settle(record.uid, record.demand.budgets)
+    nominations.nominate(cluster, record, "")
     membership.renew(cluster, record, pod)
     cluster.touch(record)
 

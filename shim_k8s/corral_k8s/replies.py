@@ -17,7 +17,6 @@ from corral_k8s.records import (
     TIMED_OUT,
     UNSCHEDULABLE,
     AppRecord,
-    Nomination,
     PodRecord,
     Reason,
     Removal,
@@ -70,7 +69,6 @@ def _allocated(cluster: Cluster, allocation: si.Allocation) -> PodRecord | None:
     node = record.sent = intern(allocation.nodeID)
     if not record.node:
         record.decided = node
-        nominations.use_up(cluster, record)
     elif record.node != node:
         cluster.touch(record)
     return record
@@ -112,7 +110,7 @@ def _waiting(cluster: Cluster, waiting: pb.Waiting) -> None:
         if record and record.sent == "" and record.waiting and not record.failed:
             applications.compare(cluster, record)
             if waiting.needs_node:  # Autoscalers pass over a pod that is nominated.
-                nominations.use_up(cluster, record)
+                nominations.nominate(cluster, record, "")
             cluster.explain(record, reason, "PodUnschedulable")
 
 
@@ -121,7 +119,7 @@ def _nominated(cluster: Cluster, nominated: pb.Nominated) -> None:
         record = cluster.pods.get(ask.ask_key)
         if record and record.sent == "" and record.waiting:
             node = ask.node_ids[0] if ask.node_ids else ""
-            nominations.nominate(cluster, record, Nomination(node, ask.preemption_rounds))
+            nominations.nominate(cluster, record, node, ask.preemption_rounds)
 
 
 def _answered(cluster: Cluster, app_id: str) -> AppRecord | None:

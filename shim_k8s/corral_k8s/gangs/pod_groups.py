@@ -7,6 +7,7 @@ from corral_k8s.gangs.members import GroupKey, Link
 from corral_k8s.gangs.state import Gang
 from corral_k8s.records import AppRecord, PodRecord, shared_identity
 from corral_k8s.times import unix_s
+from corral_proto import pb, si
 
 _UID_CHARS = 8
 
@@ -115,6 +116,14 @@ def settle(cluster: Cluster, app: AppRecord, gang: Gang, link: Link) -> None:
         if rank != gang.rank:
             gang.rank = rank
             for record in app.pods:
+                if record.sent == "":  # An ask that is only sent again keeps its priority.
+                    ask = si.AllocationRelease(
+                        applicationID=record.sent_app,
+                        allocationKey=record.uid,
+                        terminationType=si.STOPPED_BY_RM,
+                    )
+                    cluster.notify(pb.Change(release=ask))
+                    record.sent = None
                 cluster.touch(record)
 
 

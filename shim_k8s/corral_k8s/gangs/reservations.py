@@ -11,6 +11,7 @@ from corral_k8s.gangs.kinds import GangSpec
 from corral_k8s.gangs.members import TASK_GROUPS, Definition
 from corral_k8s.gangs.state import Gang, Order, Reservation, Stage
 from corral_k8s.gangs.task_groups import DEFAULT_TIMEOUT_S, read_policy, read_task_groups, total
+from corral_k8s.preemption import nominations
 from corral_k8s.records import TIMED_OUT, AppRecord, PodRecord, Reason, Removal
 from corral_proto import si
 
@@ -67,6 +68,7 @@ def lead(cluster: Cluster, app: AppRecord) -> PodRecord | None:
 def settle(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservation) -> None:
     if reservation.stage is Stage.NEW:
         _plan(cluster, app, gang, reservation)
+    reservation.begun |= bool(gang.bound)
     if not gang.live:
         _discard(cluster, list(reservation.placeholders.pods))
         if not app.pods and reservation.stage is Stage.RESERVING:
@@ -76,14 +78,14 @@ def settle(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservatio
         missing = {name: each.min_member - have[name] for name, each in reservation.groups.items()}
         if gang.bound:  # Someone else has started it.
             _discard(cluster, list(reservation.unbound.pods))
-            _let_go(cluster, app, reservation)
+            _enter_stage(cluster, app, reservation, Stage.RUNNING)
         elif any(count > 0 for count in missing.values()):
             if app.sent and not cluster.unanswered[app.identity.app_id]:
                 _order(cluster, app, reservation, missing)
         elif not reservation.unbound:
             note = f"all {len(reservation.placeholders)} placeholders are bound"
             tell(cluster, lead(cluster, app), "GangReservationComplete", note)
-            _let_go(cluster, app, reservation)
+            _enter_stage(cluster, app, reservation, Stage.RUNNING)
 
 
 def describe(app: AppRecord, reservation: Reservation, add: si.AddApplicationRequest) -> None:
@@ -113,6 +115,14 @@ def released(cluster: Cluster, record: PodRecord, release: si.AllocationRelease)
             note = f"a placeholder was evicted: {release.message}"
             cluster.events.post(first.subject, "Preempted", note, action="Preempting")
         reservation.orders -= 1
+        if reservation.stage is Stage.RUNNING and not reservation.begun:
+            _enter_stage(cluster, app, reservation, Stage.RESERVING)  # It is still a gang.
+    elif release.terminationType == si.PLACEHOLDER_REPLACED:
+        reservation.begun = True
+        # Or a restart between this deletion and that bind would give the room to anyone.
+        heir = cluster.pods.get(release.message.rpartition(" ")[2])
+        if heir and heir.waiting:
+            nominations.nominate(cluster, heir, record.node)
     elif release.terminationType == si.TIMEOUT and reservation.stage is Stage.RESERVING:
         time_out(cluster, app, hard=reservation.policy.hard)
     elif release.terminationType == si.TIMEOUT and (role := _role(record)) not in reservation.told:
@@ -169,11 +179,12 @@ def _plan(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservation
         applications.set_gang(cluster, app, None)
         return
     app.identity, app.originator = first.identity, first.uid
-    started = any(each.node for each in live)
+    running = any(each.node for each in live)
+    started = reservation.begun = running or any(nominations.node_of(cluster, p) for p in live)
     reservation.stage = Stage.RUNNING if started else Stage.RESERVING
     if reservation.policy.mending:
         marks = (each.member.attempt for each in live if each.member)
-        _mend(cluster, app, gang, next(filter(None, marks), "") if started else first.uid)
+        _mend(cluster, app, gang, next(filter(None, marks), "") if running else first.uid)
     if started:
         _discard(cluster, list(reservation.unbound.pods))
         return
@@ -234,11 +245,11 @@ def _do_without(cluster: Cluster, app: AppRecord, action: str, cause: str) -> No
         tell(cluster, lead(cluster, app), action, f"{cause}; its pods are placed one by one")
         _discard(cluster, list(reservation.placeholders.pods))
         _mend(cluster, app, app.gang, "")
-        _let_go(cluster, app, reservation)
+        _enter_stage(cluster, app, reservation, Stage.RUNNING)
 
 
-def _let_go(cluster: Cluster, app: AppRecord, reservation: Reservation) -> None:
-    reservation.stage = Stage.RUNNING
+def _enter_stage(cluster: Cluster, app: AppRecord, reservation: Reservation, stage: Stage) -> None:
+    reservation.stage = stage
     reservation.ordered.clear()
     for record in app.pods:
         if record.waiting:
@@ -261,7 +272,7 @@ def _surplus(reservation: Reservation) -> list[PodRecord]:
 
 
 def _has_place_for(cluster: Cluster, app: AppRecord | None, placeholder: PodRecord) -> bool:
-    if cluster.settings.disable_gangs or placeholder.demand.terminating:
+    if cluster.settings.disable_gangs:
         return False
     if app is None or app.gang is None:
         return not (app and app.sent)

@@ -93,6 +93,7 @@ class Reservation:
     # By group: the names of placeholders that are being made, and have not been seen yet.
     ordered: dict[str, set[str]] = field(default_factory=dict)
     orders: int = 0
+    begun: bool = False  # A real pod has had a node, or been promised one.
     told: set[str] = field(default_factory=set)  # The groups whose release has had its event.
 
 

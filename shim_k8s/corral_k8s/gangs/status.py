@@ -9,7 +9,7 @@ import msgspec
 from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import finished, pod_groups
-from corral_k8s.gangs.kinds import Group, GroupStatus
+from corral_k8s.gangs.kinds import Group, GroupObject, GroupStatus
 from corral_k8s.gangs.members import NATIVE, PLUGINS, VOLCANO, Link
 from corral_k8s.gangs.state import Gang
 from corral_k8s.times import now_stamp
@@ -31,9 +31,10 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
         wanted = _wanted(cluster, group)
         if wanted is None or not (patch := _patch(group, wanted)):
             return
+        based_on = group.version
         try:
-            await _send(client, group, patch)
-        except (ApiError, UnreachableError) as error:
+            item = msgspec.json.decode(await _send(client, group, patch), type=GroupObject)
+        except (ApiError, UnreachableError, msgspec.DecodeError) as error:
             # After these, the watch will tell of the change, and that brings it back here.
             if not isinstance(error, ApiError) or error.status not in (404, 409):
                 log.warning("could not write the status of %s: %s", group.key, error)
@@ -41,6 +42,8 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
                 loop.call_later(_RETRY_S, cluster.gangs.unreported.add, group)
         else:
             group.reported = wanted
+            if group.version == based_on:  # The watch is behind.
+                group.version, group.status = item.metadata.resource_version, item.status
 
     await cluster.gangs.unreported.serve(write, _AT_ONCE)
 
@@ -48,6 +51,8 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
 def _wanted(cluster: Cluster, group: Group) -> GroupStatus | None:
     link, kind = Link(group.key), group.key.kind
     app = pod_groups.app_of(cluster, group, link)
+    if app in cluster.gangs.dirty:
+        return None  # It comes back here once its counts have been worked out.
     gang = (app and app.gang) or Gang()
     by_role, failed = finished.tally(cluster, link, gang)
     succeeded = by_role.total() + gang.vanished.total()
@@ -100,13 +105,13 @@ def _scheduled(group: Group) -> dict[str, Any]:
     return {"conditions": [*(each for each in conditions if each.get("type") != name), condition]}
 
 
-async def _send(client: Client, group: Group, status: dict[str, Any]) -> None:
+async def _send(client: Client, group: Group, status: dict[str, Any]) -> bytes:
     path = f"{group.api}/namespaces/{group.key.namespace}/podgroups/{group.key.name}"
     body = {"metadata": {"resourceVersion": group.version}, "status": status}
     try:
-        await client.request("PATCH", f"{path}/status", body, content_type=_MERGE)
+        return await client.request("PATCH", f"{path}/status", body, content_type=_MERGE)
     except ApiError as error:
         # Volcano's own definition has no status subresource.
         if group.key.kind != VOLCANO or error.status not in (403, 404):
             raise
-        await client.request("PATCH", path, body, content_type=_MERGE)
+        return await client.request("PATCH", path, body, content_type=_MERGE)

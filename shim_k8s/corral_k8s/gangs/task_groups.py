@@ -12,7 +12,9 @@ from corral_k8s.objects import Affinity, Quantity, SpreadConstraint, Toleration
 from corral_k8s.quantities import MAX_AMOUNT, parse_quantity
 from corral_k8s.times import MAX_LIMIT_S
 
-MAX_MEMBERS = 100_000  # The core's limit.
+# The core's limits.
+MAX_MEMBERS = 100_000
+MAX_GROUPS = 1000
 DEFAULT_TIMEOUT_S = 900
 
 _WHOLE_NUMBER = re.compile(r"\+?[0-9]{1,18}")
@@ -64,6 +66,8 @@ def read_task_groups(text: str) -> dict[str, TaskGroup]:
         entries = msgspec.convert(items, list[_Entry] | None) or []
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    if len(entries) > MAX_GROUPS:
+        raise ValueError(f"there may be {MAX_GROUPS} groups, not {len(entries)}")
     groups: dict[str, TaskGroup] = {}
     for entry, item in zip(entries, items or (), strict=True):
         if not 0 < len(entry.name) <= MAX_NAME_CHARS:

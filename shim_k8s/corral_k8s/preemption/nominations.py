@@ -1,4 +1,4 @@
-"""Keeping on each preemptor the node that is held for it, and how often it has had victims."""
+"""Keeping on a pod the node that is being cleared for it, and how often it has had victims."""
 
 import asyncio
 
@@ -20,16 +20,17 @@ def recall(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
         cluster.nominations[record] = _shown(pod)
 
 
-def nominate(cluster: Cluster, record: PodRecord, nomination: Nomination) -> None:
-    if nomination != cluster.nominations.get(record, _NONE):
-        cluster.nominations[record] = nomination
+def nominate(cluster: Cluster, record: PodRecord, node: str, rounds: int | None = None) -> None:
+    """An empty `node` ends the nomination. Its rounds count for as long as the pod waits."""
+    old = cluster.nominations.get(record, _NONE)
+    new = Nomination(node, old.rounds if rounds is None else rounds)
+    if new != old:
+        cluster.nominations[record] = new
         cluster.unnominated.add(record)
 
 
-def use_up(cluster: Cluster, record: PodRecord) -> None:
-    """It is placed, or is no longer asked for. The rounds still count if it asks again."""
-    if nomination := cluster.nominations.get(record):
-        nominate(cluster, record, nomination._replace(node=""))
+def node_of(cluster: Cluster, record: PodRecord) -> str:
+    return cluster.nominations.get(record, _NONE).node
 
 
 def compare(cluster: Cluster, record: PodRecord, pod: Pod) -> None:

@@ -159,7 +159,7 @@ async def test_an_optional_kind_may_come_and_go(server, client):
 
 
 async def test_an_optional_kind_that_keeps_failing_holds_nothing_up(server, client):
-    script = [failure(500)] * informer_module.QUICK_RECHECKS
+    script = [failure(500) for _ in range(informer_module.QUICK_RECHECKS)]
     assert await play(server, client, script, optional=True) == ("", True)
 
 

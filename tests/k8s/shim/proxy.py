@@ -1,5 +1,6 @@
 """Stands between the shim and the API server, so that a test can step in on each bind."""
 
+import json
 from contextlib import aclosing, asynccontextmanager, suppress
 
 import yaml
@@ -9,20 +10,26 @@ from corral_k8s.api import ApiError, UnreachableError
 
 
 @asynccontextmanager
-async def proxy(client, directory, intercept):
+async def proxy(client, directory, intercept=None, *, paths=None, edit=None):
     """Yields a kubeconfig. Each write to a pod goes to `intercept(pod, subresource, forward)`,
-    which returns a response, or None to drop the connection."""
+    which returns a response, or None to drop the connection.
+
+    To stand in for a newer server, `paths` replaces prefixes and `edit` changes each object read.
+    """
 
     async def handle(request):
         body = await request.read()
+        path = request.path
+        for old, new in (paths or {}).items():
+            path = path.replace(old, new)
         if request.query.get("watch"):
-            return await _watch(client, request)
+            return await _watch(client, request, path, edit)
 
         async def forward():
             try:
                 reply = await client.request(
                     request.method,
-                    request.path,
+                    path,
                     body or None,
                     content_type=request.content_type,
                     params=request.query,
@@ -30,10 +37,10 @@ async def proxy(client, directory, intercept):
                 )
             except ApiError as error:
                 return refusal(error.status, error.message)
-            return web.json_response(body=reply)
+            return web.json_response(body=_edited(reply, edit))
 
         *_, kind, name, subresource = ["", *request.path.split("/")]
-        if kind != "pods" or request.method == "GET":
+        if kind != "pods" or request.method == "GET" or intercept is None:
             return await forward()
         response = await intercept(name, subresource, forward)
         if response is None:
@@ -65,11 +72,20 @@ def refusal(status, message):
     return web.json_response({"code": status, "message": message}, status=status)
 
 
-async def _watch(client, request):
+def _edited(text, edit):
+    if edit is None:
+        return text
+    reply = json.loads(text)
+    for each in reply.get("items") or [reply.get("object", reply)]:
+        edit(each)
+    return json.dumps(reply).encode()
+
+
+async def _watch(client, request, path, edit):
     response = web.StreamResponse()
     await response.prepare(request)
     with suppress(ApiError, UnreachableError, ConnectionError):
-        async with aclosing(client.stream(request.path, request.query, 600)) as stream:
+        async with aclosing(client.stream(path, request.query, 600)) as stream:
             async for lines in stream:
-                await response.write(b"".join(line + b"\n" for line in lines))
+                await response.write(b"".join(_edited(line, edit) + b"\n" for line in lines))
     return response
