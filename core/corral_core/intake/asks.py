@@ -222,7 +222,8 @@ def _recover(
     partition.book(app, node, shape, 1)
     allocation = partition.record(app, put.key, node, shape, put.priority, put.traits, started_ns)
     lifecycle.allocated(partition, app, allocation)
-    if _is_leaving(put):
+    # A placeholder may have been leaving for an ask, which has to get its room as it would have.
+    if _is_leaving(put) and not put.traits.placeholder:
         evictions.evict(partition, app, [allocation], Cause.STOPPED, "")
     partition.app_changed(app)
     partition.review_maxima(app.queue.chain)

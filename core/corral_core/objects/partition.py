@@ -274,19 +274,19 @@ class Partition:
         """Changes a live allocation in place."""
         node = self.nodes.by_id[old.node_id]
         self.enrol(app, old, -1)
-        resized = (old.amounts, old.memberships, old.end_ns) != (
-            new.amounts,
-            new.memberships,
-            new.end_ns,
-        )
+        resized = (old.amounts, old.memberships) != (new.amounts, new.memberships)
         if resized:
+            order = list(node.allocations)
             self.vacate(app, [old])
             self.book(app, node, new, 1)
+            node.allocations = {seq: node.allocations.get(seq, new) for seq in order}
             self.turns.groups_grew(new.memberships)
             self.index(new, node, 1)
+        elif old.end_ns != new.end_ns:
+            self.index(old, node, -1)
+            self.index(new, node, 1)
+            self.turns.nodes_eased([node])
         self.turns.version += 1
-        if resized:  # Back in its place, since a node lists its allocations from the oldest on.
-            node.allocations = dict(sorted({**node.allocations, old.seq: new}.items()))
         node.allocations[old.seq] = (app.allocations if app else self.foreign)[old.key] = new
         self.enrol(app, new, 1)
         if app and resized:
@@ -314,6 +314,8 @@ class Partition:
         app.changed()
         if app.quorum or app.gang_hold:
             self._review_members(app)
+        if self.over_max_since:
+            self.review_maxima([q for q in app.queue.chain if q.path in self.over_max_since])
 
     def look_for_victims(self, app: Application, due_ns: int) -> None:
         if app.waiting:

@@ -76,13 +76,15 @@ class Placeholders(Entry):
         for group in self.groups.values():
             group.asked = dict.fromkeys(sorted(group.asked, key=lambda ask: ask.seq))
             group.parked = dict.fromkeys(sorted(group.parked, key=lambda ask: ask.seq))
-            group.held = dict(sorted(group.held.items(), key=lambda item: item[1].seq))
+            group.held = dict(sorted(group.held.items(), key=lambda item: _swap_order(item[1])))
 
     def count(self, allocation: Allocation, sign: int) -> None:
         held = self._group(allocation.traits.task_group).held
         add((self.held,), allocation.amounts, sign)
         if sign > 0:
             held[allocation.key] = allocation
+            if allocation.traits.disruption and allocation.traits.disruption.leaving:
+                self.sort()
         else:
             del held[allocation.key]
 
@@ -105,3 +107,9 @@ class Placeholders(Entry):
         if name not in self.groups:
             self.groups = dict(sorted({**self.groups, name: TaskGroup()}.items()))
         return self.groups[name]
+
+
+def _swap_order(placeholder: Allocation) -> tuple[bool, int]:
+    """One that was leaving before a restart goes first."""
+    disruption = placeholder.traits.disruption
+    return not (disruption and disruption.leaving), placeholder.seq
