@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from heapq import nsmallest
+from time import monotonic
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict
 
@@ -14,6 +16,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape, Totals, add
+from corral_core.planner.forecast import Forecast, forecast
 from corral_core.planner.reasons import explain, situation
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.sentences import sentence
@@ -21,6 +24,10 @@ from corral_proto import query
 
 _MAX_GROUPS = 100
 _SAMPLE = 5
+# A forecast of more steps is used for a while, or each page of a listing would be spent on one.
+_COSTLY_STEPS = 5000
+_REUSE_S = 1.0
+_costly: WeakKeyDictionary[Partition, tuple[float, Forecast]] = WeakKeyDictionary()
 
 
 class View:
@@ -33,6 +40,7 @@ class View:
         self._node_reasons: dict[Shape, Reason | None] = {}
         self._reasons: dict[tuple[Application, Hashable], Reason] = {}
         self._messages: dict[Reason, query.Reason] = {}
+        self._forecast: Forecast | None = None
 
     def now(self) -> "View":
         """The same partition, after it may have changed."""
@@ -113,6 +121,9 @@ class View:
             heads = app.placeholders.asked() or [ask for ask in app.asks.values() if ask.remaining]
         if heads:
             info.reason.CopyFrom(self.message(self.reason(app, min(heads, key=Ask.rank))))
+            if self._served:
+                self._forecast = self._forecast or _recent_forecast(self.partition)
+                info.estimated_start_ns = min(self._forecast.start_ns(app), INT64_MAX)
         return info
 
     def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:
@@ -148,6 +159,15 @@ class View:
         if reason not in self._messages:
             self._messages[reason] = _reason_message(reason)
         return self._messages[reason]
+
+
+def _recent_forecast(partition: Partition) -> Forecast:
+    until_s, found = _costly.get(partition, (0.0, None))
+    if found is None or monotonic() > until_s:
+        found = forecast(partition)
+        if found.steps > _COSTLY_STEPS:
+            _costly[partition] = monotonic() + _REUSE_S, found
+    return found
 
 
 def _first_asks(app: Application) -> Iterator[Ask]:
