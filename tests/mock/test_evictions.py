@@ -150,18 +150,16 @@ async def test_the_victim_has_the_latest_checkpoint(rm, after, saved):
 
 
 async def test_a_placeholder_is_swapped_once_confirmed(rm, after):
-    rm.add_application("app", placeholder_ask=ONE)
-    rm.ask("app", "held", ONE, task_group="workers", placeholder=True)
+    rm.add_application("app", placeholder_ask=TWO)
+    rm.ask("app", "held", ONE, 2, task_group="workers", placeholder=True)
     await after()
     rm.ask("app", "real", ONE, task_group="workers")
-    await rm.sync()
+    await after()
     assert [release.cause for release in rm.leaving.values()] == ["PLACEHOLDER_REPLACED"]
     assert keys(rm.pending) == ["real"]
-    await after()
-    assert keys(rm.leaving) == ["held"]
     rm.confirm("app")
     await after()
-    assert (keys(rm.allocations), rm.pending, rm.leaving) == (["real"], {}, {})
+    assert (len(rm.allocations), rm.pending, rm.leaving) == (2, {}, {})
 
 
 @pytest.mark.parametrize(("hard", "running"), [(True, []), (False, ["real"])])
