@@ -77,6 +77,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
             app.rekey()
         app.asks[put.key] = ask
         app.set_remaining(ask, put.count or 1)
+        if put.traits.placeholder and app.quorum:
+            partition.app_changed(app)
         if put.traits.disruption:
             nominations.restore(partition, app, ask, put.traits.disruption)
         if shape.required_node or app.queue.may_preempt:

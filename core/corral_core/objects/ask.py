@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 INDEX_SEPARATOR = "#"
 NO_SHAPE = Shape(())
+GANG_RANK = (-(2**63), 0, 0)  # Before any ask.
 
 
 class Ask(Struct, eq=False, gc=False):
@@ -104,7 +105,7 @@ class Gang(Entry):
     def __init__(self, app: "Application") -> None:
         self.app = app
         self.choices: list[Any] = []  # The planner's, kept until the application changes.
-        self.rank = ()
+        self.rank = GANG_RANK
         self.shape = NO_SHAPE
 
     @property

@@ -158,6 +158,8 @@ class Holds:
     def set_quota(self, hold: Hold, amounts: Amounts, *, again: bool = False) -> None:
         """With `again`, those who wait for the quota look at it even if nothing differs."""
         if again or amounts != hold.quota:
+            if hold.quota and (again or not fits(hold.quota, dict(amounts))):
+                self.turns.holds_eased()
             self._book_quota(hold, -1)
             hold.quota = amounts
             self._book_quota(hold, 1)

@@ -58,7 +58,9 @@ def allocated(partition: Partition, app: Application, allocation: Allocation) ->
 
 def gang_allocated(partition: Partition, app: Application, members: Sequence[Allocation]) -> None:
     partition.effects.append(GangAllocated(partition.name, tuple(members)))
-    if app.placeholders and not members[0].traits.placeholder:
+    if members[0].traits.placeholder:
+        start_placeholder_timeout(partition, app)
+    elif app.placeholders:
         app.placeholders.begun = True
     _count_allocations(partition, app, len(members))
 
@@ -135,7 +137,7 @@ def _wind_up(partition: Partition, app: Application, placeholders: Placeholders)
         if not (placeholders.held or app.leaving):
             app.started = bool(app.allocations)
             move(partition, app, Event.RUN)
-            app.changed()
+            partition.app_changed(app)
             if app.started:
                 _count_allocations(partition, app, 1)
     elif app.state is COMPLETING:

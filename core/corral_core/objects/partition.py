@@ -297,6 +297,8 @@ class Partition:
     def set_remaining(self, app: Application, ask: Ask, remaining: int) -> None:
         self._drop_spare_holds(app, ask, remaining)
         app.set_remaining(ask, remaining)
+        if app.placeholders and app.quorum:  # Its placeholder asks decide whether it is short.
+            self._review_members(app)
 
     def remove_ask(self, app: Application, ask: Ask) -> None:
         self.set_remaining(app, ask, 0)

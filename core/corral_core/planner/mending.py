@@ -46,6 +46,7 @@ def keep_minimum(partition: Partition, hold: Hold) -> None:
     hold.stale = False
     partition.turns.held.sleep(hold, None)
     partition.turns.planned[hold] = None
+    app.lane.wake_all()  # The hold gives its asks their right to room and quota.
 
 
 def give_up(partition: Partition, app: Application) -> None:

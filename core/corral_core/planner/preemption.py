@@ -10,6 +10,7 @@ from corral_core.messages import Allocation
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.hold import Hold, Right
+from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
@@ -193,7 +194,7 @@ class Planner:
     def _clear_all(self, draft: Draft) -> bool:
         """Node by node it failed, as mixed members can. Takes all victims, to spare them later."""
         clearing = draft.clearing
-        for node in self._partition.nodes.by_id.values():
+        for node in self._required_nodes() or self._partition.nodes.by_id.values():
             for cost, _, allocation in clearing.candidates(node) if clearing.open(node) else ():
                 if allocation.seq not in self._rule.gone:
                     draft.take(self._rule.victim(allocation, cost))
@@ -222,12 +223,20 @@ class Planner:
 
     def _under(self, quota: Quota) -> Iterator[Allocation]:
         """What it may reach of the work that is charged to a quota, roughly the newest first."""
+        if required := self._required_nodes():
+            yield from (each for node in required for each in node.allocations.values())
+            return
         for leaf in self._partition.queues.by_path.values():
             if leaf.apps and f"{leaf.path}.".startswith(f"{quota.path}."):
                 apps = leaf.apps.values() if self._rule.reach(leaf).ceiling > -inf else ()
                 for app in sorted(apps, key=lambda app: -app.seq):
                     if quota in app.quotas:
                         yield from sorted(app.allocations.values(), key=lambda a: -a.seq)
+
+    def _required_nodes(self) -> list[Node]:
+        """If it preempts for those, it takes no victim anywhere else."""
+        ids = sorted({shape.required_node for shape in self._members.shapes})
+        return [self._partition.nodes.by_id[id] for id in ids] if self._rule.anywhere else []
 
     def _holds_up(self, draft: Draft) -> bool:
         """Later evictions may have broken an earlier member's rule, or changed its guarantees."""

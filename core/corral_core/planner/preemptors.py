@@ -8,7 +8,7 @@ from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
-from corral_core.objects.ask import NO_SHAPE, Ask, Run
+from corral_core.objects.ask import GANG_RANK, NO_SHAPE, Ask, Run
 from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -26,7 +26,6 @@ _PAUSE_NS = SECOND_NS  # Between plans for the same work, whatever happens.
 _STEPS_AT_ONCE = 256
 _SEARCH_STEPS_PER_STEP = 10
 _MAX_CHOICES = 16
-_GANG_RANK: Key = (-(2**63),)
 
 
 class _Claimant(NamedTuple):
@@ -135,7 +134,7 @@ def _on_course(partition: Partition, hold: Hold, *, stuck_too: bool) -> bool:
 def _claimants(app: Application) -> Iterator[_Claimant]:
     hold = app.gang_hold
     if app.gang and not (hold and (hold.purpose is MINIMUM or _waits(hold))):
-        yield _Claimant(_GANG_RANK, 0, None, hold)
+        yield _Claimant(GANG_RANK, 0, None, hold)
     if app.short or app.backing_off:
         return
     for ask, holds in app.holds.items():
@@ -196,17 +195,11 @@ class _Attempt:
         else:
             options = choices(partition, app)[:_MAX_CHOICES] if complete(app) else []
         options = [m for m in options if all(may_preempt(a) for a, _ in m.picks if a.key)]
+        due = [(self._due_ns(members), members) for members in options]
+        later_ns = min((ns for ns, _ in due if ns is not None and ns > partition.now_ns), default=0)
+        options = [members for ns, members in due if ns is not None and ns <= partition.now_ns]
         if not options:
-            return Refusal("")
-        if all(shape.required_node for shape in options[0].shapes):
-            if any(shape.required_node not in partition.nodes.by_id for shape in options[0].shapes):
-                return Refusal("")
-        else:
-            if not (partition.config.preemption and app.queue.may_preempt):
-                return Refusal("")
-            due_ns = options[0].created_ns + app.queue.settings.preemption_delay_ns
-            if due_ns > partition.now_ns:
-                return Refusal("", due_ns)
+            return Refusal("", later_ns)
         if self._rounds >= MAX_ROUNDS:
             return Refusal(
                 f"victims have been evicted for it {self._rounds} times, which is the limit"
@@ -217,7 +210,18 @@ class _Attempt:
             if isinstance(outcome, Plan):
                 return outcome
             refusals.append(outcome)
-        return refusals[0]
+        ripe_ns = min(filter(None, [later_ns, *(each.ripe_ns for each in refusals)]), default=0)
+        return Refusal(refusals[0].cause, ripe_ns)
+
+    def _due_ns(self, members: Members) -> int | None:
+        """From when they may preempt. None if they may not."""
+        partition, queue = self._partition, self._app.queue
+        if all(shape.required_node for shape in members.shapes):
+            known = all(shape.required_node in partition.nodes.by_id for shape in members.shapes)
+            return 0 if known else None
+        if not (partition.config.preemption and queue.may_preempt):
+            return None
+        return members.created_ns + queue.settings.preemption_delay_ns
 
     def _search(self, members: Members) -> Plan | Refusal:
         """Work that is alike fails alike, for as long as nothing changes."""

@@ -49,7 +49,7 @@ class Bid:
             hold: None
             for other, holds in app.queue.holders.items()
             if other is not app
-            and (theirs := next(iter(holds)).standing)
+            and (theirs := min(holds, key=lambda hold: hold.seq).standing)
             and turn < theirs[0]
             and precedence < theirs[1]
             for hold in holds
