@@ -142,8 +142,9 @@ def _check_placeholder(app: Application, put: PutAsk) -> PutAsk:
     groups = app.placeholders.groups if app.placeholders else {}
     if name not in groups:
         check_at_most("the number of task groups", len(groups) + 1, MAX_TASK_GROUPS)
-    if not put.node_id:
-        waiting = sum(len(group.asked) for group in groups.values()) + (put.count or 1)
+    if not put.node_id and app.waiting + (put.count or 1) > MAX_GANG_MEMBERS:
+        asked = app.placeholders.asked() if app.placeholders else ()
+        waiting = sum(ask.remaining for ask in asked if ask.key != put.key) + (put.count or 1)
         check_at_most("the number of placeholders", waiting, MAX_GANG_MEMBERS)
     app.placeholders = app.placeholders or Placeholders(app, (), PLACEHOLDER_TIMEOUT_NS, False)
     return put

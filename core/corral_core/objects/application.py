@@ -168,7 +168,11 @@ class Application:
                 del self.wanted[name]
                 self._swap_priority(ask.priority, None)
         self.refile(ask)
-        if review and (self._watchful or self.quorum or self.placeholders):
+        if review and (
+            self._watchful
+            or self.quorum
+            or (self.placeholders and not (more > 0 and self._expected(ask, self.placeholders)))
+        ):
             self.changed()
 
     def next_key(self, ask: Ask) -> str:
@@ -256,8 +260,8 @@ class Application:
     def enrol(self, allocation: Allocation, sign: int) -> None:
         """Counts an allocation that has a task group in, or out."""
         if not allocation.traits.placeholder:
-            self.roles = Counter() if self.roles is None else self.roles
-            self.roles[allocation.traits.task_group] += sign
+            roles = self.roles = Counter() if self.roles is None else self.roles
+            roles[allocation.traits.task_group] = roles.get(allocation.traits.task_group, 0) + sign
         elif self.placeholders:
             self.placeholders.count(allocation, sign)
 
@@ -307,6 +311,15 @@ class Application:
             if self.waiting:
                 self.rekey()
 
+    def _expected(self, ask: Ask, placeholders: Placeholders) -> bool:
+        """Whether the turn that will deal with one more such ask is coming anyway."""
+        group = placeholders.groups.get(ask.traits.task_group)
+        if not (group and group.open) or self.gang_hold or self.gang_stuck:
+            return False
+        if not ask.traits.placeholder:
+            return placeholders in self._held.ready.items
+        return bool(self.gang and not self.gang.choices and self.gang in self.lane.ready.items)
+
     def _review_gang(self) -> None:
         lane, placeholders = self.lane, self.placeholders
         asked, present = self._review_groups(placeholders) if placeholders else (False, False)
@@ -319,7 +332,10 @@ class Application:
         if (asked or missing) and self.state is not RESUMING:
             self.gang = self.gang or Gang(self)
             self.gang.choices = []
-            (lane.offer if self.waiting else lane.withdraw)(self.gang)
+            if not self.waiting:
+                lane.withdraw(self.gang)
+            elif self.gang not in lane.ready.items:
+                lane.offer(self.gang)
         elif self.gang:
             lane.withdraw(self.gang)
             self.gang = None

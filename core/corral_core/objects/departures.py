@@ -1,6 +1,6 @@
 """Allocations that have been told to stop, and keep their room until that is confirmed."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
@@ -52,7 +52,8 @@ class Departures:
             app.leaving.setdefault(allocation.key, []).append(leaving)
             if leaving.deadline_ns and not leaving.stuck:
                 heappush(self._deadlines, (leaving.deadline_ns, allocation.seq))
-        self._count(app, records, 1)
+        if len(records) > 1 or records[0].deadline_ns:
+            self._count(app, records, 1)
 
     def remove(self, app: "Application", leaving: Leaving) -> None:
         allocation = leaving.allocation
@@ -86,20 +87,26 @@ class Departures:
     def _count(self, app: "Application", records: list[Leaving], sign: int) -> None:
         if not self._count_quotas(app, records, sign):
             return
-        for leaving in records:
-            if leaving.deadline_ns and not leaving.stuck:
-                node = self._nodes.by_id[leaving.allocation.node_id]
-                add((node.leaving,), leaving.allocation.amounts, sign)
-                self._nodes.note(node)
+        alike = Counter(
+            (each.allocation.node_id, each.allocation.amounts)
+            for each in records
+            if each.deadline_ns and not each.stuck
+        )
+        for (node_id, amounts), count in alike.items():
+            node = self._nodes.by_id[node_id]
+            add((node.leaving,), amounts, sign * count)
+            self._nodes.note(node)
         if sign > 0 or records[0].allocation.seq not in self.by_seq:
             self._plan()
 
     def _count_quotas(self, app: "Application", records: Iterable[Leaving], sign: int) -> bool:
         going: Totals = {}
         stuck: Totals = {}
-        for leaving in records:
-            if leaving.deadline_ns:
-                add((going, stuck) if leaving.stuck else (going,), leaving.allocation.amounts, 1)
+        alike = Counter(
+            (each.allocation.amounts, each.stuck) for each in records if each.deadline_ns
+        )
+        for (amounts, overdue), count in alike.items():
+            add((going, stuck) if overdue else (going,), amounts, count)
         if going:
             add([quota.leaving for quota in app.quotas], going.items(), sign)
             add([quota.stuck for quota in app.quotas], stuck.items(), sign)

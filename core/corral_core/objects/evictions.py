@@ -112,13 +112,15 @@ def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Alloc
         return None
     ask, shape, node = swap.ask, swap.shape, partition.nodes.by_id[swap.node_id]
     book_swap(partition, app, old, swap, -1)
-    if node.id == old.node_id and shape.amounts == old.amounts and not _special(old, swap):
+    same = node.id == old.node_id and shape.amounts == old.amounts and not _special(old, swap)
+    if same:
         del node.allocations[old.seq]  # The usual case, in which no total changes.
     else:
         partition.vacate(app, [old])
         partition.book(app, node, shape, 1)
     (allocation,) = partition.grant(app, ask, (node,))
-    partition.app_changed(app)
+    if not same or not app.swapping or app.gang:
+        partition.app_changed(app)
     return allocation
 
 

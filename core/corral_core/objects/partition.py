@@ -177,8 +177,8 @@ class Partition:
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)
-        if traits.task_group:
-            self.enrol(app, allocation, 1)
+        if traits.task_group and app:
+            app.enrol(allocation, 1)
         if shape.limit_ns or traits.tags:
             self.index(allocation, node, 1)
         return allocation
@@ -212,7 +212,9 @@ class Partition:
     def grant(self, app: Application, ask: Ask, nodes: Sequence[Node]) -> list[Allocation]:
         """The same on each of the nodes, as part of a change that ends with `app_changed`."""
         shape, priority, traits = ask.shape, ask.priority, ask.traits
-        granted = [self.record(app, app.next_key(ask), n, shape, priority, traits) for n in nodes]
+        granted = []
+        for node in nodes:
+            granted.append(self.record(app, app.next_key(ask), node, shape, priority, traits))
         if app.holds:
             self._drop_spare_holds(app, ask, ask.remaining - len(nodes))
         app.set_remaining(ask, ask.remaining - len(nodes), review=False)
@@ -232,8 +234,8 @@ class Partition:
         owned = app.allocations if app else self.foreign
         for allocation in allocations:
             del owned[allocation.key]
-            if allocation.traits.task_group:
-                self.enrol(app, allocation, -1)
+            if allocation.traits.task_group and app:
+                app.enrol(allocation, -1)
             if self.spared:
                 self.spared.pop(allocation.seq, None)
         if app and app.quorum:

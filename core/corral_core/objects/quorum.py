@@ -79,7 +79,8 @@ class Placeholders(Entry):
             group.held = dict(sorted(group.held.items(), key=lambda item: _swap_order(item[1])))
 
     def count(self, allocation: Allocation, sign: int) -> None:
-        held = self._group(allocation.traits.task_group).held
+        name = allocation.traits.task_group
+        held = (self.groups.get(name) or self._add_group(name)).held
         add((self.held,), allocation.amounts, sign)
         if sign > 0:
             held[allocation.key] = allocation
@@ -90,9 +91,10 @@ class Placeholders(Entry):
 
     def file(self, ask: Ask, reserved: bool) -> bool:
         """Notes what is left of an ask with a task group. True if it waits here, not in a run."""
+        group = self.groups.get(ask.traits.task_group)
         if ask.traits.placeholder:
-            asks, waits = self._group(ask.traits.task_group).asked, ask.remaining > 0
-        elif group := self.groups.get(ask.traits.task_group):
+            asks, waits = (group or self._add_group(ask.traits.task_group)).asked, ask.remaining > 0
+        elif group:
             asks = group.parked
             waits = group.open and ask.remaining > ask.swapping and not (ask.oversized or reserved)
         else:
@@ -103,9 +105,8 @@ class Placeholders(Entry):
             asks.pop(ask, None)
         return waits
 
-    def _group(self, name: str) -> TaskGroup:
-        if name not in self.groups:
-            self.groups = dict(sorted({**self.groups, name: TaskGroup()}.items()))
+    def _add_group(self, name: str) -> TaskGroup:
+        self.groups = dict(sorted({**self.groups, name: TaskGroup()}.items()))
         return self.groups[name]
 
 

@@ -31,7 +31,9 @@ class Ranking(Generic[T]):
         else:
             heappush(heap, entry)
             self._outdated += old is not None
-        if self._outdated:
+        if self._outdated and (
+            self._outdated > len(self.items) or self.items.get(heap[0][-1]) is not heap[0]
+        ):
             self._settle()
         self.first = heap[0][-1]
 

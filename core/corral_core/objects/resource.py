@@ -118,6 +118,8 @@ class Shapes:
         self.known: WeakValueDictionary[tuple[Amounts, str, Constraints | None, int], Shape] = (
             WeakValueDictionary()
         )
+        self._last_key: object = None
+        self._last: Shape | None = None
         self._gangs: WeakValueDictionary[tuple[Shape, int], GangShape] = WeakValueDictionary()
 
     def of(
@@ -128,10 +130,12 @@ class Shapes:
         limit_ns: int = 0,
     ) -> Shape:
         key = amounts, required_node, constraints, limit_ns
-        shape = self.known.get(key)
-        if shape is None:
-            shape = self.known[key] = Shape(*key)
-        return shape
+        # Asks come in runs, and a weak dictionary is slow.
+        if key != self._last_key:
+            self._last_key, self._last = key, self.known.get(key)
+        if self._last is None:
+            self._last = self.known[key] = Shape(*key)
+        return self._last
 
     def gang_of(self, member: Shape, count: int) -> GangShape:
         shape = self._gangs.get((member, count))

@@ -10,7 +10,7 @@ from corral_core.messages import Allocation
 from corral_core.objects.hold import FREED, MINIMUM, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import Shape, lacking
+from corral_core.objects.resource import Shape, Totals, lacking
 from corral_core.planner.trial import Trial
 from corral_core.planner.victims import Cost, Victim, Victims, combined
 
@@ -72,6 +72,7 @@ class Offers:
         # A cost, a node, and whether all that protects victims went into that cost.
         self._heap: list[tuple[Cost, str, bool, Node]] = []
         self._refused: list[Node] = []  # By a rule, which the next member may satisfy.
+        self._chosen: dict[Node, tuple[Totals, list[tuple[Cost, Allocation]]]] = {}
         self._last: Node | None = None
 
     def clear_best(self) -> tuple[Node, list[Victim]] | None:
@@ -124,7 +125,20 @@ class Offers:
     def _choose(self, node: Node) -> list[tuple[Cost, Allocation]] | None:
         """The cheapest that make room, less those that later ones make needless."""
         short, gone = dict(lacking(self._shape.need, node.free)), self._clearing.rule.gone
-        chosen = []
+        # Members mostly take a node each, so its choice has not changed since it was ranked.
+        if (
+            (known := self._chosen.get(node))
+            and known[0] == short
+            and not any(a.seq in gone for _, a in known[1])
+        ):
+            return known[1]
+        chosen = self._choose_anew(node, short.copy())
+        if chosen:
+            self._chosen[node] = short, chosen
+        return chosen
+
+    def _choose_anew(self, node: Node, short: Totals) -> list[tuple[Cost, Allocation]] | None:
+        gone, chosen = self._clearing.rule.gone, []
         for cost, _, allocation in self._clearing.candidates(node) if short else ():
             if allocation.seq not in gone and _helps(allocation, short):
                 chosen.append((cost, allocation))

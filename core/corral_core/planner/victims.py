@@ -112,7 +112,7 @@ class Victims:
         guards = self._reaches[app.queue].guards
         if guards and not self._keeps_guarantees(guards, victim):
             self.obstacles.add("guarantees")
-        elif not self._within_budgets(victim):
+        elif (victim.whole or allocation.traits.disruption) and not self._within_budgets(victim):
             self.obstacles.add("disruption budgets")
         else:
             return victim
