@@ -341,7 +341,7 @@ class Application:
             self.gang = None
         self.gang_stuck = False
         if self.gang_hold:
-            self.gang_hold.stale = True
+            self.gang_hold.stale, self.gang_hold.planned_ns = True, 0
             self._held.offer(self.gang_hold)
 
     def _review_groups(self, placeholders: Placeholders) -> tuple[bool, bool]:

@@ -16,6 +16,7 @@ from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, fit, mending, packing, preemptors, reservations
 from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.promise import stands
 from corral_core.planner.trial import Place, Trial
 
 _SEARCH_STEPS_PER_STEP = 20
@@ -93,6 +94,10 @@ def _plan_again(partition: Partition, hold: Hold, options: Sequence[Members]) ->
         return True
     if partition.now_ns < hold.planned_ns:
         partition.timers.set_by(Timer.REPLAN, hold, hold.planned_ns)
+        return True
+    if len(options) == 1 and stands(partition, hold, options[0]):
+        hold.stale = False
+        partition.timers.set(Timer.REPLAN, hold, hold.start_ns)
         return True
     right = Right(NO_SHAPE, partition.now_ns, hold)
     if found := reservations.plan(partition, hold.app, options, right, gang=True):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from corral_core.messages import Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.columns import Column, Columns, Mask, Rows
-from corral_core.objects.hold import Right
+from corral_core.objects.hold import Hold, Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -30,6 +30,27 @@ class Promise(NamedTuple):
 def promise(partition: Partition, members: Members, right: Right) -> Promise | None:
     """None if they would not fit even once everything had ended, on nodes that they may hold."""
     return _Outlook(partition, members, right).promise()
+
+
+def stands(partition: Partition, hold: Hold, members: Members) -> bool:
+    """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
+    and often so: not even the sum of all nodes would be enough any sooner."""
+    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
+        return False
+    if members.first.shape.filtered or any(quota.max for quota in hold.app.quotas[:-1]):
+        return False
+    root = partition.queues.root.quota
+    short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
+    if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
+        return False
+    for end_ns, allocations in partition.endings:
+        if end_ns >= hold.start_ns or max(short.values()) <= 0:
+            break
+        for allocation in allocations:
+            for name, amount in allocation.amounts:
+                if name in short:
+                    short[name] -= amount
+    return max(short.values()) > 0
 
 
 def node_start_ns(node: Node, need: Amounts, now_ns: int) -> int:
