@@ -207,6 +207,7 @@ def _apply_namespace_tags(partition: Partition, queue: Queue, tags: Mapping[str,
     queue.touch()
     queue.quota.room.ease()
     queue.quota.slots.ease()
+    partition.turns.setback()
     partition.turns.nodes_eased()
     for app in queue.apps.values():
         app.rekey()

@@ -49,6 +49,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
     if not 0 < len(put.key) <= MAX_NAME_LENGTH:
         check_name("allocation key", put.key)
     shape = _shape(partition, put)
+    if put.node_id:
+        partition.turns.setback()
     if FOREIGN_TAG in put.traits.tags:
         _put_foreign(partition, shape, put)
         return
@@ -254,6 +256,7 @@ def _update(
         check_bookable(partition.nodes.by_id[old.node_id], shape.amounts, old.amounts)
         partition.replace(app, old, new)
     if app and new.amounts != old.amounts:
+        partition.turns.setback()
         partition.review_maxima(app.queue.chain)
     if app and _is_leaving(put):
         evictions.evict(partition, app, [new], Cause.STOPPED, "")

@@ -56,6 +56,7 @@ def take_back(partition: Partition, app: Application, leaving: Leaving) -> None:
         partition.enrol(app, allocation, 1)
         partition.spared[allocation.seq] = partition.now_ns + SPARED_NS
         partition.app_changed(app)
+    partition.turns.setback()
     partition.turns.nodes_eased([partition.nodes.by_id[allocation.node_id]])
 
 
@@ -64,6 +65,7 @@ def mark_overdue(partition: Partition) -> None:
     while leaving := partition.departures.overdue(partition.now_ns):
         allocation = leaving.allocation
         partition.departures.mark_stuck(partition.apps[allocation.app_id], leaving)
+        partition.turns.setback()
         partition.turns.nodes_eased([partition.nodes.by_id[allocation.node_id]])
 
 

@@ -38,6 +38,7 @@ class Turns:
         self.restless: dict[Application, None] = {}
         self.restless_holds: dict[Hold, None] = {}
         self.planned: dict[Hold, None] = {}  # Gangs' holds that are not stale.
+        self.preemptors: dict[Hold, None] = {}  # Holds that wait for victims to leave.
         self.watchers = Watchers()
         self.version = 0  # Rises when room comes free, or more may be evicted.
         self._root = root
@@ -66,6 +67,7 @@ class Turns:
         self.held.withdraw(hold)
         self.restless_holds.pop(hold, None)
         self.planned.pop(hold, None)
+        self.preemptors.pop(hold, None)
 
     def fidget(self, hold: Hold) -> None:
         """Puts it to sleep until any room comes free."""
@@ -110,7 +112,13 @@ class Turns:
         while self.restless_holds:
             self.held.offer(self.restless_holds.popitem()[0])
 
+    def setback(self) -> None:
+        """Room or quota that a preemptor counts on may have been taken, or may not come free."""
+        while self.preemptors:
+            self.held.offer(self.preemptors.popitem()[0])
+
     def capacity_changed(self) -> None:
+        self.setback()
         self._capacity_changed = True
         self._root.quota.room.ease()
 

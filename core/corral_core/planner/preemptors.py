@@ -93,6 +93,7 @@ def retry(partition: Partition) -> None:
 
 def still_waits(partition: Partition, hold: Hold) -> bool:
     """For a preemptor that cannot start. False if its room should go back to others."""
+    partition.turns.preemptors[hold] = None
     if not hold.broken and not _on_course(partition, hold, stuck_too=False):
         hold.broken = True
         partition.look_for_victims(hold.app, max(partition.now_ns, hold.planned_ns))

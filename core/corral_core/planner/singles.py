@@ -93,7 +93,10 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
         [Members(partition, [(ask, 1)])], ask, counted
     ):
         return None
-    return [turns.holdable] if not quota or quota.could_admit(shape) else []
+    if bid.over:
+        turns.restless[app] = None  # The gates leave out room that is held for others.
+    # The cluster may grow, but any other maximum changes only with the config.
+    return [turns.holdable] if all(each.could_admit(shape) for each in app.quotas[:-1]) else []
 
 
 def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None:
