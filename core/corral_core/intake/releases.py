@@ -48,6 +48,8 @@ def refuse_eviction(partition: Partition, refusal: RefuseEviction) -> None:
     for leaving in app.leaving.get(refusal.key, [])[-1:] if app else ():
         if app and leaving.cause is Cause.PREEMPTED:
             evictions.take_back(partition, app, leaving)
+            if leaving.allocation.traits.placeholder:  # Its timeout may have passed meanwhile.
+                lifecycle.start_placeholder_timeout(partition, app)
 
 
 def change_budget(partition: Partition, change: ChangeBudget) -> None:

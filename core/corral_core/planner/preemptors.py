@@ -95,7 +95,7 @@ def still_waits(partition: Partition, hold: Hold) -> bool:
     """For a preemptor that cannot start. False if its room should go back to others."""
     partition.turns.preemptors[hold] = None
     if not hold.broken and not _on_course(partition, hold, stuck_too=False):
-        hold.broken = True
+        hold.broken, hold.app.preempted_up_to = True, ()
         partition.look_for_victims(hold.app, max(partition.now_ns, hold.planned_ns))
     return not (hold.broken and fit.without_slot(hold.app))
 
@@ -136,12 +136,14 @@ def _claimants(app: Application) -> Iterator[_Claimant]:
     hold = app.gang_hold
     if app.gang and not (hold and (hold.purpose is MINIMUM or _waits(hold))):
         yield _Claimant(GANG_RANK, 0, None, hold)
-    if app.short or app.backing_off:
-        return
+    looks = not (app.short or app.backing_off)
     for ask, holds in app.holds.items():
-        if may_preempt(ask):
-            yield from (_Claimant(ask.rank(), h.seq, ask, h) for h in holds if not _waits(h))
-    yield from filter(None, map(_of_run, app.runs.values()))
+        for each in holds:
+            # A plan that has failed is made again or given up, even if the ask may not preempt.
+            if each.broken or (looks and may_preempt(ask) and not _waits(each)):
+                yield _Claimant(ask.rank(), each.seq, ask, each)
+    if looks:
+        yield from filter(None, map(_of_run, app.runs.values()))
 
 
 def _of_run(run: Run) -> _Claimant | None:

@@ -56,8 +56,8 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         app = partition.apps[state.id]
         app.changed()
         app.gang_stuck = state.gang_stuck
-    for hold, details in holds:
-        hold.stale = details.stale
+    for hold, details in holds:  # Last, since each change above may have reset these.
+        hold.stale, hold.planned_ns = details.stale, details.planned_ns
     _load_preemption(partition, record.preemption or saved.Preemption())
     if record.usage:
         partition.fairness.counted_ns = record.usage.counted_ns
@@ -163,7 +163,7 @@ def _hold(app: Application, ask: Ask | None, record: saved.Hold) -> Hold:
 def _load_hold(partition: Partition, hold: Hold, record: saved.Hold, asks: dict[int, Ask]) -> None:
     nodes, holds = partition.nodes.by_id, partition.holds
     hold.quota = tuple(record.quota.items())
-    hold.planned_ns, hold.rounds, hold.broken = record.planned_ns, record.rounds, record.broken
+    hold.rounds, hold.broken = record.rounds, record.broken
     if record.standing:
         key, rank, precedence = record.standing
         hold.standing = (tuple(key), tuple(rank)), tuple(precedence)
