@@ -4,8 +4,6 @@ It knows only what the API server does, so it cannot see the core's holds. It is
 either: it buys on every change of a pod, so a mark that was wrong for a moment costs a node.
 """
 
-from collections import Counter
-
 from tests.k8s.control_plane import fake_node
 from tests.k8s.producers.site import amounts, node_of, reason_of, requested
 from tests.k8s.shim.world import NODES
@@ -46,8 +44,8 @@ class Autoscaler:
 
         A node is not empty if a pod that waits for a node would fit on it.
         """
-        load, _ = self._pack()
-        unneeded = {name for name in self._ready if not load[name]}
+        free, _ = self._pack()
+        unneeded = {name for name in self._ready if free[name] == amounts(self._size)}
         for name in unneeded & self._unneeded:
             self._ready.remove(name)
             self.removed.append(name)
@@ -58,29 +56,28 @@ class Autoscaler:
         return [name for name in self.bought if name not in self._ready + self.removed]
 
     def _scale_up(self):
-        while any(requested(pod) <= amounts(self._size) for pod in self._pack()[1]):
+        while any(request <= amounts(self._size) for request in self._pack()[1]):
             self.bought.append(f"bought-{len(self.bought)}")
 
     def _pack(self):
-        """Each node's load with the marked pods packed in, and those for which there is no room.
+        """Each node's free room with the marked pods packed in, and the requests that found none.
 
         A node that is on order or starting counts as what it will be.
         """
         sizes = self._others | dict.fromkeys(self._ready + self._upcoming(), self._size)
-        load = {name: Counter() for name in sizes}
+        free = {name: amounts(size) for name, size in sizes.items()}
         marked, left = [], []
         for pod in self._site.pods.values():
             if node := node_of(pod) or pod["status"].get("nominatedNodeName"):
-                load[node] += requested(pod)
+                free[node] -= requested(pod)
             elif reason_of(pod) == "Unschedulable" and "deletionTimestamp" not in pod["metadata"]:
-                marked.append(pod)
-        for pod in marked:
-            fits = (name for name in sizes if load[name] + requested(pod) <= amounts(sizes[name]))
-            if node := next(fits, None):
-                load[node] += requested(pod)
+                marked.append(requested(pod))
+        for request in marked:
+            if node := next((name for name in free if request <= free[name]), None):
+                free[node] -= request
             else:
-                left.append(pod)
-        return load, left
+                left.append(request)
+        return free, left
 
     async def _core_sees(self, name, condition):
         """Real stages are seconds or minutes apart, so the core decides between any two."""

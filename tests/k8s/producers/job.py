@@ -5,14 +5,15 @@ from pathlib import Path
 
 import yaml
 
-from tests.k8s.producers.site import requested
+from tests.k8s.producers.site import node_of, reason_of, requested
+from tests.k8s.shim import batch
 from tests.k8s.shim.world import PODS
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 # The forms of a gang.
 YUNIKORN, VOLCANO, PLUGINS = "yunikorn", "volcano", "scheduler-plugins"
-GROUP_APIS = {VOLCANO: "scheduling.volcano.sh/v1beta1", PLUGINS: "scheduling.x-k8s.io/v1alpha1"}
+GROUP_APIS = {VOLCANO: batch.VOLCANO, PLUGINS: batch.PLUGINS}
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 ROLE_ANNOTATION = "volcano.sh/task-spec"
@@ -50,6 +51,15 @@ class Job:
 
     async def proceed(self):
         await self.site.running(*self.pods)
+
+    async def refused(self):
+        """Waits until the core has tried the job, and found no room."""
+        pods = self.site.pods.values()
+        await self.site.until(lambda: "Unschedulable" in map(reason_of, filter(self.owns, pods)))
+
+    def ever_bound(self):
+        pods = filter(self.owns, self.site.history)
+        return {pod["metadata"]["name"] for pod in pods if node_of(pod)}
 
     def owns(self, pod):
         """A placeholder is owned by one of its job's pods."""

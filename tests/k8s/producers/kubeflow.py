@@ -24,6 +24,7 @@ class _Training(Job):
     def __init__(self, site, name, form, queue, parent, roles):
         """`roles` gives each one's count and pod template."""
         super().__init__(site, name, form)
+        self.policy = ""  # For task groups.
         self._queue, self._parent, self._roles = queue, parent, roles
 
     async def finish(self):
@@ -55,7 +56,11 @@ class _Training(Job):
             for name, (count, template) in self._roles.items()
         ]
         labels = {Y + "app-id": self.name, "queue": self._queue}
-        return labels, {Y + "task-groups": json.dumps(groups), Y + "task-group-name": role}
+        return labels, {
+            Y + "task-groups": json.dumps(groups),
+            Y + "task-group-name": role,
+            Y + "schedulingPolicyParameters": self.policy,
+        }
 
 
 class PyTorchJob(_Training):

@@ -9,11 +9,11 @@ from contextlib import aclosing, suppress
 import grpc
 
 from corral_k8s.api import ApiError
-from corral_proto.corral.v1.query_pb2 import ListApplicationsRequest, ListRequest
+from corral_proto.corral.v1.query_pb2 import ListRequest
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
+from tests.k8s.shim.batch import is_placeholder
 from tests.k8s.shim.world import NODES, PODS
 
-SCHEDULER_NAMES = ["corral", "yunikorn", "volcano", "scheduler-plugins-scheduler"]
 _THOUSANDTHS = {"m": 1, "": 1000, "Mi": 1000 << 20, "Gi": 1000 << 30}
 
 
@@ -40,11 +40,6 @@ def reason_of(pod):
     return None
 
 
-def is_placeholder(pod):
-    annotations = pod["metadata"].get("annotations", {})
-    return annotations.get("internal.yunikorn.apache.org/placeholder") == "true"
-
-
 class Site:
     def __init__(self, world):
         self.world, self.kube = world, world.kube
@@ -59,9 +54,9 @@ class Site:
         with suppress(asyncio.CancelledError):
             await self._watch
 
-    async def start_corral(self, queues):
-        await self.world.configure({"queues.yaml": queues})
-        await self.world.start_shim(*(f"--scheduler-name={name}" for name in SCHEDULER_NAMES))
+    async def start_corral(self, config):
+        await self.world.configure(config)
+        await self.world.start()
 
     async def until(self, condition):
         def check():
@@ -85,8 +80,7 @@ class Site:
         await self.until(lambda: phases() <= {"Running"})
 
     async def succeed(self, *names):
-        for name in names:
-            await self.kube.patch(f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+        await self.world.set_phase("Succeeded", *names)
 
     def on(self, node):
         return [pod for pod in self.pods.values() if node_of(pod) == node]
@@ -105,23 +99,15 @@ class Site:
         }
 
     async def core_nodes(self):
-        return {
-            node.node_id: node for node in (await self._query("ListNodes", ListRequest())).nodes
-        }
-
-    async def core_applications(self):
-        return (await self._query("ListApplications", ListApplicationsRequest())).applications
-
-    async def _query(self, method, request):
         async with grpc.aio.insecure_channel(self.world.core) as channel:
-            return await getattr(QueryStub(channel), method)(request, timeout=20)
+            listed = await QueryStub(channel).ListNodes(ListRequest(), timeout=20)
+        return {node.node_id: node for node in listed.nodes}
 
     async def _follow_pods(self):
         listed = json.loads(await self.kube.client.request("GET", PODS))
         params = {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}
-        events = [{"type": "ADDED", "object": pod} for pod in listed["items"]]
-        for event in events:
-            await self._see(event)
+        for pod in listed["items"]:
+            await self._see({"type": "ADDED", "object": pod})
         async with aclosing(self.kube.client.stream(PODS, params, timeout_s=300)) as stream:
             async for lines in stream:
                 for line in lines:

@@ -5,7 +5,6 @@ import pytest
 from tests.k8s.producers.job import EXAMPLES, PLUGINS, VOLCANO, YUNIKORN
 from tests.k8s.producers.kubeflow import PyTorchJob, TrainJob
 from tests.k8s.producers.ray import RayJob
-from tests.k8s.producers.site import node_of, reason_of
 from tests.k8s.producers.spark import SparkOperator, SparkSubmit
 
 pytestmark = pytest.mark.slow
@@ -23,7 +22,7 @@ async def two_nodes(site):
     """Eight CPUs. Each example needs five or six, which leaves room for a part of another."""
     await site.world.add_node("a", cpu="4")
     await site.world.add_node("b", cpu="4")
-    await site.start_corral((EXAMPLES / "queues.yaml").read_text())
+    await site.start_corral({"queues.yaml": (EXAMPLES / "queues.yaml").read_text()})
 
 
 async def nothing_is_held(site):
@@ -42,12 +41,12 @@ async def test_two_jobs_that_cannot_both_fit_run_in_turn(site, kind, form):
     await site.running(*first.pods)
     # Spark's executors and Ray's submitter do not exist yet, so their room looks free.
     await second.submit()
-    await site.until(lambda: any(reason_of(pod) for pod in site.pods.values() if second.owns(pod)))
+    await second.refused()
 
     await first.proceed()
     await site.until(lambda: not any(map(first.owns, site.placeholders())))
-    assert [each.queue for each in await site.core_applications()] == ["root.research"] * 2
-    assert not [pod for pod in site.history if second.owns(pod) and node_of(pod)]
+    assert [each.queue for each in (await site.world.apps()).values()] == ["root.research"] * 2
+    assert not second.ever_bound()
 
     await first.finish()
     await second.proceed()
@@ -62,10 +61,24 @@ async def test_a_driver_that_ends_without_executors_gives_back_their_room(site, 
     await brief.submit()
     await brief.proceed()
     await next_one.submit()
-    await site.until(site.waiting)
+    await next_one.refused()
 
     await brief.finish()
     await next_one.proceed()
+
+
+@pytest.mark.parametrize("form", [YUNIKORN, VOLCANO])
+async def test_the_executors_room_is_still_kept_after_a_restart(site, form):
+    spark, rival = SparkOperator(site, "spark", form), TrainJob(site, "rival", form)
+    await spark.submit()
+    await site.running(*spark.pods)
+    await rival.submit()
+    await rival.refused()
+
+    await site.world.start()
+    await site.world.caught_up()
+    await spark.proceed()
+    assert not rival.ever_bound()
 
 
 @pytest.mark.parametrize("least", [0, 1])
@@ -88,15 +101,15 @@ async def test_the_training_operator_is_allowed_to_replace_a_lost_worker(site):
     await job.submit()
     await job.proceed()
     await waiting.submit()
-    await site.until(lambda: site.waiting().total() == 2)
+    await waiting.refused()
 
     lost = job.pods.pop()
     await job.delete_pods([lost])
 
     async def core_knows():
-        return sum(each.allocations for each in await site.core_applications()) == 2
+        return sum(each.allocations for each in (await site.world.apps()).values()) == 2
 
     await site.until(core_knows)
     await job.make_missing_pods()
     await job.proceed()
-    assert not [pod for pod in site.history if waiting.owns(pod) and node_of(pod)]
+    assert not waiting.ever_bound()
