@@ -114,10 +114,20 @@ def plan(
             continue
         if found := promise(partition, members, right):
             if limited and fit.without_room(app, total, right) not in (None, app.quotas[-1]):
-                # Nodes would only stand idle while it waits for quota.
-                found = Promise({}, {}, quota_start_ns(partition, app, total), found.steps)
+                found = _short_of_quota(found, quota_start_ns(partition, app, total), right.own)
             return found, total.need if limited else ()
     return None
+
+
+def _short_of_quota(found: Promise, quota_ns: int, own: Hold | None) -> Promise:
+    """Nodes would only stand idle while it waits, unless the quota is due when they are.
+
+    Without that exception, work that is let into its quota would cost it its nodes.
+    """
+    due_ns = max(found.start_ns, own.start_ns if own and own.needs else 0)
+    if 0 < quota_ns <= due_ns:
+        return found._replace(start_ns=max(found.start_ns, quota_ns))
+    return Promise({}, {}, quota_ns, found.steps)
 
 
 def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> None:
