@@ -9,6 +9,7 @@ from corral_proto.connection import Connection, ConnectionLostError
 
 MAX_REQUEST_CHANGES = 1000
 MAX_REQUEST_BYTES = 2**20
+_FEW_CHANGES = 3  # Not worth measuring.
 
 
 class Link:
@@ -43,7 +44,7 @@ class Link:
 def _requests(changes: Sequence[pb.Change]) -> Iterator[pb.Request]:
     request = pb.Request()
     request.changes.extend(changes)
-    if len(changes) == 1 or request.ByteSize() <= MAX_REQUEST_BYTES:
+    if len(changes) <= _FEW_CHANGES or request.ByteSize() <= MAX_REQUEST_BYTES:
         yield request
     else:
         yield from _requests(changes[: len(changes) // 2])

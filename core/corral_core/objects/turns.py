@@ -142,6 +142,8 @@ class Turns:
 
     def _can_place_gang(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
+        if not self._root.quota.admits(shape):
+            return False
         right = Right(shape.member, self._now())
         return room_for(self._nodes, shape.member, shape.count, right) == shape.count
 

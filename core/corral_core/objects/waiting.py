@@ -208,7 +208,8 @@ class Ward:
         self._move_to(self._next_from((filed[0], filed[1] + 1)))
 
     def _next_from(self, start: Key) -> Key | None:
-        return next(self._order.irange(start), None)
+        index = self._order.bisect_left(start)
+        return self._order[index] if index < len(self._bunks) else None
 
     def _move_to(self, filed: Key | None) -> None:
         if filed is None:

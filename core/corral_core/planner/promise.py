@@ -43,11 +43,14 @@ def stands(partition: Partition, hold: Hold, members: Members) -> bool:
     short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
     if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
         return False
+    claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
     for end_ns, allocations in partition.endings:
-        if end_ns >= hold.start_ns or max(short.values()) <= 0:
+        if end_ns > hold.start_ns or max(short.values()) <= 0:
             break
         for allocation in allocations:
-            for name, amount in allocation.amounts:
+            if hold.kept and allocation.node_id not in claimed_ids:
+                return False  # It could count on that node, and give up an idle one.
+            for name, amount in allocation.amounts if end_ns < hold.start_ns else ():
                 if name in short:
                     short[name] -= amount
     return max(short.values()) > 0

@@ -42,7 +42,7 @@ class LocalConnection:
     """The in-process form of corral_proto.connection.Connection."""
 
     def __init__(self, engine: Engine) -> None:
-        self._stream = OrderedStream(engine)
+        self._stream = OrderedStream(engine, on_wire=False)
 
     async def send(self, request: pb.Request) -> None:
         try:

@@ -66,6 +66,7 @@ class Engine:
         self._receiving: list[Session] = []  # In the middle of a request.
         self._stalled: set[Session] = set()  # Of those, the ones that wait for a directory.
         self._work = asyncio.Event()
+        self._alarm: tuple[float, asyncio.TimerHandle] | None = None
         self._arrivals = count()
         self._registered_at: dict[str, int] = {}
 
@@ -73,8 +74,7 @@ class Engine:
         self._work.set()
 
     async def run(self) -> NoReturn:
-        loop, scheduler = asyncio.get_running_loop(), self.scheduler
-        steps = 0
+        scheduler, steps = self.scheduler, 0
         while True:
             self._work.clear()
             more = self._step()
@@ -88,13 +88,24 @@ class Engine:
             if more:
                 await asyncio.sleep(0)
                 continue
-            alarm = None
-            if (due_ns := scheduler.next_timer_ns(self.paused())) is not None:
-                delay_s = min((due_ns - self.clock()) / SECOND_NS, _LONGEST_SLEEP_S)
-                alarm = loop.call_later(max(delay_s, 0.001), self.poke)
+            self._set_alarm(scheduler.next_timer_ns(self.paused()))
             await self._work.wait()
-            if alarm:
-                alarm.cancel()
+
+    def _set_alarm(self, due_ns: int | None) -> None:
+        """One that is set already for no later is left alone. Waking early does no harm."""
+        if due_ns is None:
+            return
+        loop = asyncio.get_running_loop()
+        delay_s = max(min((due_ns - self.clock()) / SECOND_NS, _LONGEST_SLEEP_S), 0.001)
+        now_s = loop.time()
+        if self._alarm is None or now_s + delay_s < self._alarm[0]:
+            if self._alarm:
+                self._alarm[1].cancel()
+            self._alarm = now_s + delay_s, loop.call_later(delay_s, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.poke()
 
     def _step(self) -> bool:
         try:
@@ -108,8 +119,11 @@ class Engine:
             return True
 
     def paused(self) -> set[str]:
-        busy = {session.rm_id for session in self._receiving if session not in self._stalled}
-        return busy | {rm_id for rm_id, session in self.sessions.items() if session.congested()}
+        paused = {rm_id for rm_id, session in self.sessions.items() if session.congested()}
+        for session in self._receiving:
+            if session not in self._stalled:
+                paused.add(session.rm_id)
+        return paused
 
     def flush(self, rm_id: str) -> None:
         effects = self.scheduler.take_effects(rm_id)

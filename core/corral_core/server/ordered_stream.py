@@ -32,11 +32,14 @@ _MAX_WITHHELD = 1_000_000
 
 
 class OrderedStream:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, *, on_wire: bool = True) -> None:
         self.rm_id = ""
         self._engine = engine
         self._outbox: Outbox[pb.Update] = Outbox(
-            lambda replies: encode.update(replies, self.rm_id), engine.poke, ordered=True
+            lambda replies: encode.update(replies, self.rm_id),
+            engine.poke,
+            ordered=True,
+            on_wire=on_wire,
         )
         self.withheld: dict[str, tuple[str, str]] = {}  # Name and reason, by key.
         self._barriers: deque[int] = deque()

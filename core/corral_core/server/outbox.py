@@ -28,10 +28,12 @@ class Outbox(Generic[M]):
         on_drained: Callable[[], None],
         *,
         ordered: bool,
+        on_wire: bool = True,
     ) -> None:
         self.replies: deque[Reply] = deque()
         self._members = 0  # Of the gangs among the replies, since each weighs as much as a reply.
         self._encode = encode
+        self._on_wire = on_wire  # Otherwise a message may have any size.
         self._on_drained = on_drained
         # An si.v1 response has a list per kind, so only one kind at a time keeps the order.
         self._mix_kinds = ordered
@@ -42,7 +44,7 @@ class Outbox(Generic[M]):
 
     def add(self, replies: Sequence[Reply]) -> None:
         self.replies.extend(replies)
-        self._members += sum(len(r.members) for r in replies if type(r) is GangAllocated)
+        self._members += sum([len(r.members) for r in replies if type(r) is GangAllocated])
         self.notify()
 
     def notify(self) -> None:
@@ -64,7 +66,7 @@ class Outbox(Generic[M]):
             _, head = next(groupby(head, type))
         batch = list(_within_weight(head) if self._members else head)
         message = self._encode(batch)
-        while len(batch) > 1 and message.ByteSize() > _BATCH_BYTES:
+        while self._on_wire and len(batch) > 1 and message.ByteSize() > _BATCH_BYTES:
             del batch[len(batch) // 2 :]
             message = self._encode(batch)
         for reply in batch:
