@@ -182,7 +182,7 @@ class Queue:
             if child.backlog:
                 yield from child._wanted_below()
 
-    def _share(self, amounts: Mapping[str, float]) -> float:
+    def share(self, amounts: Mapping[str, float]) -> float:
         entitled, share = self._entitled, 0.0
         for name, used in amounts.items():
             if name in entitled:
@@ -194,9 +194,9 @@ class Queue:
         return share
 
     def _key(self, parent: "Queue") -> Key:
-        share: float | tuple[float, float] = self._share(self.quota.used)
+        share: float | tuple[float, float] = self.share(self.quota.used)
         if self.history is not None:
-            share = self._share(self.history), self._share(self.quota.used)
+            share = self.share(self.history), self.share(self.quota.used)
         urgency = -(INT32_MIN if self.priority is None else self.priority)
         # A queue with more pending in every type also has the larger sum, and sums always compare.
         if parent.settings.sort_by_priority:

@@ -1,11 +1,11 @@
 """When waiting jobs should start: the queues played forward, with all work ending at its limit."""
 
 from bisect import insort
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from heapq import nsmallest
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from math import inf
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -23,17 +23,17 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key
-from corral_core.objects.resource import Shape, Totals, add, fits, slots, times
+from corral_core.objects.resource import Shape, Totals, add, fits, slots, summed, times
 from corral_core.objects.states import ACCEPTED
 from corral_core.planner.members import choices, complete
 from corral_core.planner.trial import OverBudgetError
 
-MAX_STEPS = 30_000  # Of about a microsecond each.
-MAX_JOBS = 1000
+MAX_STEPS = 30_000  # Each takes one or two microseconds.
+MAX_COMPARED = 5000  # The applications that came first.
+MAX_JOBS = 500  # Of those, the first in line.
 _DEPTH = 100  # How many blocked jobs of a leaf are looked past, for one that fits.
-_QUICK_STEPS = 200  # A promise that took more is not made again each time that room comes free.
-_STEPS_PER_JOB = 4
-_MAX_ENDINGS = 6000  # Of running work. The future ends with the last of them.
+_QUICK_STEPS = 100  # A promise that took more is not made again after each backfill.
+_MAX_ENDINGS = 5000  # Of running work. The future ends with the last of them.
 
 # A time, and the room that so many allocations of an application then give back on a node.
 _Ending = tuple[int, Node, Amounts, Application | None, int]
@@ -60,12 +60,14 @@ class _Part(NamedTuple):
 class _Job:
     """A gang, or equal asks that start one by one."""
 
-    def __init__(self, app: Application, parts: list[_Part], total: Shape, priority: int) -> None:
+    def __init__(self, app: Application, parts: list[_Part], priority: int, gang: bool) -> None:
+        limits = [part.shape.limit_ns for part in parts]
+        need = summed(*(times(part.shape.need, part.number) for part in parts))
         self.app = app
         self.parts = parts
-        self.total = total
+        self.total = Shape(need, limit_ns=min(limits) and max(limits))
         self.priority = priority
-        self.gang = True
+        self.gang = gang
         self.left = 1  # How often it has yet to start.
         self.after: _Job | None = None  # The gang of which it is an extra.
 
@@ -73,6 +75,7 @@ class _Job:
 class _Promise(NamedTuple):
     start_ns: int  # 0 if it is not known.
     spare: dict[Node, Totals]  # What work that outlasts the start may still take on held nodes.
+    extra: Totals | None  # The same in the whole cluster, which is quicker to check.
     quota: _Job | None  # Whose quota is held.
     steps: int
 
@@ -94,7 +97,7 @@ def forecast(partition: Partition) -> Forecast:
     play = _Play(partition)
     with suppress(OverBudgetError):
         play.run()
-    return Forecast(play.starts, play.future.steps + len(partition.apps) // 4)
+    return Forecast(play.starts, play.future.steps)
 
 
 class _Play:
@@ -103,59 +106,78 @@ class _Play:
         self.future = _Future(partition, MAX_STEPS)
         self._partition = partition
         self._lines: dict[Queue, deque[_Job]] = {}
-        self._needs: dict[Queue, set[object]] = {}  # The pools that each line's jobs draw on.
+        self._floors: dict[Queue, Amounts] = {}  # No job of the line needs less.
         # A promise is made only once later work has room that it might have to leave alone.
         self._holders: dict[_Job, _Promise | None] = {}
 
     def run(self) -> None:
         self._line_up()
         while self._lines or self._holders:
-            for job, promise in list(self._holders.items()):
-                if promise and promise.steps <= _QUICK_STEPS and job.gang:
-                    self._holders[job] = None
+            started = self.future.started
             self._serve_holders()
             self._serve_lines()
             if not self.future.advance():
                 break
+            for job, promise in self._holders.items() if self.future.started > started else ():
+                if promise and promise.steps <= _QUICK_STEPS and job.gang:
+                    self._holders[job] = None
 
     def _line_up(self) -> None:
-        partition, held = self._partition, {}
-        for hold in nsmallest(MAX_JOBS, partition.turns.holds(), key=attrgetter("rank")):
-            held[hold.app] = None
+        partition, jobs = self._partition, {}
+        holds = nsmallest(_DEPTH, partition.turns.holds(), key=attrgetter("rank"))
         leaves = [queue for queue in partition.queues.by_path.values() if queue.wanted]
-        waiting = {leaf: [app for app in leaf.apps.values() if app.waiting] for leaf in leaves}
-        most = _fair_cut([len(apps) for apps in waiting.values()], MAX_JOBS)
-        jobs = {}
-        for leaf, apps in waiting.items():
-            for app in nsmallest(most, apps, key=attrgetter("lane.key")):
+        waiting = {}
+        for leaf in leaves:
+            apps = filter(attrgetter("waiting"), leaf.apps.values())
+            waiting[leaf] = dict.fromkeys(islice(apps, 1 + MAX_COMPARED // len(leaves)))
+            self.future.spend(2 + len(waiting[leaf]) // 2)
+        holders = {hold.app: None for hold in holds if hold.app.waiting}
+        for app in holders:
+            waiting[app.queue][app] = None
+        most = _fair_cut([len(each) for each in waiting.values()], MAX_JOBS)
+        for leaf, each in waiting.items():
+            line: deque[_Job] = deque()
+            for app in nsmallest(most, each, key=attrgetter("lane.key")):
                 jobs[app] = self._jobs(app)
-                self._lines.setdefault(leaf, deque()).extend(jobs[app])
-                self._needs.setdefault(leaf, set()).update(job.parts[0].pool for job in jobs[app])
-        for app in held:
-            for job in jobs.get(app, [])[:1]:
-                self._hold(job)
+                line.extend(jobs[app])
+            if line:
+                self._lines[leaf], self._floors[leaf] = line, _least(line)
+        for app in holders:
+            self._holders.update(dict.fromkeys(jobs.get(app, [])[:1]))
 
     def _jobs(self, app: Application) -> list[_Job]:
         """Its gang, and then its other asks. One that replaces a placeholder needs no room."""
-        future, jobs = self.future, []
-        future.spend(_STEPS_PER_JOB * (len(app.wanted) + (len(app.asks) if app.gang else 0)))
-        wanted = {} if app.placeholders and app.placeholders.held else dict(app.wanted)
+        future, jobs, wanted = self.future, [], dict(app.wanted)
+        future.spend(12 * len(wanted))
         if app.gang:
             if not complete(app):
                 return []
-            members = choices(self._partition, app)[0]
-            jobs.append(future.job(app, members.shapes, members.total, members.priority))
-            for ask, count in members.picks:
-                if (ask.shape, ask.priority) in wanted:
-                    wanted[ask.shape, ask.priority] -= count
-            if app.placeholders:
-                wanted.clear()
+            picks = self._picks(app)
+            shapes: Counter[Shape] = Counter()
+            for (shape, priority), count in picks.items():
+                shapes[shape] += count
+                wanted[shape, priority] = wanted.get((shape, priority), 0) - count
+            jobs.append(future.job(app, shapes, app.top_priority() or 0, gang=True))
+        if app.placeholders and any(group.open for group in app.placeholders.groups.values()):
+            return jobs
         for (shape, priority), count in sorted(wanted.items(), key=lambda item: -item[0][1]):
             if count > 0:
-                jobs.append(future.job(app, {shape: 1}, shape, priority))
-                jobs[-1].left, jobs[-1].gang = count, False
-                jobs[-1].after = jobs[0] if app.gang else None
+                jobs.append(future.job(app, {shape: 1}, priority, gang=False))
+                jobs[-1].left, jobs[-1].after = count, jobs[0] if app.gang else None
         return jobs
+
+    def _picks(self, app: Application) -> Mapping[tuple[Shape, int], int]:
+        """A gang's members, by shape and priority. Most gangs' asks need not be looked at."""
+        if app.quorum and app.short and not app.quorum.terms.min_resources:
+            if len(app.wanted) == 1:
+                return dict.fromkeys(app.wanted, app.missing())
+            if app.waiting == app.missing():
+                return app.wanted
+        self.future.spend(20 + 2 * len(app.asks))
+        picks: Counter[tuple[Shape, int]] = Counter()
+        for ask, count in choices(self._partition, app)[0].picks:
+            picks[ask.shape, ask.priority] += count
+        return picks
 
     def _serve_holders(self) -> None:
         for job in list(self._holders):
@@ -183,37 +205,32 @@ class _Play:
 
     def _starts(self, leaf: Queue) -> Iterator[bool]:
         """Yields after each start, and ends when nothing more of the leaf fits."""
-        future, full = self.future, set()
+        future, free = self.future, self.future.free
+        most = 1 if leaf.settings.reservation_jobs is None else leaf.settings.reservation_jobs
+        if self._partition.config.settings.reservation_delay_ns is None:
+            most = 0
+        most -= sum(job.app.queue is leaf for job in self._holders)
+        if most <= 0 and not fits(self._floors[leaf], free):
+            return
         for job in islice(filter(attrgetter("left"), self._lines[leaf]), _DEPTH):
-            pool = job.parts[0].pool
-            future.spend(1)
+            future.steps += 1
+            if (most <= 0 and not fits(job.total.need, free)) or job in self._holders:
+                continue
             if job.after and job.after.left:
                 continue
-            while job.left and pool not in full and job not in self._holders and self._start(job):
+            while job.left and self._start(job):
                 yield True
-            if job.left and job not in self._holders:
-                self._hold(job, if_due=True)
-            if not future.has_room(pool):
-                full.add(pool)
-                if len(full) == len(self._needs[leaf]):
-                    return
-
-    def _hold(self, job: _Job, *, if_due: bool = False) -> None:
-        """The first blocked jobs of a leaf hold room."""
-        leaf, settings = job.app.queue, job.app.queue.settings
-        if if_due:
-            most = 1 if settings.reservation_jobs is None else settings.reservation_jobs
-            self.future.spend(len(self._holders) // 8)
-            if (
-                sum(other.app.queue is leaf for other in self._holders) >= most
-                or self._partition.config.settings.reservation_delay_ns is None
-                or not self.future.may_hold(job)
-            ):
+            if job.left and most > 0 and future.may_hold(job):
+                self._holders[job], most = None, most - 1
+            if most <= 0 and not fits(self._floors[leaf], free):
                 return
-        self._holders[job] = None
 
     def _start(self, job: _Job) -> bool:
-        future = self.future
+        future, first = self.future, next(iter(self._holders.values()), None)
+        if not fits(job.total.need, future.free):
+            return False
+        if first and job not in self._holders and future.delays(job, first):
+            return False
         if not future.could_start(job):
             return False
         promises: list[_Promise] = []
@@ -239,10 +256,17 @@ class _Play:
         for queue, parent in zip(leaf.chain, leaf.chain[1:], strict=False):
             settings = queue.settings
             priority = settings.priority_offset + (0 if settings.priority_fence else priority)
-            share = queue._share(queue.history or {}), queue._share(self.future.used(queue.quota))
+            share = queue.share(queue.history or {}), queue.share(self.future.used(queue.quota))
             first = (-priority, share) if parent.settings.sort_by_priority else (share, -priority)
             ranks.append((*first, -queue.backlog, queue.path))
         return tuple(chain.from_iterable(reversed(ranks)))
+
+
+def _least(jobs: Iterable[_Job]) -> Amounts:
+    first, *rest = [dict(need) for need in {job.total.need for job in jobs}]
+    return tuple(
+        (name, min([n, *(each.get(name, 0) for each in rest)])) for name, n in first.items()
+    )
 
 
 def _fair_cut(sizes: list[int], most: int) -> int:
@@ -261,6 +285,9 @@ class _Future:
     def __init__(self, partition: Partition, budget: int) -> None:
         self.now_ns = partition.now_ns
         self.steps = 0
+        self.started = 0
+        self.free = dict(partition.nodes.capacity)  # Under root's maximum.
+        add((self.free,), partition.queues.root.quota.used.items(), -1)
         self._budget = budget
         self._partition = partition
         self._columns = partition.nodes.columns()
@@ -271,7 +298,7 @@ class _Future:
         self._begun: set[Application] = set()
         self._pools: dict[Hashable, _Pool] = {}
         self._endings: list[_Ending] = []
-        self._ended = 0
+        self._ended = 0  # How many of those have passed.
         self._horizon_ns = INT64_MAX
         self._load_endings()
         self._end_until(self.now_ns)
@@ -281,9 +308,10 @@ class _Future:
         if self.steps > self._budget:
             raise OverBudgetError
 
-    def job(self, app: Application, shapes: Mapping[Shape, int], total: Shape, rank: int) -> _Job:
+    def job(self, app: Application, shapes: Mapping[Shape, int], priority: int, gang: bool) -> _Job:
         parts = [_Part(shape, number, self._pool(shape)) for shape, number in shapes.items()]
-        return _Job(app, parts, total, rank)
+        parts.sort(key=lambda part: (not part.shape.required_node, -part.shape.weight))
+        return _Job(app, parts, priority, gang)
 
     def advance(self) -> bool:
         """Moves on to the next time at which room comes free. False if none is known."""
@@ -291,7 +319,7 @@ class _Future:
             return False
         self.now_ns, before = self._endings[self._ended][0], self._ended
         self._end_until(self.now_ns)
-        self.spend(8 + 2 * (self._ended - before))
+        self.spend(8 + 3 * (self._ended - before))
         return True
 
     def used(self, quota: Quota) -> Totals:
@@ -311,9 +339,16 @@ class _Future:
             del pool.nodes[node]
         return bool(pool.nodes)
 
+    def delays(self, job: _Job, promise: _Promise) -> bool:
+        """True only if it is sure to."""
+        limit_ns = job.total.limit_ns
+        if promise.extra is None or 0 < limit_ns <= promise.start_ns - self.now_ns:
+            return False
+        return not fits(job.total.need, promise.extra)
+
     def could_start(self, job: _Job) -> bool:
         """A quick look, which leaves holds out."""
-        self.spend(2)
+        self.spend(4)
         return self.has_room(job.parts[0].pool) and self._has_slot(job) and not self._lacks(job)
 
     def may_hold(self, job: _Job) -> bool:
@@ -365,23 +400,45 @@ class _Future:
                 ending = self.now_ns + limit_ns, node, amounts, app, count
                 insort(self._endings, ending, self._ended, key=itemgetter(0))
         add([self.used(quota) for quota in app.quotas], job.total.need, 1)
+        extras = [promise.extra for promise in binding if promise.extra is not None]
+        add([self.free, *extras], job.total.need, -1)
+        self.started += 1
         if app.state is ACCEPTED and app not in self._begun:
             self._begun.add(app)
             self._count_running(app.quotas_to_start(), 1)
         job.left -= 1
-        self.spend(10 + 3 * len(places))
+        self.spend(20 + 3 * len(places))
         return True
 
     def promise(self, job: _Job, others: Sequence[_Promise]) -> _Promise:
         """The first time at which it fits, on nodes that the others do not hold."""
         before, quota = self.steps, job if _holds_quota(job) else None
         if self._lacks(job, job.app.quotas[:-1]):
-            return _Promise(self._quota_start_ns(job), {}, quota, self.steps - before)
+            return _Promise(self._quota_start_ns(job), {}, None, quota, self.steps - before)
         taken = {node for other in others for node in other.spare}
+        for _, number, pool in job.parts if taken else ():
+            self.spend(len(taken))
+            lost = (slots(pool.need, node.reachable) for node in taken if self._suits(pool, node))
+            if self._most(pool) - sum(lost) < number:
+                return _Promise(0, {}, None, None, self.steps - before)
         then: dict[Node, Totals] = {}
-        short = {part.pool: 0 for part in job.parts}
+        extra = dict(self.free)
+        add((extra,), job.total.need, -1)
+        start_ns, places = self._earliest(job, taken, then, extra)
+        for node, amounts, _ in places:
+            add((then[node],), amounts, -1)
+        spare = {node: then[node] for node, *_ in places}
+        return _Promise(start_ns, spare, extra if start_ns else None, quota, self.steps - before)
+
+    def _earliest(
+        self, job: _Job, taken: set[Node], then: dict[Node, Totals], extra: Totals
+    ) -> tuple[int, _Places]:
+        """Fills `then` with the nodes' room at that time, and adds what has ended to `extra`."""
+        short: Counter[_Pool] = Counter()
         for part in job.parts:
             short[part.pool] += part.number
+        # Room that is busy until the start anyway is taken first, which leaves the rest to others.
+        busy: dict[Node, None] = {}
 
         def count(node: Node, sign: int) -> None:
             for pool in short:
@@ -395,33 +452,32 @@ class _Future:
                 count(node, 1)
             return node in then
 
-        for pool in short:
-            for node in list(pool.nodes) if self.has_room(pool) else ():
-                meet(node)
-        # Room that is busy until the start anyway is taken first, which leaves the rest to others.
-        start_ns, busy, places = self.now_ns, {}, None
-
         def order(pool: _Pool) -> Iterable[Node]:
             return (node for node in {**busy, **then} if self._suits(pool, node))
 
-        for index in range(self._ended, len(self._endings) + 1):
-            ending = self._endings[index] if index < len(self._endings) else None
-            enough = (not ending or ending[0] > start_ns) and max(short.values()) <= 0
-            if enough and (places := self._pack(job, order, then.__getitem__)):
-                break
-            if ending and meet(node := ending[1]):
-                count(node, -1)
-                add((then[node],), ending[2], 1)
-                count(node, 1)
-                start_ns, busy[node] = ending[0], then[node]
-        if places is None:
-            # It waits for work without a limit, and meanwhile keeps all that it could use.
-            busy.clear()
-            start_ns, places = 0, self._pack(job, order, lambda node: node.reachable, whole=False)
-        for node, amounts, _ in places or ():
-            add((then[node],), amounts, -1)
-        spare = {node: then[node] for node, *_ in places or ()}
-        return _Promise(start_ns, spare, quota, self.steps - before)
+        for pool in short:
+            for node in list(pool.nodes) if self.has_room(pool) else ():
+                meet(node)
+        start_ns = self.now_ns
+        for end_ns, endings in groupby(self._coming(), itemgetter(0)):
+            if max(short.values()) <= 0 and (places := self._pack(job, order, then.__getitem__)):
+                return start_ns, places
+            start_ns = end_ns
+            for _, node, amounts, *_ in endings:
+                add((extra,), amounts, 1)
+                if meet(node):
+                    count(node, -1)
+                    add((then[node],), amounts, 1)
+                    count(node, 1)
+                    busy[node] = None
+        if places := self._pack(job, order, then.__getitem__):
+            return start_ns, places
+        # It waits for work without a limit, and meanwhile keeps all that it could use.
+        busy.clear()
+        return 0, self._pack(job, order, attrgetter("reachable"), whole=False) or []
+
+    def _coming(self) -> Iterator[_Ending]:
+        return map(self._endings.__getitem__, range(self._ended, len(self._endings)))
 
     def _pack(
         self,
@@ -451,7 +507,7 @@ class _Future:
 
     def _quota_start_ns(self, job: _Job) -> int:
         used = {quota: dict(self.used(quota)) for quota in job.app.quotas[:-1] if quota.max}
-        for end_ns, _, amounts, app, _ in islice(self._endings, self._ended, None):
+        for end_ns, _, amounts, app, _ in self._coming():
             self.spend(3)
             add([used[quota] for quota in app.quotas if quota in used] if app else (), amounts, -1)
             if all(_admits(quota, totals, job.total) for quota, totals in used.items()):
@@ -549,6 +605,7 @@ class _Future:
             add((self._room(node),), amounts, 1)
             if app:
                 add([self.used(quota) for quota in app.quotas], amounts, -1)
+                add((self.free,), amounts, 1)
                 left = self._members.get(app, len(app.allocations) + app.waiting) - count
                 self._members[app] = left
                 if count and not left:
