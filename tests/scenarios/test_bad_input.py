@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scenarios.cluster import rules, size
+from tests.scenarios.cluster import HOUR, leaf, rules, size
 
 INT64_MAX = 2**63 - 1
 ONE = size(1)
@@ -57,6 +57,51 @@ BAD = {
     "ask: huge delta": (lambda c: c.change_count("x", "counted", 2**31 - 1), "above the limit"),
     "ask: foreign without a node": (lambda c: c.add_foreign("k", "", ONE), "needs a node"),
     "ask: foreign on an unknown node": (lambda c: c.add_foreign("k", "n9", ONE), "'n9' is unknown"),
+    "application: a minimum that is no number": (
+        lambda c: c.app("y", tags={"corral.io/min-members": "-3"}),
+        "'-3' is no number",
+    ),
+    "application: a huge minimum in a tag": (
+        lambda c: c.app("y", tags={"corral.io/min-members": "100001"}),
+        "above the limit of 100000",
+    ),
+    "application: negative min_resources": (
+        lambda c: c.app("y", min_resources={"vcore": -1}),
+        "negative",
+    ),
+    "application: negative placeholderAsk": (
+        lambda c: c.app("y", placeholder_ask={"vcore": -1}),
+        "negative",
+    ),
+    "application: negative mend timeout": (
+        lambda c: c.app("y", min_members=2, mend_timeout_s=-1),
+        "negative",
+    ),
+    "application: unnamed role": (lambda c: c.app("y", role_minimums={"": 1}), "no name"),
+    "application: huge roles": (
+        lambda c: c.app("y", role_minimums={"p": 60_000, "q": 60_000}),
+        "above the limit",
+    ),
+    "application: too many roles": (
+        lambda c: c.app("y", role_minimums={f"r{index}": 1 for index in range(1001)}),
+        "above the limit of 1000",
+    ),
+    **{
+        f"ask: a run limit of {text}": (
+            lambda c, text=text: c.ask("x", "k", ONE, run_limit_s=text),
+            "not a whole number of seconds",
+        )
+        for text in ("-5", "1.5", "2h")
+    },
+    "ask: placeholder without a task group": (
+        lambda c: c.ask("x", "k", ONE, placeholder=True),
+        "needs a taskGroupName",
+    ),
+    "ask: too many placeholders": (
+        lambda c: c.ask("x", "k", ONE, 100_001, placeholder=True, task_group="t"),
+        "above the limit of 100000",
+    ),
+    "change: huge minimum": (lambda c: c.set_min_members("x", 100_001), "above the limit"),
     "change: minimum of an unknown gang": (lambda c: c.set_min_members("y", 2), "'y' is unknown"),
 }
 
@@ -154,3 +199,53 @@ async def test_a_rejected_delta_does_not_undo_the_mock_s_later_resize(start):
     c.resize("x", "x", size(2))
     await c.sync()
     assert c.allocations["x", "x"].resources == (await c.nodes())["n1"].allocated
+
+
+@pytest.mark.parametrize("window", ["soon", "-5", "20-10", "1.5", "1-2-3", "9" * 30])
+async def test_a_maintenance_window_that_makes_no_sense_is_reported_and_ignored(start, window):
+    c = await start()
+    c.add_node("n1", ONE, attributes={"corral.io/maintenance": window})
+    c.job("x")
+    outcome = await c.sync()
+    assert [each.node for each in outcome.allocated] == ["n1"]
+    (rejection,) = outcome.rejected
+    assert (rejection.kind, "expected START or" in rejection.reason) == ("change", True)
+
+
+async def test_running_work_is_booked_whatever_its_tags_say(start):
+    c = await start(n1=1)
+    c.app("x")
+    tags = dict.fromkeys(["corral.io/run-limit", "corral.io/started"], "never")
+    c.ask("x", "x", ONE, node="n1", tags=tags)
+    c.job("y")
+    assert await c.placed(within=HOUR) == []
+    assert list(c.allocations) == [("x", "x")]
+
+
+@pytest.mark.parametrize("checkpoint", ["never", "-1", "9" * 19, "9" * 5000], ids=len)
+async def test_a_checkpoint_that_makes_no_sense_does_not_stop_preemption(start, checkpoint):
+    c = await start(leaf({"corral.preemption.priority": "enabled"}), n1=1)
+    c.app("x")
+    c.ask("x", "x", ONE, node="n1", tags={"corral.io/checkpoint": checkpoint})
+    c.job("urgent", priority=1)
+    assert await c.evicted(within=30) == ["x"]
+
+
+@pytest.mark.parametrize("grace_s", [-100, 9 * 10**9])
+async def test_a_grace_period_that_makes_no_sense_does_not_stop_preemption(start, grace_s):
+    c = await start(leaf({"corral.preemption.priority": "enabled"}), n1=2)
+    c.running("x", "n1 n1", grace_s=grace_s)
+    c.job("urgent", priority=1)
+    assert len(await c.evicted(within=40)) == 1
+    assert await c.kind("urgent") == "VICTIMS_LEAVING"
+    c.confirm()
+    assert await c.placed() == ["urgent"]
+
+
+async def test_the_longest_limits_and_windows_fit_on_the_wire(start):
+    c = await start(n1=1, n2=1)
+    c.announce_maintenance("n2", 10**10 - 2, 10**10 - 1)
+    for name in "uvwxyz":
+        c.job(name, limit=10**19 - 1)
+    assert len(await c.placed(within=10)) == 2
+    assert len(await c.estimates()) == 4

@@ -140,13 +140,25 @@ REASONS = {
     ),
     "the required node is full": (
         config(),
-        {"amount": 3, "needs": "n1"},
+        {"amount": 3, "needs": "n1", "priority": -1},
         reason(
             "REQUIRED_NODE",
-            "its required node n1 lacks room: needs 3 vcore, 2 of 4 free",
+            "its required node n1 lacks room: needs 3 vcore, 2 of 4 free; "
+            "nothing is evicted for it: evicting all that it may would not make room",
             ("vcore", 3000, 2000, 4000),
+            preemption="evicting all that it may would not make room",
             subject="n1",
             nodes=1,
+        ),
+    ),
+    "work is leaving the required node": (
+        config(),
+        {"amount": 3, "needs": "n1"},
+        reason(
+            "VICTIMS_LEAVING",
+            "room is held for it, and evicted work has yet to leave: 1 on its nodes",
+            ("allocations", 1, 0, 0),
+            until_ns=(START_S + 600) * SECOND,
         ),
     ),
     "the required node is unknown": (
@@ -251,3 +263,18 @@ async def test_the_reason_follows_the_cluster(start):
     assert (await c.why("x")).kind == query.Reason.QUEUE_MAX
     await c.reload(config())
     assert (await c.why("x")).kind == query.Reason.NO_NODE
+
+
+async def test_one_listing_tells_four_blocked_jobs_apart(start):
+    c = await start(config(q("p", q("b"), max=1), q("a")), reservations=False, n1=4, n2=4)
+    c.running("r", "n1 n2", 2)
+    c.job("quota", 2, queue="p.b")
+    c.job("selector", selector={"zone": "east"})
+    c.job("fragmentation", 3)
+    c.job("members", 1, 2, min_members=3)
+    assert await c.placed() == []
+    said = {name: app.reason.message for name, app in (await c.applications()).items()}
+    assert "root.p: needs 2 vcore, 1 of 1 free" in said["quota"]
+    assert "zone" in said["selector"]
+    assert "2 short of vcore (needs 3, at most 2 free)" in said["fragmentation"]
+    assert "needs 3 members, and 2 have been asked for" in said["members"]

@@ -43,11 +43,12 @@ async def test_the_core_can_turn_them_off(start):
     assert await c.reserved(after=60) == {}
 
 
-async def test_nothing_is_reserved_without_headroom_at_root(start):
-    c = await start(n1=4)
-    c.job("running", 3, on="n1")
-    c.job("x", 2)
-    assert await c.reserved(after=60) == {}
+async def test_only_the_first_job_that_exceeds_all_that_is_free_holds_one_node(start):
+    c = await start(n1=4, n2=4)
+    c.running("r", "n1 n2", 4)
+    c.job("x", 2, 2)
+    c.job("y", 2)
+    assert await c.reserved(after=60) == {"n1": "x"}
 
 
 # x, which asks for 4, has reserved n2. Then: what is placed, and what is still reserved.
