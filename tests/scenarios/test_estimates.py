@@ -6,8 +6,11 @@ import pytest
 
 from corral_core.planner import forecast
 from corral_core.server import views
+from corral_core.snapshot.save import save_partition
 from corral_proto import rules as wire
 from tests.scenarios.cluster import SECOND, START_S, config, leaf, q, rules, size, slots
+from tests.support.batch_histories import batch_history
+from tests.support.stepping import partition_of, started
 
 
 async def real_starts(c):
@@ -190,3 +193,18 @@ async def test_placeholders_have_an_estimate(start):
     c.ask("g", "real", size(1), 2, task_group="t")
     await c.sync()
     assert await c.estimates() == {"g": 200}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_forecast_of_a_random_history_changes_nothing_and_lies_ahead(seed):
+    history = batch_history(seed)
+    core, inputs, now_ns = started(history, history.config()), history.opening(), history.now_ns
+    partition = partition_of(core)
+    for _ in range(40):
+        core.apply(now_ns, "rm", inputs)
+        core.step(now_ns, history.rng.choice([3, 10**4]))
+        before = save_partition(partition)
+        starts = forecast.forecast(partition).starts
+        assert all(start_ns > now_ns for start_ns in starts.values() if start_ns)
+        assert save_partition(partition) == before
+        now_ns, inputs = history.tick(), history.inputs_for(partition)
