@@ -74,6 +74,8 @@ class Kube:
 
     async def wipe(self):
         paths = set(self._made)
+        # Most of what is left, and much quicker in one request.
+        await self.client.request("DELETE", "/api/v1/namespaces/default/events")
         for group, plural in SWEPT:
             for item in await self.list(f"{group}/{plural}"):
                 name, namespace = item["metadata"]["name"], item["metadata"].get("namespace")

@@ -1,5 +1,7 @@
 """Gangs that an object defines. Each incarnation of the object is an application of its own."""
 
+import logging
+
 from corral_k8s import applications
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs.kinds import GangSpec, Group, GroupObject, chosen_queue, read_specs
@@ -9,6 +11,9 @@ from corral_k8s.records import AppRecord, PodRecord, shared_identity
 from corral_k8s.times import unix_s
 from corral_proto import pb, si
 
+log = logging.getLogger(__name__)
+
+VOLCANO_SCHEDULER = "volcano"
 _UID_CHARS = 8
 
 
@@ -23,6 +28,12 @@ def put_group(cluster: Cluster, kind: str, api: str, item: GroupObject) -> None:
     group.api, group.version, group.status = api, meta.resource_version, item.status
     gangs.unreported.add(group)
     if any(each.get("transitionID") for each in item.status.conditions or ()):
+        if not gangs.volcanos and VOLCANO_SCHEDULER not in cluster.scheduler_names:
+            log.warning(
+                "%s shows that Volcano's scheduler is at work, so groups without pods are left to"
+                " it; if it has been stopped, add --scheduler-name volcano",
+                group.key,
+            )
         gangs.volcanos.add(group)
     if (specs := read_specs(item)) != group.specs:
         group.specs = specs

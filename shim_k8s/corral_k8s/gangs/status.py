@@ -59,8 +59,8 @@ def _wanted(cluster: Cluster, group: Group) -> GroupStatus | None:
     if not (gang.live or succeeded or failed):
         # Its pods may be another scheduler's, or have been cleared away.
         if _held_back(group):
-            beside_volcano = cluster.gangs.volcanos and "volcano" not in cluster.scheduler_names
-            return None if beside_volcano else GroupStatus("Inqueue")
+            replaced = pod_groups.VOLCANO_SCHEDULER in cluster.scheduler_names
+            return GroupStatus("Inqueue") if replaced or not cluster.gangs.volcanos else None
         if group.reported is None or group.status.phase in _ENDED:
             return None
     minimum = max(1, gang.minimum or group.specs[""].min_members)

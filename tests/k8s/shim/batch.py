@@ -107,7 +107,7 @@ class Batch(World):
         self._core = await enter(Core(clock=lambda: time.time_ns() + self._skipped_ns))
         self.core = await enter(listen(self._core, ANY_PORT))
         self._query = QueryStub(await enter(grpc.aio.insecure_channel(self.core)))
-        client = await enter(Client(load_credentials(kubeconfig or self._kubeconfig)))
+        client = await enter(Client(load_credentials(kubeconfig or self.kubeconfig)))
         options = {"namespace": "default", "scheduler_names": self.scheduler_names}
         shim = run_shim(client, self._connect, check_config=lambda *_: "", **options)
         task = asyncio.create_task(shim)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import (
     CLASSES,
     PLUGINS,
@@ -39,7 +40,7 @@ async def test_a_volcano_group_is_one_application_and_gets_its_phases(batch):
     await batch.configure(queues(leaf("default"), leaf("research")))
     await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
-    await batch.start()
+    await batch.start(await accounts.the_manuals(batch))
     await batch.add(*members("g", 3, annotations={"volcano.sh/task-spec": "worker"}))
     await batch.waits("g-0", "SchedulingSkipped", "waiting for Volcano PodGroup default/g")
 

@@ -1,11 +1,10 @@
 """Preemption on a real API server. No kubelet runs, so a victim stays until the test ends it."""
 
-import json
 import time
 
 import pytest
-import yaml
 
+from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import CLASSES, job, leaf, members, names, queues
 from tests.k8s.shim.proxy import proxy, refusal
 from tests.k8s.shim.world import NODES, PODS
@@ -14,7 +13,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("volcano")]
 
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 ROUNDS = "corral.io/preemption-rounds"
-RBAC = "/apis/rbac.authorization.k8s.io/v1"
 SOON = {"preemption_delay": "1ms"}
 
 
@@ -51,7 +49,7 @@ async def test_one_eviction_for_the_queue_below_its_guarantee_held_across_a_rest
     grace = {"terminationGracePeriodSeconds": 77}
     await batch.add(*(job(f"a{n}", "a", nodeName=f"n{n}", **grace) for n in range(5)))
     await batch.add(job("c", nodeName="n5", **grace), job("a-more", "a"))
-    await batch.start()
+    await batch.start(await accounts.the_manuals(batch))
     await batch.waits("a-more", "Unschedulable")
     assert not await batch.evicted()
 
@@ -64,6 +62,7 @@ async def test_one_eviction_for_the_queue_below_its_guarantee_held_across_a_rest
     assert condition["message"] == note
     stopping = (await batch.pods())[victim]
     assert stopping["metadata"]["deletionGracePeriodSeconds"] == 77
+    assert "pods/eviction" not in batch.caplog.text
     node = stopping["spec"]["nodeName"]
     await batch.status(f"{PODS}/b", nominatedNodeName=node)
     assert await batch.annotation("b", ROUNDS) == "1"
@@ -240,29 +239,12 @@ async def test_evictions_that_are_refused_throttled_or_overtaken(batch, tmp_path
     assert await disruption_of(batch, tries[0]) is None
 
 
-async def test_with_yunikorns_permissions_victims_are_deleted(batch, control_plane, tmp_path):
-    kube, account = batch.kube, {"kind": "ServiceAccount", "name": "y", "namespace": "default"}
-    read = ["get", "list", "watch"]
-    rules = [
-        {"apiGroups": [""], "resources": ["configmaps", "namespaces"], "verbs": read},
-        {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": read},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": [*read, "create", "patch", "delete"]},
-    ]
-    await kube.create(f"{RBAC}/clusterroles", {"metadata": {"name": "y"}, "rules": rules})
-    for n, role in enumerate(["y", "system:kube-scheduler", "system:volume-scheduler"]):
-        binding = {"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [account]}
-        await kube.create(f"{RBAC}/clusterrolebindings", {"metadata": {"name": f"y{n}"}} | binding)
-    accounts = "/api/v1/namespaces/default/serviceaccounts"
-    await kube.create(accounts, {"metadata": {"name": "y"}})
-    token = json.loads(await kube.client.request("POST", f"{accounts}/y/token", {"spec": {}}))
-    config = yaml.safe_load(control_plane.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token["status"]["token"]}
-    (tmp_path / "limited").write_text(yaml.safe_dump(config))
-
+async def test_with_yunikorns_permissions_victims_are_deleted(batch):
+    kubeconfig = await accounts.yunikorns(batch)
     await full_cluster(batch, 2, guaranteed=2)
     await add_budget(batch, "kept", "low0", 0)
     await batch.add(job("vip0", "vip"), job("vip1", "vip"))
-    await batch.start(tmp_path / "limited")
+    await batch.start(kubeconfig)
     await batch.event("low1", "Preempted")
     assert await batch.evicted() == {"low1"}
     assert (await disruption_of(batch, "low1"))["reason"] == "PreemptionByScheduler"

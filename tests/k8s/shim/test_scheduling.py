@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.k8s.shim import accounts
 from tests.k8s.shim.world import CONFIG_MAPS, NODES, PODS, Y, pod
 
 pytestmark = pytest.mark.slow
@@ -301,26 +301,9 @@ async def test_rules_hold_within_one_batch(world):
     assert not await world.events("AssumePodFailed")
 
 
-async def grant_what_the_manual_lists(world, control_plane, directory):
-    """Returns a kubeconfig for the manual's service account."""
-    manual = (ROOT / "docs/kubernetes.md").read_text()
-    block = re.search(r"## Permissions.*?```yaml\n(.*?)```", manual, re.DOTALL)[1]
-    for item in yaml.safe_load_all(block):
-        group = "api" if item["apiVersion"] == "v1" else "apis"
-        scope = "/namespaces/default" if "namespace" in item["metadata"] else ""
-        path = f"/{group}/{item['apiVersion']}{scope}/{item['kind'].lower()}s"
-        await world.kube.create(path, item)
-    path = "/api/v1/namespaces/default/serviceaccounts/corral/token"
-    token = json.loads(await world.kube.client.request("POST", path, {"spec": {}}))["status"]
-    config = yaml.safe_load(control_plane.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token["token"]}
-    (directory / "limited").write_text(yaml.safe_dump(config))
-    return directory / "limited"
-
-
-async def test_a_volume_is_provisioned_with_the_manuals_permissions(world, control_plane, tmp_path):
+async def test_a_volume_is_provisioned_with_the_manuals_permissions(world):
     kube, claims = world.kube, "/api/v1/namespaces/default/persistentvolumeclaims"
-    kubeconfig = await grant_what_the_manual_lists(world, control_plane, tmp_path)
+    kubeconfig = await accounts.the_manuals(world)
     late = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
     await kube.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": "s"}} | late)
     size, common = {"storage": "1Gi"}, {"storageClassName": "s", "accessModes": ["ReadWriteOnce"]}

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import CLASSES, PLACEHOLDER, job, leaf, names, queues, task_group, tasks
 from tests.k8s.shim.proxy import proxy
 from tests.k8s.shim.world import NODES, PODS, Y
@@ -26,7 +27,7 @@ async def test_placeholders_hold_room_for_pods_that_come_later(batch):
     await batch.configure(settings)
     await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
-    await batch.start()
+    await batch.start(await accounts.the_manuals(batch))
     tolerations = [{"Key": "gpu", "OPERATOR": "Exists"}]
     workers = task_group("Big_W", 2, labels={"team": "x"}, Tolerations=tolerations)
     options = {"priorityClassName": "high", "imagePullSecrets": [{"name": "key"}]}
@@ -103,7 +104,7 @@ async def test_of_two_interleaved_gangs_one_gets_all_and_the_other_runs_next(bat
 
 async def test_timeouts_fail_a_hard_gang_and_break_up_a_soft_one(batch):
     await batch.add_nodes(1)
-    await batch.start()
+    await batch.start(await accounts.yunikorns(batch))
     soft = tasks("soft", "w", 2, WORKERS, policy="placeholderTimeoutInSeconds=100")
     await batch.add(*tasks("hard", "w", 2, WORKERS, policy=HARD), *soft)
     for name in names(await batch.placeholders(4, bound=False)):

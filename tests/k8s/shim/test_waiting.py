@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import job, leaf, queues
 from tests.k8s.shim.proxy import proxy, refusal
 from tests.k8s.shim.world import CONFIG_MAPS, NODES
@@ -76,7 +77,7 @@ async def test_usage_history_outlives_a_restart(batch):
     await batch.configure(queues(leaf("a"), leaf("b"), corral_fairness_halflife="1h"))
     await batch.add_nodes(1)
     await batch.add(job("earlier", "a"))
-    await batch.start()
+    await batch.start(await accounts.the_manuals(batch))
     await batch.bound("earlier")
     batch.skip(600)
     await batch.delete("earlier")

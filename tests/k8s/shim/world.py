@@ -49,8 +49,8 @@ class World:
     def __init__(self, kube, kubeconfig, directory):
         self.kube = kube
         self.core = ""  # The address of the core in use.
-        self._kubeconfig = kubeconfig
-        self._directory = directory
+        self.kubeconfig = kubeconfig
+        self.directory = directory
         self._commands = []
 
     def close(self):
@@ -62,7 +62,7 @@ class World:
             assert "Traceback" not in command.log
 
     def _start(self, *arguments):
-        log = self._directory / f"corral-{len(self._commands)}.log"
+        log = self.directory / f"corral-{len(self._commands)}.log"
         self._commands.append(Command(self.kube, log, *arguments))
         return self._commands[-1]
 
@@ -75,7 +75,7 @@ class World:
         own_core = "--core" not in flags
         command = self._start(
             "k8s",
-            *("--kubeconfig", kubeconfig or self._kubeconfig),
+            *("--kubeconfig", kubeconfig or self.kubeconfig),
             *("--namespace", "default"),
             *(("--listen", ANY_PORT) if own_core else ()),
             *flags,
