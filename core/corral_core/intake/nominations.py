@@ -28,3 +28,4 @@ def restore(partition: Partition, app: Application, ask: Ask, disruption: Disrup
             partition.holds.add(hold)
         hold.rounds = max(hold.rounds, disruption.rounds)
         partition.holds.add_place(hold, ask, node)
+        partition.turns.setback()

@@ -14,7 +14,7 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
 from corral_core.objects.resource import Shape, Totals, add, total
 from corral_core.objects.states import ACCEPTED, NEW, RESUMING, RUNNING, STARTING, State
-from corral_core.objects.waiting import Entry, Lane
+from corral_core.objects.waiting import Entry, Gate, Lane
 
 _NO_LIMIT_NS = 24 * 3600 * SECOND_NS  # What work without a run-time limit is weighed as.
 
@@ -23,8 +23,8 @@ class Application:
     __slots__ = (
         "_fair", "_held", "_left", "_priorities", "_watchful", "allocated", "allocations",
         "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
-        "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holds", "id", "lane",
-        "leaving", "limit_ns", "no_victims", "past_peak", "placeholders", "preempted_up_to",
+        "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holder_gates", "holds", "id",
+        "lane", "leaving", "limit_ns", "no_victims", "past_peak", "placeholders", "preempted_up_to",
         "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq", "short", "started",
         "state", "state_log", "submitted_ns", "swapping", "tags", "used_totals", "user", "waiting",
         "wanted",
@@ -107,6 +107,7 @@ class Application:
         """Enters its totals in its queues and limits, and its entries in line, all awake."""
         queue = self.queue
         self._held = held
+        self.holder_gates: tuple[Gate, ...] = ()
         self.allowances = allowances
         self.quotas = (*allowances, *(above.quota for above in queue.chain))
         self.used_totals = (self.allocated, *(quota.used for quota in self.quotas))
@@ -125,7 +126,6 @@ class Application:
         for entry in self.entries():
             self.lane.offer(entry)
         if self.placeholders:
-            self.placeholders.sort()
             self._review_groups(self.placeholders)
         queue.touch()
 
@@ -139,6 +139,15 @@ class Application:
     def all_holds(self) -> list[Hold]:
         holds = [hold for holds in self.holds.values() for hold in holds]
         return [*holds, self.gang_hold] if self.gang_hold else holds
+
+    def holder_gate(self, holder: bool) -> Gate:
+        """Admits while it is one of its leaf's first blocked jobs, or while it is not."""
+        queue = self.queue
+        self.holder_gates = self.holder_gates or (
+            Gate(lambda _: self not in queue.holders, queue.eased, by_size=True),
+            Gate(lambda _: self in queue.holders, queue.eased, by_size=True),
+        )
+        return self.holder_gates[holder]
 
     def quotas_to_start(self) -> tuple[Quota, ...]:
         """Those in which it needs a slot. With a hold, it has its slot in the queues already."""

@@ -63,7 +63,7 @@ class Holds:
         self._timers.cancel(Timer.REPLAN, hold)
         self.turns.forget(hold)
         self._owner_changed(hold)
-        if hold.standing or not ask:
+        if not ask:
             app.lane.wake_all()
         self.turns.nodes_eased(nodes)
         if hold.purpose is FREED:
@@ -249,6 +249,8 @@ class Holds:
         app = hold.app
         if hold.ask:
             app.refile(hold.ask)
+        for gate in app.holder_gates if hold.standing else ():
+            gate.ease()
         counted = app.counted_by_queues
         app.recount()
         if app.counted_by_queues != counted or app.queue.settings.backoff_asks:

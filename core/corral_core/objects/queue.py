@@ -21,8 +21,8 @@ class Queue:
     and children until the ones that it should not have are gone."""
 
     __slots__ = (
-        "_busy", "_eased", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale",
-        "accepted", "apps", "backlog", "chain", "children", "config", "draining", "history",
+        "_busy", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale", "accepted",
+        "apps", "backlog", "chain", "children", "config", "draining", "eased", "history",
         "hold_slots", "holders", "line", "managed", "may_preempt", "parent", "path", "priority",
         "quota", "settings", "starting", "state_aware", "wanted",
     )  # fmt: skip
@@ -42,12 +42,12 @@ class Queue:
         self.apps: dict[str, Application] = {}
         # Decayed resource-seconds, if its parent orders by those.
         self.history: dict[str, float] | None = None
-        self._eased = eased
+        self.eased = eased
         self.reset()
 
     def reset(self) -> None:
         """Forgets all that follows from the config and the applications, which then join anew."""
-        self.quota = Quota(Holder.QUEUE, "", self.path, self._eased)
+        self.quota = Quota(Holder.QUEUE, "", self.path, self.eased)
         remembers = self.parent and self.parent.settings.half_life_ns
         self.history = (self.history or {}) if remembers else None
         self.adopt(self.config)
@@ -62,7 +62,7 @@ class Queue:
         self._moved: set[Queue] = self.parent._stale if self.parent else set()
         # The applications that hold room as its first blocked jobs, and the way to join them.
         self.holders: dict[Application, dict[Hold, None]] = {}
-        self.hold_slots = Gate(lambda _: self.has_hold_slot(), self._eased, by_size=True)
+        self.hold_slots = Gate(lambda _: self.has_hold_slot(), self.eased, by_size=True)
         # For stateaware order only.
         self.accepted: Ranking[Application] = Ranking()
         self.starting: dict[Application, None] = {}

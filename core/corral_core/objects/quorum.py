@@ -52,7 +52,7 @@ class TaskGroup:
 class Placeholders(Entry):
     """An application's task groups. As an entry it takes the turn in which asks are swapped in."""
 
-    __slots__ = ("app", "begun", "groups", "hard", "held", "timeout_ns", "total")
+    __slots__ = ("_sorted", "app", "begun", "groups", "hard", "held", "timeout_ns", "total")
 
     def __init__(self, app: "Application", total: Amounts, timeout_ns: int, hard: bool) -> None:
         self.app = app
@@ -64,28 +64,33 @@ class Placeholders(Entry):
         self.groups: dict[str, TaskGroup] = {}
         self.held: Totals = {}
         self.begun = False  # Real work has had a node, or been promised one.
+        self._sorted = True
 
     def asked(self) -> list[Ask]:
+        self.sort()
         return [ask for group in self.groups.values() for ask in group.asked]
 
     def allocations(self) -> list[Allocation]:
+        self.sort()
         return [held for group in self.groups.values() for held in group.held.values()]
 
     def sort(self) -> None:
         """Puts everything in an order that does not depend on how it came about."""
-        for group in self.groups.values():
+        for group in () if self._sorted else self.groups.values():
             group.asked = dict.fromkeys(sorted(group.asked, key=lambda ask: ask.seq))
             group.parked = dict.fromkeys(sorted(group.parked, key=lambda ask: ask.seq))
             group.held = dict(sorted(group.held.items(), key=lambda item: _swap_order(item[1])))
+        self._sorted = True
 
     def count(self, allocation: Allocation, sign: int) -> None:
         name = allocation.traits.task_group
         held = (self.groups.get(name) or self._add_group(name)).held
         add((self.held,), allocation.amounts, sign)
         if sign > 0:
+            last = next(reversed(held.values()), None)
+            if last and (last.seq > allocation.seq or allocation.traits.disruption):
+                self._sorted &= _swap_order(last) < _swap_order(allocation)
             held[allocation.key] = allocation
-            if allocation.traits.disruption and allocation.traits.disruption.leaving:
-                self.sort()
         else:
             del held[allocation.key]
 
@@ -99,10 +104,11 @@ class Placeholders(Entry):
             waits = group.open and ask.remaining > ask.swapping and not (ask.oversized or reserved)
         else:
             return False
-        if waits:
-            asks[ask] = None
-        else:
+        if not waits:
             asks.pop(ask, None)
+        elif ask not in asks:
+            self._sorted &= next(reversed(asks), ask).seq <= ask.seq
+            asks[ask] = None
         return waits
 
     def _add_group(self, name: str) -> TaskGroup:

@@ -62,7 +62,7 @@ class Bid:
         if delay_ns is None:
             return []
         if counted and not (self.over or app in app.queue.holders or app.queue.has_hold_slot()):
-            return [app.queue.hold_slots]
+            return [app.queue.hold_slots, app.holder_gate(True)]
         from_ns = max(self._created_ns + delay_ns, app.rests_until_ns)
         if from_ns > partition.now_ns:
             partition.timers.set(Timer.AGED, self._entry, from_ns)
@@ -90,7 +90,7 @@ class Bid:
                 partition.holds.drop(other)
         if counted and app not in queue.holders and not queue.has_hold_slot():
             last = max(self.over, key=lambda other: other.standing or ())
-            for other in list(queue.holders[last.app]):
+            for other in list(queue.holders.get(last.app, ())):
                 partition.holds.drop(other)
         hold = Hold(app, ask, WAITING, self._priority, partition.next_seq())
         hold.standing = self._standing if counted else None
@@ -178,21 +178,30 @@ def require(partition: Partition, app: Application, ask: Ask) -> bool:
 
 
 def holds_behind(app: Application, quota: Quota) -> bool:
-    """Whether an ask that this limit refuses may hold room. One such hold is enough for a job."""
-    allowed = quota is app.quotas[-1] or app.queue.settings.reservation_quota
-    return allowed and app not in app.queue.holders
+    """Whether an ask that this limit refuses may hold room."""
+    return quota is app.quotas[-1] or app.queue.settings.reservation_quota
 
 
 def could_reserve(partition: Partition, run: Run) -> bool:
     """Whether a run that is within its limits would reserve a node now."""
-    delay_ns, first = partition.config.settings.reservation_delay_ns, run.asks.first
-    aged = delay_ns is not None and first and first.created_ns + delay_ns <= partition.now_ns
-    return bool(run.shape.required_node or aged) and partition.nodes.could_hold(run.shape)
+    app, queue, first = run.app, run.app.queue, run.asks.first
+    delay_ns = partition.config.settings.reservation_delay_ns
+    if not run.shape.required_node:
+        if delay_ns is None or first is None or app.gang_hold:
+            return False
+        if max(first.created_ns + delay_ns, app.rests_until_ns) > partition.now_ns:
+            return False
+        counted = queue.settings.reservation_jobs is not None
+        if counted and not (app in queue.holders or queue.has_hold_slot()):
+            return False
+    return partition.nodes.could_hold(run.shape)
 
 
 def watch(entry: Run | Gang, gate: Gate, shape: Shape) -> None:
     # A place among the first blocked jobs is the same for any shape.
-    entry.app.lane.watch(entry, gate, NO_SHAPE if gate is entry.app.queue.hold_slots else shape)
+    app = entry.app
+    alike = gate is app.queue.hold_slots or gate in app.holder_gates
+    app.lane.watch(entry, gate, NO_SHAPE if alike else shape)
 
 
 def review(partition: Partition, hold: Hold) -> None:

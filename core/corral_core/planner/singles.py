@@ -77,6 +77,8 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
         return None if reservations.require(partition, app, ask) else [turns.required_holdable]
     if app.gang_hold or (quota and not reservations.holds_behind(app, quota)):
         return []
+    if quota and app in app.queue.holders:  # One such hold is enough for a job.
+        return [app.holder_gate(False)]
     counted = quota is not None or app.queue.settings.reservation_jobs is not None
     bid = reservations.Bid(partition, run, ask.priority, ask.created_ns, shape.limit_ns)
     if (gates := bid.obstacles(counted)) is not None:

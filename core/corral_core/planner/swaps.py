@@ -20,6 +20,7 @@ def take_turn(partition: Partition, placeholders: Placeholders) -> int:
     """Returns the number of asks that it dealt with."""
     app, done = placeholders.app, 0
     partition.turns.held.withdraw(placeholders)
+    placeholders.sort()
     for group in placeholders.groups.values():
         while group.parked and group.held and done < _AT_ONCE:
             _swap(partition, app, group, next(iter(group.parked)))
