@@ -25,3 +25,6 @@ async def site(pod_group_kinds, batch):  # noqa: F811
     site = Site(batch)
     yield site
     await site.close()
+    await batch.stop()
+    for kind in ("namespaces/default/events", "namespaces/default/pods", "nodes"):
+        await batch.kube.delete(f"/api/v1/{kind}")  # Much quicker than one by one.
