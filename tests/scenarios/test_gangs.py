@@ -353,3 +353,11 @@ async def test_a_late_release_frees_only_the_old_attempt(start):
     c.job("next", 1, 2)
     assert await c.placements() == {"next#0": f"n{late[1]}"}
     assert (await c.applications())["g"].allocations == 3
+
+
+async def test_a_declared_minimum_that_cannot_be_held_is_named(start):
+    c = await start(n1=1)
+    c.app("spark", min_members=1, min_resources=size(5))
+    c.ask("spark", "driver", size(1))
+    assert await c.placed() == []
+    assert (await c.why("spark")).message.startswith("the rest of its declared minimum cannot")

@@ -100,6 +100,7 @@ def change_count(partition: Partition, change: ChangeCount) -> None:
     if remaining:
         lifecycle.asked(partition, app)
     partition.set_remaining(app, ask, remaining)
+    evictions.cancel_spare_swaps(partition, app, ask)
     preemptors.expect(partition, app, ask)
     lifecycle.complete_if_idle(partition, app)
 

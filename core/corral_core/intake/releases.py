@@ -32,6 +32,7 @@ def release(partition: Partition, request: Release) -> None:
         asks, allocations = _named(app.asks, key), _named(app.allocations, key)
         for ask in asks:
             partition.remove_ask(app, ask)
+            evictions.cancel_spare_swaps(partition, app, ask)
         if allocations and request.confirmation:
             partition.free(app, allocations)
         else:

@@ -77,6 +77,7 @@ def begin_swap(
     book_swap(partition, app, placeholder, swap, 1)
     partition.disown(app, (placeholder,))
     partition.departures.add(app, [Leaving(placeholder, Cause.REPLACED, 0, swap=swap)])
+    # corral.proto promises that the message ends with the key.
     partition.effects.append(
         Released(partition.name, app.id, placeholder.key, f"replaced by {ask.key}", Cause.REPLACED)
     )
@@ -102,6 +103,13 @@ def cancel_swap(partition: Partition, app: Application, leaving: Leaving) -> Non
         app.refile(swap.ask)
         partition.turns.nodes_eased([partition.nodes.by_id[swap.node_id]])
         partition.app_changed(app)
+
+
+def cancel_spare_swaps(partition: Partition, app: Application, ask: Ask) -> None:
+    """For an ask that now waits for fewer allocations than are being swapped in."""
+    for leaving in reversed(app.all_leaving()) if ask.swapping > ask.remaining else ():
+        if leaving.swap and leaving.swap.ask is ask and ask.swapping > ask.remaining:
+            cancel_swap(partition, app, leaving)
 
 
 def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Allocation | None:

@@ -148,7 +148,7 @@ class NodeCollection:
             return best
         first = start[2] if start else best
         if (
-            not self._needs_scan(constraints)
+            not self.is_choosy(constraints)
             and fits(shape.need, first.free)
             and self.allows(shape, first)
         ):
@@ -268,7 +268,7 @@ class NodeCollection:
         seen = self._forgotten + len(self._journal)
         return _Shortlist(found, None if complete else max(found), seen)
 
-    def _needs_scan(self, constraints: Constraints | None) -> bool:
+    def is_choosy(self, constraints: Constraints | None) -> bool:
         """Whether the first node that fits and passes may still not be the one."""
         if constraints is None:
             return False

@@ -65,11 +65,16 @@ def right_of(app: Application, shape: Shape, now_ns: int) -> Right:
 
 
 def node_for(nodes: NodeCollection, shape: Shape, right: Right) -> Node | None:
-    """Room that is held for it, then room that is free, then room that it may borrow."""
+    """Room that is held for it, then room that is free, then room that it may borrow.
+
+    Short work with no preferences borrows first, and so leaves the free room to longer work.
+    """
     held = (node for node in right.held_nodes(nodes, shape) if nodes.allows(shape, node))
     if right.own and right.own.kept:
         node = next(held, None)
         return node if node in right.own.kept else nodes.find(shape) or node
+    if right.may_backfill(nodes) and not nodes.is_choosy(shape.filtered):
+        return next(held, None) or nodes.find(shape)
     return nodes.find(shape) or next(held, None)
 
 

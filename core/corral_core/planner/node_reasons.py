@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from corral_core.messages import Rule
 from corral_core.objects.hold import MAINTENANCE, Right
 from corral_core.objects.node_collection import NodeCollection
@@ -95,8 +97,12 @@ def no_gang_room(partition: Partition, members: Members, right: Right) -> Reason
         left_over = packing.place_greedily(trial, nodes, members, right)
         if left_over is None:
             return None
-        placed, reason = trial.mark(), no_node(nodes, left_over)
-    shortfalls = (Shortfall("members", members.count, placed), *reason.shortfalls)
-    return Reason(
-        Kind.GANG_NO_ROOM, "", reason.subject, shortfalls, reason.nodes, reason.node_counts
+        placed, reason = sum(bool(ask.key) for ask, _ in trial.places()), no_node(nodes, left_over)
+    real = [(ask.shape, count) for ask, count in members.picks if ask.key]
+    lack = Shortfall("members", sum(count for _, count in real), placed)
+    return replace(
+        reason,
+        kind=Kind.GANG_NO_ROOM,
+        shortfalls=(lack, *reason.shortfalls),
+        declared=placed == lack.needed or left_over not in dict(real),
     )

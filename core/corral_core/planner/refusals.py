@@ -50,3 +50,4 @@ class Reason(Struct, frozen=True):
     until_ns: int = 0
     projected: bool = False  # The limit is reached only once the asks ahead are counted.
     preemption: str = ""
+    declared: bool = False  # What lacks a node is a piece of a gang's declared minimum.

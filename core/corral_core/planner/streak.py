@@ -15,6 +15,8 @@ def carry_on(partition: Partition, run: Run, budget: int) -> int:
     # Placing these may wake other entries.
     if shape.memberships or shape.required_node or not app.is_next_again(run):
         return 0
+    if shape.limit_ns and nodes.hold_starts.top:  # These may go to held room first.
+        return 0
     # The run's last allocation changes priorities, so that one takes a turn of its own.
     most = fit.quota_for(app, shape, min(budget, app.wanted[shape, run.priority] - 1))
     made = 0

@@ -24,7 +24,9 @@ _REST_PER_WORK = 9  # So that reporting takes at most a tenth of the time.
 _KEYS_PER_EVENT = 1000
 _LACKS_NODES = (Kind.NO_NODE, Kind.GANG_NO_ROOM)
 
-_Gist = tuple[object, ...]
+_MAX_CAUSES = 32
+
+_Gist = tuple[tuple[object, ...], frozenset[object]]
 
 
 class Reporter:
@@ -61,7 +63,7 @@ class Reporter:
             name = partition.name, ask.seq
             if reason.kind is not Kind.IN_LINE:
                 needs_node = reason.kind in _LACKS_NODES and not ask.shape.required_node
-                told[name] = _gist(reason, needs_node)
+                told[name] = _gist(reason, needs_node, self._told.get(name))
                 if told[name] != self._told.get(name):
                     news.setdefault((app.id, reason, needs_node), []).append(ask.key)
             elif name in self._told:
@@ -97,7 +99,13 @@ def _waiting(partition: Partition) -> Iterator[tuple[Application, Ask]]:
                     yield app, ask
 
 
-def _gist(reason: Reason, needs_node: bool) -> _Gist:
-    """A reason without its numbers, which change with every allocation."""
+def _gist(reason: Reason, needs_node: bool, before: _Gist | None) -> _Gist:
+    """A reason without its numbers, which change with every allocation.
+
+    Causes that have been told stay in it, since they come and go with each node that joins.
+    """
+    kind = reason.kind, reason.queue, reason.subject, reason.preemption, needs_node
     causes = frozenset((count.cause, count.resource, count.refusal) for count in reason.node_counts)
-    return reason.kind, reason.queue, reason.subject, reason.preemption, causes, needs_node
+    if before and before[0] == kind and len(before[1]) < _MAX_CAUSES:
+        return before if causes <= before[1] else (kind, causes | before[1])
+    return kind, causes

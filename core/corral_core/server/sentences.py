@@ -45,6 +45,8 @@ def _sentence(reason: Reason) -> str:
         case Kind.GANG_NO_ROOM:
             needed, placed = shortfalls[0].needed, shortfalls[0].free
             rest = _nodes(reason, shortfalls[1:])
+            if reason.declared:
+                return f"the rest of its declared minimum cannot be held; for a piece of it, {rest}"
             return f"room for {placed} of the gang's {needed} members; for the next, {rest}"
 
 

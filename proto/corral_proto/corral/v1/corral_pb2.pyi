@@ -723,7 +723,9 @@ class Event(_message.Message):
     @_builtins.property
     def gang_allocated(self) -> Global___GangAllocated: ...
     @_builtins.property
-    def released(self) -> _si_pb2.AllocationRelease: ...
+    def released(self) -> _si_pb2.AllocationRelease:
+        """The message of a PLACEHOLDER_REPLACED ends with a space and the key of the ask that replaces it."""
+
     @_builtins.property
     def allocation_rejected(self) -> _si_pb2.RejectedAllocation: ...
     @_builtins.property
@@ -916,7 +918,7 @@ Global___Settled: _TypeAlias = Settled  # noqa: Y015
 @_typing.final
 class Waiting(_message.Message):
     """Sent within about a second of asks being refused, and again only when the kind of reason, the
-    limit or filters in the way, or needs_node changes. It may cross with a release on the stream.
+    limit in the way or needs_node changes, or a cause is new. It may cross with a release.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
