@@ -47,7 +47,8 @@ def release(partition: Partition, request: Release) -> None:
 def refuse_eviction(partition: Partition, refusal: RefuseEviction) -> None:
     app = partition.apps.get(refusal.app_id)
     for leaving in app.leaving.get(refusal.key, [])[-1:] if app else ():
-        if app and leaving.cause is Cause.PREEMPTED:
+        # A victim that was replayed as leaving has the cause STOPPED.
+        if app and leaving.cause in (Cause.PREEMPTED, Cause.STOPPED):
             evictions.take_back(partition, app, leaving)
             if leaving.allocation.traits.placeholder:  # Its timeout may have passed meanwhile.
                 lifecycle.start_placeholder_timeout(partition, app)
