@@ -148,7 +148,7 @@ async def test_the_first_content_and_each_change_are_applied_once(tmp_path, watc
     path = write(tmp_path, GOOD)
     async with watching(path) as watch:
         stamp = path.stat().st_mtime_ns
-        write(tmp_path, named("two") + "    preemption: {enabled: true}\n")
+        write(tmp_path, named("two") + "    usergroupresolver: {type: LDAP}\n")
         os.utime(path, ns=(stamp, stamp))
         await watch.poll()
         path.touch()

@@ -140,6 +140,10 @@ ACCEPTED = {
         "limits: [{users: [u], maxapplications: 9}, {users: ['*'], maxapplications: 1}]", limit(U)
     ),
     "preemption off": partition("queues: [], preemption: {enabled: false}"),
+    "preemption on": partition(
+        "preemption: {enabled: true, quotapreemptionenabled: true}, queues: []"
+    ),
+    "preemption property": queue("properties: {preemption.delay: 1s}"),
     "fixed created": rules("{name: Fixed, value: p.new.er, create: true}"),
     "fixed under fixed": rules(
         "{name: fixed, value: c, parent: {name: fixed, value: p}}", IMPLICIT
@@ -164,11 +168,15 @@ WARNED = {
     "fraction": (queue("maxapplications: 2.5"), "read as 2"),
     "bad ACL name": (root("submitacl: 'a,1b'"), "'1b' is not a valid user name"),
     "space after a comma": (root("submitacl: 'a, b'"), "names groups, not users"),
-    "preemption": (partition("queues: [], preemption: {enabled: true}"), "does not preempt"),
-    "preemption property, once": (
-        nested("properties: {preemption.delay: 1s}", "\nproperties: {preemption.delay: 2s}"),
-        "does not preempt",
+    "misspelt property": (
+        queue("properties: {corral.reservation.job: 2}"),
+        "mean 'corral.reservation.jobs'",
     ),
+    "bad property, once": (
+        nested("properties: {corral.gang.mend.timeout: 0s}", "properties: {owner: me}"),
+        "longer than 0s",
+    ),
+    "weight in words": (queue("properties: {corral.runlimit.weight: half}"), "such as 0.5"),
     "template on a leaf": (queue(f"childtemplate: {{{resources('max', 'm: x')}}}"), "on a leaf"),
     "unknown resolver": (partition("queues: [], usergroupresolver: {type: LDAP}"), "mean 'ldap'"),
     "capital Deny": (rules("{name: user, filter: {type: Deny}}"), "YuniKorn allows"),
@@ -227,12 +235,28 @@ def test_zeros_count_only_beside_a_positive_amount():
         ("priority.offset", "5", "0"),
         ("preemption.policy", "fence", "default"),
         ("preemption.policy", "disabled", "disabled"),
+        ("corral.preemption.priority", "enabled", "enabled"),
+        ("corral.reservation.jobs", "3", "3"),
+        ("corral.fairness.halflife", "1h", "off"),
     ],
 )
 def test_inheritance(key, value, inherited):
     a = read_a(nested(f"properties: {{{key}: {value}, own: a}}", "properties: {own: b}"))
     assert a.properties == {key: value, "own": "a"}
     assert a.children[0].properties == {key: inherited, "own": "b"}
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [
+        ("", (True, False)),
+        ("enabled: false", (False, False)),
+        ("quotapreemptionenabled: true", (True, True)),
+    ],
+)
+def test_the_partition_s_preemption_switches(text, want):
+    [read] = parse_config(partition(f"queues: [], preemption: {{{text}}}")).partitions
+    assert (read.preemption, read.quota_preemption) == want
 
 
 def test_an_empty_template_gives_way_to_the_parent_s():

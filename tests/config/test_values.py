@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from corral_core.config import (
     queue_settings,
     valid_user,
 )
+from corral_core.config.model import PreemptionPolicy
 from corral_core.config.values import format_quantity, parse_duration_ns
 
 
@@ -79,6 +82,18 @@ SETTINGS = {
     "priority.offset": ("-2147483648", "2147483648", {"priority_offset": -(2**31)}),
     "application.unschedasks.backoff": ("3", "-3", {"backoff_asks": 3}),
     "application.unschedasks.backoff.delay": ("1s", "0s", {"backoff_delay_ns": 10**9}),
+    "preemption.policy": ("Fence", "never", {"preemption_policy": PreemptionPolicy.FENCE}),
+    "preemption.delay": ("2s", "0s", {"preemption_delay_ns": 2 * 10**9}),
+    "quota.preemption.delay": ("1m", "60", {"quota_preemption_delay_ns": 60 * 10**9}),
+    "corral.preemption.priority": ("Enabled", "true", {"priority_preemption": True}),
+    "corral.preemption.minruntime": ("5s", "-5s", {"min_run_time_ns": 5 * 10**9}),
+    "corral.preemption.timeout": ("1s", "off", {"preemption_timeout_ns": 10**9}),
+    "corral.reservation.jobs": ("0", "-1", {"reservation_jobs": 0}),
+    "corral.reservation.quota": ("enabled", "", {"reservation_quota": True}),
+    "corral.reservation.timeout": ("Off", "0s", {"reservation_timeout_ns": None}),
+    "corral.runlimit.weight": (".5", "nan", {"run_limit_weight": 0.5}),
+    "corral.gang.mend.timeout": ("1s", "0s", {"mend_timeout_ns": 10**9}),
+    "corral.fairness.halflife": ("1s", "0", {"half_life_ns": 10**9}),
 }
 
 
@@ -87,3 +102,8 @@ def test_a_property_sets_its_setting_and_a_bad_value_leaves_the_default(key):
     good, bad, want = SETTINGS[key]
     assert queue_settings({key: good}) == QueueSettings(**want)
     assert queue_settings({key: bad}) == QueueSettings()
+
+
+def test_every_setting_has_its_property_tested():
+    tested = [name for _, _, want in SETTINGS.values() for name in want]
+    assert sorted(tested) == sorted(field.name for field in fields(QueueSettings))

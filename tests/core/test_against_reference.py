@@ -1,16 +1,43 @@
 """The fast core decides exactly what the plain one does, however its work is cut into steps."""
 
 import pytest
+from msgspec.structs import replace
 
 from corral_core import messages as m
 from corral_core.objects import counters, node_collection, waiting
-from corral_core.planner import gangs
+from corral_core.objects.partition import Partition
+from corral_core.planner import packing
 from corral_core.scheduler import Scheduler
-from tests.support import invariants
-from tests.support.histories import History, existing
+from tests.support import facts, invariants, stepping
+from tests.support.histories import RESERVATION_PROPERTIES, History, existing
 from tests.support.reference import Reference
 
 ROUNDS = 60
+PATIENT = m.GangTerms(mend_timeout_ns=10**16)
+
+
+class PlainHistory(History):
+    """No gang is released for being short, and none has too many arrangements to try."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.nodes = self.nodes[:4] if self.gangs and self.picky else self.nodes
+
+    def inputs(self, asks, allocations):
+        return [
+            replace(item, terms=PATIENT) if isinstance(item, m.ChangeGang) else item
+            for item in super().inputs(asks, allocations)
+        ]
+
+    def _application(self, id):
+        return replace(super()._application(id), terms=PATIENT)
+
+    def _queue(self, name):
+        queue = super()._queue(name)
+        for key, values in RESERVATION_PROPERTIES.items():
+            if self.maybe(0.3):
+                queue["properties"][key] = self.rng.choice(values)
+        return queue
 
 
 def placements(effects):
@@ -21,11 +48,8 @@ def placements(effects):
 
 def decide_once(core, partition, now_ns):
     """Steps until the core has made one decision, and checks it. False if it makes none."""
-    before = partition.seq, len(partition.turns.holds())
-    while (partition.seq, len(partition.turns.holds())) == before:
-        if core.settled("rm"):
-            return False
-        core.step(now_ns, 1)
+    if not stepping.decide(core, now_ns):
+        return False
     for effect in core.tenants["rm"].effects:
         if isinstance(effect, m.GangAllocated):
             invariants.check_decision(partition, effect.members[0].app_id, effect.members)
@@ -35,10 +59,19 @@ def decide_once(core, partition, now_ns):
 
 
 def assert_same_state(partition, plain):
-    holds = [hold for node in partition.nodes.by_id.values() for hold in node.holds]
-    assert sorted((h.app.id, h.ask.key, h.node.id) for h in holds) == sorted(
-        (h.app.id, h.ask.key, h.node.id) for h in plain.holds
-    )
+    assert [
+        (
+            h.app.id,
+            h.ask and h.ask.key,
+            h.purpose.name.lower(),
+            [(node.id, dict(need)) for node, need in h.needs.items()],
+            dict(h.quota),
+        )
+        for h in sorted(facts.holds(partition), key=lambda hold: hold.seq)
+    ] == [
+        (h.app.id, h.ask and h.ask.key, h.purpose, [(n.id, a) for n, a in h.needs.items()], h.quota)
+        for h in plain.holds
+    ]
     assert {a.id: (a.state, a.queue.path, a.backing_off) for a in partition.apps.values()} == {
         a.id: (a.state, a.queue.path, a.backoff_ends is not None) for a in plain.apps.values()
     }
@@ -48,7 +81,7 @@ def assert_same_state(partition, plain):
 
 
 def compare(seed, rounds=ROUNDS):
-    history = History(seed)
+    history = PlainHistory(seed)
     config, now_ns = history.config(), history.now_ns
     core, plain = Scheduler(seed=seed), Reference(config.partitions[0], seed)
     core.register(now_ns, "rm", config)
@@ -85,6 +118,12 @@ def compare(seed, rounds=ROUNDS):
     return len(placed)
 
 
+@pytest.fixture(autouse=True)
+def no_preemption(monkeypatch):
+    """No config keeps an ask from evicting for its required node."""
+    monkeypatch.setattr(Partition, "look_for_victims", lambda *_: None)
+
+
 @pytest.fixture(params=["usual caches", "tiny caches"], autouse=True)
 def caches(request, monkeypatch):
     """Histories are small, so only tiny thresholds reach the paths meant for large clusters."""
@@ -93,7 +132,7 @@ def caches(request, monkeypatch):
         monkeypatch.setattr(node_collection, "_JOURNAL", 3)
         monkeypatch.setattr(counters, "_KEEP_COLUMN_FROM", 2)
         monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
-        monkeypatch.setattr(gangs, "_WORTH_COUNTING", 1)
+        monkeypatch.setattr(packing, "_WORTH_COUNTING", 1)
 
 
 @pytest.mark.parametrize("first_seed", [0, 80])

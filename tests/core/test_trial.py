@@ -1,8 +1,7 @@
-"""A trial changes nothing unless it commits, and then does all that it tried."""
+"""A trial changes nothing unless it commits, and then keeps only its placements."""
 
 import pytest
 
-from corral_core import messages as m
 from corral_core.planner.trial import OverBudgetError, Trial
 from tests.support import invariants
 from tests.support.driver import Driver, app, ask, node
@@ -19,22 +18,19 @@ def driver():
 
 def swap(driver, trial):
     partition = driver.partition
-    old, new, n1 = partition.apps["old"], partition.apps["new"], partition.nodes.by_id["n1"]
-    wish = new.asks["w"]
+    wish, n1 = partition.apps["new"].asks["w"], partition.nodes.by_id["n1"]
     assert partition.nodes.find(wish.shape) is None
-    trial.evict(old, old.allocations["job"], "making room")
+    trial.evict(n1, [partition.apps["old"].allocations["job"]])
     for _ in range(2):
         assert partition.nodes.find(wish.shape) is n1
-        trial.place(new, wish, n1)
+        trial.place(wish, n1)
     assert partition.nodes.find(wish.shape) is None
-    trial.hold(new, wish, n1)
-    assert n1.holds
 
 
 def test_a_dropped_trial_leaves_no_trace(driver):
     before = driver.core.snapshot()
     driver.run()
-    with Trial(driver.partition, budget=4) as trial:
+    with Trial(driver.partition, budget=3) as trial:
         swap(driver, trial)
     assert driver.core.take_effects("rm") == []
     assert driver.core.settled("rm"), "it woke something"
@@ -44,19 +40,16 @@ def test_a_dropped_trial_leaves_no_trace(driver):
 
 def test_a_trial_over_its_budget_is_undone(driver):
     before = driver.core.snapshot()
-    with pytest.raises(OverBudgetError), Trial(driver.partition, budget=3) as trial:
+    with pytest.raises(OverBudgetError), Trial(driver.partition, budget=2) as trial:
         swap(driver, trial)
     invariants.check(driver.core)
     assert driver.core.snapshot() == before
 
 
-def test_a_commit_announces_evictions_and_then_one_decision(driver):
-    with Trial(driver.partition, budget=4) as trial:
+def test_a_commit_keeps_the_placements_and_gives_back_what_was_only_lent(driver):
+    new, n1 = driver.partition.apps["new"], driver.partition.nodes.by_id["n1"]
+    with Trial(driver.partition, budget=3) as trial:
         swap(driver, trial)
-        trial.commit()
-    released, gang, *states = driver.core.take_effects("rm")
-    assert released == m.Released("default", "old", "job", "making room")
-    assert [(a.key, a.node_id) for a in gang.members] == [("w#0", "n1"), ("w#1", "n1")]
-    assert [(s.app_id, s.state) for s in states] == [("new", "Running"), ("old", "Completing")]
-    assert [hold.ask.key for hold in driver.partition.nodes.by_id["n1"].holds] == ["w"]
-    invariants.check(driver.core)
+        assert trial.commit(new) == [(new.asks["w"], n1)] * 2
+    assert (new.allocated, n1.free) == ({"vcore": 4}, {"vcore": -4})
+    assert driver.core.take_effects("rm") == []

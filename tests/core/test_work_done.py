@@ -5,7 +5,8 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from tests.support.driver import Driver, app, ask, node
+from corral_core.planner import packing, preemptors, victims
+from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
 
 def nodes(count, **capacity):
@@ -47,6 +48,9 @@ def test_what_fits_nowhere_does_not_slow_what_does():
 def test_an_idle_core_has_no_timer_and_takes_no_step():
     driver = Driver()
     driver.run(*nodes(2, vcore=1), app("a"), ask("a", "k", count=100, vcore=1))
+    driver.run(after_s=2)  # It holds a node now, and that is reviewed after an hour.
+    assert driver.core.next_timer_ns() == driver.now_ns + 3600 * 10**9
+    driver.run(m.ChangeCount("", "a", "k", -98))
     assert driver.core.next_timer_ns() is None
     driver.run(after_s=3600)
     assert driver.steps == 0
@@ -78,7 +82,7 @@ def test_finished_work_leaves_nothing_behind():
 
     first = churn(0)
     assert churn(300) - first < 100
-    assert not driver.partition.shapes.known
+    assert len(driver.partition.shapes.known) <= 1  # The latest is kept at hand.
     assert list(driver.partition.queues.by_path) == ["root"]
 
 
@@ -88,3 +92,108 @@ def test_a_shortlist_outlives_a_node_that_returns_under_its_old_id():
     driver.run(ask("a", "k", count=1, vcore=3))
     driver.run(m.ChangeNode("", "n0001", m.NodeAction.REMOVE), node("n0001", vcore=4))
     assert [a.node_id for a in driver.run(m.ChangeCount("", "a", "k", 1))] == ["n0001"]
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """`calls(owner, name)` returns a list that gets the first argument of each call."""
+
+    def watch(owner, name):
+        real, seen = getattr(owner, name), []
+        monkeypatch.setattr(owner, name, lambda *args: (seen.append(args[0]), real(*args))[1])
+        return seen
+
+    return watch
+
+
+HELD_BACKLOGS = BACKLOGS | {
+    "gangs with run-time limits": lambda i: [
+        app(f"a{i}", min_members=2),
+        ask(f"a{i}", "k", count=2, traits=traits(limit_s=60 + i % 5), vcore=4),
+    ],
+    "gangs of mixed members": lambda i: [
+        app(f"a{i}", min_members=2),
+        ask(f"a{i}", "small", vcore=1),
+        ask(f"a{i}", "large", vcore=3),
+    ],
+}
+
+
+@pytest.mark.parametrize("waiting", HELD_BACKLOGS.values(), ids=list(HELD_BACKLOGS))
+def test_a_release_costs_the_same_once_the_backlog_holds_room(waiting):
+    def work(backlog):
+        driver = Driver()
+        driver.run(*nodes(10, vcore=4, memory=10**6), app("big"))
+        driver.run(ask("big", "r", count=10, traits=traits(limit_s=100), vcore=4))
+        driver.run(*(item for i in range(backlog) for item in waiting(i)))
+        driver.run(after_s=3)
+        scans = driver.partition.nodes.scans
+        driver.run(m.Release("", "big", "r#0"))
+        return driver.steps, driver.partition.nodes.scans - scans
+
+    assert work(30) == work(300)
+
+
+def unpackable(driver, pairs):
+    """A gang that counting cannot refuse: no node has room for three of its members."""
+    driver.run(*(node(f"n{i}", vcore=1000 + i) for i in range(pairs)), node("side", memory=9))
+    members = [ask("gang", f"k{i}", vcore=350 + i) for i in range(2 * pairs + 1)]
+    return [app("other"), app("gang", min_members=len(members)), *members]
+
+
+def test_a_search_for_an_arrangement_is_bounded(calls):
+    driver, placements = Driver(), calls(packing.Trial, "place")
+    assert not driver.run(*unpackable(driver, 20))
+    assert 41 < len(placements) < packing.SEARCH_STEPS / 20
+
+
+def test_a_gang_that_did_not_fit_is_tried_again_only_when_room_comes_free(calls):
+    driver, tries = Driver(), calls(packing, "pack")
+    driver.run(*unpackable(driver, 2))
+    driver.run(ask("other", "k", memory=1), after_s=3)
+    driver.run(ask("other", "l", memory=1), after_s=3600)
+    assert len(tries) == 1
+    assert len(driver.run(node("more", vcore=1000))) == 5
+    assert len(tries) == 2
+
+
+def contended(node_count, **protection):
+    """Queue b fills the cluster, all of which is guaranteed to queue a."""
+    queues = queue("a", guaranteed=4 * node_count), queue("b")
+    driver = Driver(config=config_of(*queues))
+    driver.run(*nodes(node_count, memory=4), app("old", "b"))
+    driver.run(ask("old", "r", count=4 * node_count, traits=traits(**protection), memory=1))
+    return driver
+
+
+def test_victims_are_compared_on_a_bounded_number_of_nodes(calls):
+    looks = calls(victims.Victims, "candidates")
+
+    def nodes_looked_at(node_count):
+        driver = contended(node_count)
+        looks.clear()
+        driver.run(app("new", "a", 4), ask("new", "k", count=4, traits=traits(), memory=4))
+        driver.run(after_s=30)
+        assert len(driver.evicted()) == 16
+        return len(looks)
+
+    assert nodes_looked_at(100) == nodes_looked_at(400) <= 4 + 64
+
+
+def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes(calls):
+    driver, searches = contended(2, budgets=(1,)), calls(preemptors.Planner, "plan")
+    for i in range(50):
+        driver.run(app(f"a{i}", "a"), ask(f"a{i}", "k", traits=traits(), memory=4))
+    driver.run(after_s=3)
+    driver.run(after_s=27)
+    # The first holds room, which makes its case its own.
+    assert len(searches) == 2
+    driver.run(after_s=3000)
+    assert len(searches) == 2
+
+    for _ in range(30):
+        driver.run(m.ChangeBudget("", 1, 3), after_s=1)
+    assert len(searches) == 2 + 2 * 2, "it looks at most every 15 seconds"
+    assert not driver.evicted()
+    driver.run(m.ChangeBudget("", 1, 4), after_s=15)
+    assert len(driver.evicted()) == 4

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
+from corral_core.planner.members import complete
 from corral_core.server import Core, listen
 from corral_mock import ResourceManager
 from corral_proto.connection import ConnectionLostError, grpc_connector
@@ -15,6 +16,7 @@ from tests.support.invariants import check
 STEPS = 120
 LIMITS = [{"users": ["*"], "maxresources": size(9), "maxapplications": 4}]
 FAIR, STATE_AWARE = ({"application.sort.policy": name} for name in ("fair", "stateaware"))
+EAGER = {"preemption.delay": "1s", "corral.preemption.timeout": "30s"}
 CONFIGS = [
     config(q("a"), q("b", max=8, props=FAIR), q("c", maxapplications=2)),
     config(q("a", guaranteed=4, props=STATE_AWARE), q("b"), q("c", max=6), limits=LIMITS),
@@ -22,6 +24,11 @@ CONFIGS = [
         q("a", props={"application.unschedasks.backoff": "1"}),
         nodesortpolicy={"type": "binpacking"},
         placementrules=[{"name": "provided", "create": True}],
+    ),
+    config(
+        q("a", guaranteed=6, props=EAGER),
+        q("b", guaranteed=2, props=EAGER | {"corral.preemption.priority": "enabled"}),
+        q("c", max=8, props={"corral.reservation.quota": "enabled"}),
     ),
     config(q("a"), q("b")),
     "partitions: not a list",
@@ -78,13 +85,42 @@ class History:
         pick, live = self.random.choice, live_states(rm)
         if len(live) < 3 or self.random.random() < 0.25:
             app, queue, user = self.name("app"), f"root.{pick('abc')}", pick(["sue", "bob"])
-            rm.add_application(app, queue=queue, user=user, min_members=pick([0, 0, 2, 3]))
+            self.add_application(rm, app, queue=queue, user=user, min_members=pick([0, 0, 2, 3]))
         else:
             app = pick(list(live))
         node = pick([*self.nodes, "unknown"])
         options = pick([{}, {"count": 2}, {"count": 4}, {"required_node": node}, {"node": node}])
         key = self.name("counted" if "count" in options else "k")
-        rm.ask(app, key, self.amount(), priority=pick([0, 0, 1]), **options)
+        options |= pick([{}, {}, {"run_limit_s": 30}, {"budgets": [1]}, {"grace_s": 5}])
+        role = pick(["", "hand"])
+        rm.ask(app, key, self.amount(), priority=pick([0, 0, 1]), task_group=role, **options)
+
+    def add_application(self, rm, app, **options):
+        kind = self.random.choice(["plain"] * 3 + ["placeholders", "roles", "declared"])
+        if kind == "placeholders":
+            options |= {"placeholder_ask": size(4), "hard": self.random.random() < 0.5}
+        elif kind == "roles":
+            options |= {"role_minimums": {"hand": 1}, "mend_timeout_s": 20}
+        elif kind == "declared":
+            options |= {"min_resources": size(5)}
+        rm.add_application(app, **options)
+        for key in ("ph1", "ph2") if kind == "placeholders" else ():
+            rm.ask(app, key, size(2), task_group="hand", placeholder=True)
+
+    def answer_evictions(self, rm):
+        """Some are confirmed at once, some late or never, and some refused."""
+        for (app, key), release in list(rm.leaving.items()):
+            chance, evicted = self.random.random(), release.cause == "PREEMPTED_BY_SCHEDULER"
+            asked = (app, key) in rm.pending or (app, key) in rm.allocations
+            if chance < 0.5:
+                rm.confirm(app, key)
+            elif chance < 0.6 and evicted and not asked:
+                rm.refuse_eviction(app, key)
+                continue
+            if chance < 0.8 and evicted and not asked and key.startswith("k"):
+                rm.ask(app, key, self.amount())
+        if self.random.random() < 0.1:
+            rm.set_budget(1, self.random.choice([None, 0, 2]))
 
     def change_work(self, rm):
         pick = self.random.choice
@@ -107,6 +143,7 @@ class History:
         pick(actions)()
 
     def change(self, rm):
+        self.answer_evictions(rm)
         for _ in range(self.random.randint(1, 4)):
             kinds = [self.change_node, self.add_work, self.change_work]
             self.random.choices(kinds, [2, 4, 5])[0](rm)
@@ -148,17 +185,26 @@ class History:
         admitted = {app for app, _ in running if app in live_states(rm)}
         await rm.reconnect(connector)
         lost = [name for name in running if rm.allocations.get(name) != running[name]]
-        assert [name for name in lost if name[0] in admitted] == [], "running work was lost"
+        lost = [name for name in lost if name[0] in admitted and name not in rm.leaving]
+        assert not lost, f"running work was lost: {lost}"
 
     def compare(self, rm):
         scheduler = self.core.engine.scheduler
         check(scheduler)
         partition = scheduler.tenants["mock"].partitions["default"]
         apps = partition.apps.values()
+        # A placeholder that was leaving before a restart keeps its room for an ask.
+        replayed = {
+            (app.id, key)
+            for app in apps
+            for key, a in app.allocations.items()
+            if a.traits.placeholder and (app.id, key) in rm.leaving
+        }
         assert {name: (a.node, a.resources) for name, a in rm.allocations.items()} == {
             (app.id, key): (a.node_id, dict(a.amounts))
             for app in apps
             for key, a in app.allocations.items()
+            if (app.id, key) not in replayed
         }
         assert rm.pending == {
             (app.id, key): ask.remaining
@@ -166,6 +212,7 @@ class History:
             for key, ask in app.asks.items()
             if ask.remaining
         }
+        assert set(rm.leaving) == replayed | {(app.id, key) for app in apps for key in app.leaving}
         assert live_states(rm) == {app.id: app.state for app in apps}
         nodes = partition.nodes.by_id.values()
         assert self.nodes == {node.id: (node.capacity, node.schedulable) for node in nodes}
@@ -180,7 +227,9 @@ async def run_history(seed, over_grpc):
     history = History(seed, over_grpc)
     try:
         connector = await history.start_core()
-        async with ResourceManager(connector, config=CONFIGS[seed % 3], clock=history.clock) as rm:
+        async with ResourceManager(
+            connector, config=CONFIGS[min(seed % 6, 3)], clock=history.clock
+        ) as rm:
             ever_running = set()
             for _ in range(STEPS):
                 await history.step(rm)
@@ -201,12 +250,16 @@ async def finish(history, rm):
         rm.update_node(node, capacity)
     for app in live_states(rm):
         rm.set_min_members(app, 0)
-    await rm.sync()
-    history.clock.now_ns += 600 * SECOND
-    await rm.sync()
+    for _ in range(3):
+        rm.confirm()
+        await rm.sync()
+        history.clock.now_ns += 1000 * SECOND
+        await rm.sync()
     apps = history.core.engine.scheduler.tenants["mock"].partitions["default"].apps
     for app, key in rm.pending:
-        assert apps[app].asks[key].shape.required_node not in ("", *history.nodes)
+        asks = apps[app].asks.values() if apps[app].gang else [apps[app].asks[key]]
+        lost = any(ask.shape.required_node not in ("", *history.nodes) for ask in asks)
+        assert lost or (apps[app].gang and not complete(apps[app])), (app, key)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -181,7 +181,8 @@ INCOMING = {
     "an unknown application": ([ask("k", applicationID="y")], ["rejected k"], (1, 0, 9)),
     "an unknown node": ([ask("k", nodeID="n9")], ["rejected k"], (1, 0, 9)),
     "zero or negative": ([ask("k", 0), ask("l", -1)], ["rejected k", "rejected l"], (1, 0, 9)),
-    "a placeholder": ([ask("k", placeholder=True, taskGroupName="g")], ["rejected k"], (1, 0, 9)),
+    "a placeholder": ([ask("k", placeholder=True, taskGroupName="g")], ["new k@n1"], (2, 0, 9)),
+    "a placeholder needs a task group": ([ask("k", placeholder=True)], ["rejected k"], (1, 0, 9)),
 }
 
 

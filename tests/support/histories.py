@@ -10,6 +10,11 @@ SECOND = 10**9
 START_NS = 1_000_000 * SECOND
 USERS = {"ann": ("dev",), "bob": ("dev", "ops"), "cy": ()}
 QUEUES = ["root.a", "root.b", "root.p.x", "root.p.y", "root.p", "root.dyn.one", "root.dyn.two.deep"]
+RESERVATION_PROPERTIES = {
+    "corral.reservation.jobs": ["0", "1", "2", "5"],
+    "corral.reservation.quota": ["enabled"],
+    "corral.reservation.timeout": ["100s", "off"],
+}
 
 
 class History:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from corral_core.objects.ask import Gang
-from corral_core.objects.hold import WAITING, Hold
-from corral_core.objects.resource import Shape
-from tests.support.reference_rules import Rules
+from corral_core.objects.hold import FREED, MAINTENANCE, MENDING, MINIMUM, REQUIRED, WAITING
+from corral_core.objects.timers import Timer
+from tests.support import facts, sleepers
+from tests.support.facts import booked, pending, total, under, used
 
 
 def check(scheduler):
@@ -13,164 +13,236 @@ def check(scheduler):
     for tenant in scheduler.tenants.values():
         for partition in tenant.partitions.values():
             _nodes(partition)
-            _applications(partition)
+            _claims(partition)
+            _departures(partition)
+            _timers(partition)
+            for app in partition.apps.values():
+                _application(partition, app)
+                _gang(partition, app)
+                _task_groups(partition, app)
             _queues(partition)
             _allowances(partition)
             _groups(partition)
             if tenant.synced and scheduler.settled(tenant.rm_id):
-                _nothing_asleep_could_move(partition, scheduler.now_ns)
+                sleepers.check(partition, scheduler.now_ns)
 
 
 def check_decision(partition, app_id, allocations):
     """For right after the core has placed these allocations, which it must not have overbooked."""
-    app = partition.apps[app_id]
+    app, room = partition.apps[app_id], facts.unused(partition)
     assert not app.short, "a gang was left partial"
     for allocation in allocations:
         node = partition.nodes.by_id[allocation.node_id]
         required = allocation.traits.tags.get("yunikorn.apache.org/requiredNode")
         assert node.id == required if required else node.schedulable
-        for name in _sum([allocation.amounts]):
-            assert _free(node)[name] >= 0, f"{node.id} is overbooked"
-            for most, apps in _limits(partition, app):
-                assert _used(apps)[name] <= most.get(name, float("inf")), "a limit is exceeded"
-
-
-def _sum(vectors):
-    total = Counter()
-    for amounts in vectors:
-        total.update(dict(amounts))
-    return +total
+        for claim in node.holds:
+            if claim.purpose is MAINTENANCE and not required:
+                assert 0 < allocation.end_ns <= claim.start_ns, f"{node.id} is due for maintenance"
+        for name in total([allocation.amounts]):
+            assert room[node.id][name] >= 0, f"{node.id} is overbooked"
+            for most, apps in facts.maxima(partition, app):
+                assert used(apps)[name] <= most.get(name, float("inf")), "a limit is exceeded"
 
 
 def _plain(totals):
     return {name: amount for name, amount in totals.items() if amount}
 
 
-def _free(node):
-    free = Counter(node.capacity)
-    free.subtract(_sum(allocation.amounts for allocation in node.allocations.values()))
-    return free
-
-
-def _booked(app):
-    return [*app.allocations.values(), *(each.allocation for each in app.all_leaving())]
-
-
-def _used(apps):
-    return _sum(a.amounts for app in apps for a in _booked(app))
-
-
-def _pending(apps):
-    asks = [ask for app in apps for ask in app.asks.values()]
-    return _sum([(name, n * ask.remaining) for name, n in ask.shape.amounts] for ask in asks)
-
-
-def _under(partition, path):
-    return [app for app in partition.apps.values() if f"{app.queue.path}.".startswith(f"{path}.")]
-
-
-def _counts_as_running(app):
-    return app.state in ("Starting", "Running") or (
-        app.state == "Accepted" and bool(app.all_holds() or app.started)
-    )
-
-
-def _personal(partition, app):
-    for queue in app.queue.chain:
-        users, apps = queue.config.user_limits, _under(partition, queue.path)
-        if limit := users.get(app.user) or users.get("*"):
-            yield ("user", app.user, queue.path), limit, [a for a in apps if a.user == app.user]
-        if limit := queue.config.group_limits.get(app.group):
-            yield ("group", app.group, queue.path), limit, [a for a in apps if a.group == app.group]
-
-
-def _limits(partition, app):
-    yield from ((limit.max_resources, apps) for _, limit, apps in _personal(partition, app))
-    yield from ((queue.config.max, _under(partition, queue.path)) for queue in app.queue.chain)
-
-
 def _nodes(partition):
-    nodes = list(partition.nodes.by_id.values())
-    assert partition.nodes.capacity == _sum(node.capacity for node in nodes)
+    nodes, room = list(partition.nodes.by_id.values()), facts.unused(partition)
+    assert partition.nodes.capacity == total(node.capacity for node in nodes)
     for node in nodes:
-        assert _plain(node.unused()) == _plain(_free(node)), node.id
-        assert node.kept == _sum(hold.kept.get(node, ()) for hold in node.holds)
+        kept = total(claim.kept.get(node, ()) for claim in node.holds)
+        room[node.id].subtract(kept)
+        assert (_plain(node.free), node.kept) == (_plain(room[node.id]), kept), node.id
         reachable = Counter(node.capacity)
-        reachable.subtract(_sum(a.amounts for a in node.allocations.values() if a.traits.pinned()))
+        reachable.subtract(total(a.amounts for a in node.allocations.values() if a.traits.pinned()))
         assert _plain(node.reachable) == _plain(reachable), node.id
         assert all(a.node_id == node.id for a in node.allocations.values())
-        assert sum(hold.purpose is WAITING for hold in node.holds) <= 1
-    open_ids = [node.id for node in nodes if node.schedulable]
-    assert [node.id for node in nodes if node.standing] == open_ids
+        assert list(node.allocations) == sorted(node.allocations)
+    assert [node.id for node in nodes if node.standing] == facts.open_ids(partition)
 
-    owned = [a for app in partition.apps.values() for a in _booked(app)]
-    booked = [a for node in nodes for a in node.allocations.values()]
-    assert {a.seq: a for a in booked} == {a.seq: a for a in [*owned, *partition.foreign.values()]}
-    holds = {hold for app in partition.apps.values() for hold in app.all_holds()}
-    assert {(hold, node) for hold in holds for node in hold.needs} == {
-        (hold, node) for node in nodes for hold in node.holds if isinstance(hold, Hold)
-    }
-    assert holds == set(partition.turns.holds())
+    owned = [a for app in partition.apps.values() for a in booked(app)]
+    on_nodes = {a.seq: a for node in nodes for a in node.allocations.values()}
+    assert on_nodes == {a.seq: a for a in [*owned, *partition.foreign.values()]}
+    endings = [(end_ns, a.seq) for end_ns, together in partition.endings for a in together]
+    assert sorted(endings) == sorted((a.end_ns, a.seq) for a in on_nodes.values() if a.end_ns)
+    assert partition.spared.keys() <= on_nodes.keys()
 
 
-def _applications(partition):
-    for app in partition.apps.values():
-        assert partition.queues.by_path[app.queue.path].apps[app.id] is app
-        assert app.allocated == _used([app])
-        assert app.pending() == _pending([app])
-        assert app.waiting == sum(ask.remaining for ask in app.asks.values())
-        assert not app.asks.keys() & app.allocations.keys()
-        if app.placeholders:
-            continue
-        idle = not app.waiting and not _booked(app)
-        assert idle == (app.state in ("New", "Completing")), (app.id, app.state)
-        assert app.state != "Starting" or app.queue.settings.sort_policy == "stateaware"
-        assert bool(app.gang) == bool(app.missing())
-        assert not (app.gang and app.holds)
-        for ask, holds in app.holds.items():
-            assert app.asks[ask.key] is ask
-            assert 0 < len(holds) <= ask.remaining
-        in_runs = {ask for run in app.runs.values() for ask in run.asks}
-        assert in_runs == {ask for ask in app.asks.values() if _unheld(app, ask)}
-        entries = [app.gang] * bool(app.waiting) if app.gang else app.runs.values()
-        assert Counter(entries) == Counter([*app.lane.ready.items, *app.lane.asleep])
+def _claims(partition):
+    nodes, holds = partition.nodes.by_id.values(), facts.holds(partition)
+    windows = [claim for node in nodes for claim in node.holds if claim.purpose is MAINTENANCE]
+    assert Counter((claim, node) for claim in holds + windows for node in claim.needs) == Counter(
+        (claim, node) for node in nodes for claim in node.holds
+    )
+    assert set(holds) == set(partition.turns.holds())
+    starts = [claim.start_ns for claim in holds + windows if claim.start_ns]
+    assert partition.nodes.hold_starts.top == max(starts, default=None)
+    for node in nodes:
+        purposes = Counter(claim.purpose for claim in node.holds)
+        assert purposes[WAITING] + purposes[MAINTENANCE] <= 1, f"{node.id} is held twice"
+    for hold in holds:
+        assert hold.kept.keys() <= hold.needs.keys()
+        assert hold.purpose is WAITING or not hold.standing
+        assert hold.purpose is FREED or not hold.places
+        if hold.ask:
+            assert hold.shape is hold.ask.shape
+            assert hold.purpose in (FREED, REQUIRED if hold.shape.required_node else WAITING)
+        if hold.roams:
+            woken = hold in partition.turns.planned or hold in partition.turns.held.ready.items
+            assert hold.stale or woken, "a plan would never be made again"
+        for node, needs in hold.needs.items():
+            kept = total([hold.kept.get(node, ())])
+            due = total(
+                a.amounts for a in node.allocations.values() if 0 < a.end_ns <= hold.start_ns
+            )
+            assert kept <= total([needs]) <= kept + due, f"{hold.app.id} keeps the wrong amount"
 
 
-def _unheld(app, ask):
+def _departures(partition):
+    records = facts.leaving(partition)
+    assert partition.departures.by_seq == {each.allocation.seq: each for each in records}
+    expected = [each for each in records if each.deadline_ns and not each.stuck]
+    for node in partition.nodes.by_id.values():
+        here = [each.allocation for each in expected if each.allocation.node_id == node.id]
+        assert node.leaving == total(a.amounts for a in here), node.id
+    due_ns = partition.timers.due_ns(Timer.STUCK, None)
+    assert all(due_ns and due_ns <= each.deadline_ns for each in expected), "a deadline is lost"
+
+
+def _timers(partition):
+    live = {None, *partition.apps.values(), *facts.holds(partition)}
+    for kind, owner, *_ in partition.timers.listed() + partition.chores.listed():
+        if kind not in (Timer.AGED, Timer.MAINTENANCE, Timer.TRIM):
+            assert owner in live, f"a {kind.name} timer has outlived its owner"
+    assert {*partition.thwarted, *partition.turns.restless} <= live
+
+
+def _application(partition, app):
+    assert partition.queues.by_path[app.queue.path].apps[app.id] is app
+    assert app.allocated == used([app])
+    assert app.pending() == pending([app])
+    assert app.waiting == sum(ask.remaining for ask in app.asks.values())
+    assert not app.asks.keys() & app.allocations.keys()
+    assert app.state != "Starting" or app.queue.settings.sort_policy == "stateaware"
+    if not app.waiting and not booked(app):
+        # After its placeholders have timed out, it waits for real asks as a new one does.
+        resumed = app.state == "Accepted" and app.state_log[-2][0] == "Resuming"
+        assert resumed or app.state in ("New", "Completing"), (app.id, app.state)
+    elif app.state in ("New", "Completing"):
+        only_placeholders = all(a.traits.placeholder for a in booked(app))
+        assert app.state == "Completing", app.id
+        assert only_placeholders, app.id
+        assert not app.waiting, app.id
+    for ask, holds in app.holds.items():
+        assert app.asks[ask.key] is ask
+        assert 0 < len(holds) <= ask.remaining - ask.swapping
+    in_runs = {ask for run in app.runs.values() for ask in run.asks}
+    assert in_runs == {ask for ask in app.asks.values() if _takes_turns(app, ask)}
+    entries = [app.gang] if app.gang and app.waiting else []
+    entries += [] if app.short else app.runs.values()
+    assert Counter(entries) == Counter([*app.lane.ready.items, *app.lane.asleep])
+
+
+def _takes_turns(app, ask):
     held = len(app.holds.get(ask, ()))
-    return 0 if held and ask.shape.required_node else ask.remaining - held
+    if ask.traits.placeholder or _parked(app, ask) or (held and ask.shape.required_node):
+        return False
+    return ask.remaining - ask.swapping - held > 0
+
+
+def _placeholders(app):
+    """Those that wait or are in place."""
+    works = [*app.allocations.values(), *(ask for ask in app.asks.values() if ask.remaining)]
+    return [work for work in works if work.traits.placeholder]
+
+
+def _parked(app, ask):
+    if not app.placeholders or ask.traits.placeholder or ask.oversized or ask in app.holds:
+        return False
+    groups = {work.traits.task_group for work in _placeholders(app)}
+    return ask.traits.task_group in groups and ask.remaining > ask.swapping
+
+
+def _gang(partition, app):
+    assert +(app.roles or Counter()) == facts.roles(app.allocations.values())
+    missing = facts.missing(app, app.allocations.values())
+    assert app.missing() == missing
+    placeholders = _placeholders(app) if app.placeholders else []
+    lacks = bool(missing) and not placeholders and not app.swapping
+    assert app.short == (lacks or app.state == "Resuming"), app.id
+    asked = any(work.key in app.asks for work in placeholders)
+    assert bool(app.gang) == ((lacks or asked) and app.state != "Resuming"), app.id
+    assert not (app.short and app.holds), "members hold nodes one by one"
+    purpose = app.gang_hold and app.gang_hold.purpose
+    partial = bool(app.quorum and app.short and app.allocations)
+    assert partial == (partition.chores.due_ns(Timer.MEND, app) is not None), app.id
+    assert purpose in (MENDING, FREED) if partial else purpose is not MENDING, app.id
+    assert purpose is not MINIMUM or (app.allocations and app.quorum.terms.min_resources)
+
+
+def _task_groups(partition, app):
+    swaps = Counter(each.swap.ask for each in app.all_leaving() if each.swap)
+    assert app.swapping == swaps.total()
+    assert all(ask.swapping == swaps[ask] for ask in app.asks.values())
+    if not app.placeholders:
+        return
+    works, groups = _placeholders(app), app.placeholders.groups
+    assert Counter((work.traits.task_group, work.key) for work in works) == Counter(
+        (name, work.key)
+        for name, group in groups.items()
+        for work in (*group.asked, *group.held.values())
+    )
+    assert app.placeholders.held == total(w.amounts for w in works if w.key in app.allocations)
+    timed = partition.chores.due_ns(Timer.PLACEHOLDERS, app) is not None
+    assert timed or not app.placeholders.held, "its placeholders would never time out"
+    parked = {ask for group in groups.values() for ask in group.parked}
+    assert parked == {ask for ask in app.asks.values() if _parked(app, ask)}
+
+
+def _quota(quota, apps, *, holds_count=True):
+    assert quota.used == used(apps), quota.path
+    assert quota.members == len(apps)
+    holds = [hold for app in apps for hold in app.all_holds() if hold.quota and holds_count]
+    assert (set(quota.holds), quota.held) == (set(holds), total(hold.quota for hold in holds))
+    going = [each for app in apps for each in app.all_leaving() if each.deadline_ns]
+    assert quota.leaving == total(each.allocation.amounts for each in going)
+    assert quota.stuck == total(each.allocation.amounts for each in going if each.stuck)
 
 
 def _queues(partition):
     for path, queue in partition.queues.by_path.items():
-        apps = _under(partition, path)
-        assert queue.quota.used == _used(apps), path
-        assert queue.pending() == _pending(apps), path
-        assert not queue.parent or queue.backlog == _pending(apps).total()
-        assert queue.quota.members == len(apps)
-        assert queue.quota.running == sum(map(_counts_as_running, apps))
-        assert (queue.priority is None) == (not _pending(apps))
+        apps = under(partition, path)
+        _quota(queue.quota, apps, holds_count=bool(queue.parent))
+        waiting = pending(apps)
+        assert queue.pending() == waiting, path
+        assert not queue.parent or queue.backlog == waiting.total()
+        assert queue.quota.running == sum(map(facts.counts_as_running, apps))
+        assert (queue.priority is None) == (not waiting)
         assert not queue.parent or partition.queues.by_path[queue.parent.path] is queue.parent
+        counted = {app: {h for h in app.all_holds() if h.standing} for app in queue.apps.values()}
+        holders = {app: set(holds) for app, holds in queue.holders.items()}
+        assert holders == {app: holds for app, holds in counted.items() if holds}
 
 
 def _allowances(partition):
     wanted = {
-        name: (limit.max_resources, _used(apps), sum(app.started for app in apps))
+        name: (limit, apps)
         for app in partition.apps.values()
-        for name, limit, apps in _personal(partition, app)
+        for name, limit, apps in facts.personal_limits(partition, app)
     }
     quotas = partition.allowances.quotas
-    assert wanted == {name: (q.max, q.used, q.running) for name, q in quotas.items()}
-
-
-def _placed(partition):
-    nodes = partition.nodes.by_id.values()
-    return [(n.id, a.memberships) for n in nodes for a in n.allocations.values() if a.memberships]
+    assert wanted.keys() == quotas.keys()
+    for name, (limit, apps) in wanted.items():
+        _quota(quotas[name], apps)
+        assert quotas[name].max == limit.max_resources
+        assert quotas[name].running == sum(app.started for app in apps)
 
 
 def _groups(partition):
-    groups = partition.nodes.filters.counters.groups
-    members = [(id, node, items) for node, own in _placed(partition) for id, items in own]
+    groups, placed = partition.nodes.filters.counters.groups, facts.memberships(partition)
+    members = [(id, node, items) for node, own in placed for id, items in own]
     assert Counter((id, node) for id, node, _ in members) == {
         (id, node): count for id, group in groups.items() for node, count in group.counts.items()
     }
@@ -181,93 +253,3 @@ def _groups(partition):
         for item, count in items.items()
     }
     assert all(group.counts for group in groups.values())
-
-
-def _nothing_asleep_could_move(partition, now_ns):
-    nodes = list(partition.nodes.by_id.values())
-    free = {node: Counter(node.free) for node in nodes}
-    delay_ns = partition.config.settings.reservation_delay_ns
-
-    classes = {id: (c.otherwise, c.exceptions) for id, c in partition.nodes.filters.classes.items()}
-    rules = Rules({node.id: node.attributes for node in nodes}, classes, _placed(partition))
-
-    def candidates(shape):
-        found = [node for node in nodes if node.schedulable and not node.holds]
-        if shape.required_node:
-            found = [node for node in nodes if node.id == shape.required_node]
-        return [node for node in found if rules.allows(shape.constraints, node.id)]
-
-    def room(shape, node):
-        return max(0, min(free[node][name] // amount for name, amount in shape.need))
-
-    for app in partition.apps.values():
-        if not _may_start(partition, app) or app.placeholders or app.gang_hold:
-            continue
-        for ask, holds in app.holds.items():
-            places = [*candidates(ask.shape), *(node for hold in holds for node in hold.needs)]
-            if _within_quota(partition, app, ask.shape):
-                assert not any(room(ask.shape, node) for node in places), "a held ask fits"
-        if app.backing_off or _out_of_turn(app):
-            continue
-        waiting = sorted((a for a in app.asks.values() if _unheld(app, a)), key=lambda a: a.rank())
-        if isinstance(app.gang, Gang):
-            missing = app.missing()
-            shapes = [ask.shape for ask in waiting for _ in range(ask.remaining)][:missing]
-            total = Shape(tuple(_sum(shape.need for shape in shapes).items()))
-            if len(shapes) == missing and _within_quota(partition, app, total):
-                slots = sum(room(shapes[0], node) for node in candidates(shapes[0]))
-                alike = len(set(shapes)) == 1 and not (
-                    shapes[0].filtered and shapes[0].filtered.rules
-                )
-                assert slots < missing if alike else app.gang_stuck, "a gang fits"
-            continue
-        for ask in waiting:
-            if not _within_quota(partition, app, ask.shape):
-                continue
-            aged = delay_ns is not None and now_ns >= ask.created_ns + delay_ns
-            for node in candidates(ask.shape):
-                assert not room(ask.shape, node), f"{ask.key} sleeps but fits {node.id}"
-                if (
-                    aged or ask.shape.required_node
-                ) and app.queue.settings.reservation_jobs is None:
-                    most = node.capacity if ask.shape.required_node else node.reachable
-                    too_small = any(n > most.get(name, 0) for name, n in ask.shape.need)
-                    assert too_small, f"{ask.key} sleeps but could reserve {node.id}"
-
-
-def _within_quota(partition, app, shape):
-    if any(quota.held for quota in app.quotas):
-        return False
-    capacity = _sum(node.capacity for node in partition.nodes.by_id.values())
-    cluster = {name: capacity[name] for name, _ in shape.need}, partition.apps.values()
-    return all(
-        _used(apps)[name] + amount <= most.get(name, float("inf"))
-        for most, apps in [cluster, *_limits(partition, app)]
-        for name, amount in shape.need
-    )
-
-
-def _may_start(partition, app):
-    if app.state != "Accepted":
-        return True
-    counts = [
-        (limit.max_applications, sum(other.started for other in apps))
-        for _, limit, apps in _personal(partition, app)
-    ]
-    for queue in () if app.holds else app.queue.chain:
-        running = sum(map(_counts_as_running, _under(partition, queue.path)))
-        counts.append((queue.config.max_applications, running))
-    return all(not most or running < most for most, running in counts)
-
-
-def _out_of_turn(app):
-    if app.state != "Accepted" or app.queue.settings.sort_policy != "stateaware":
-        return False
-    return any(
-        other.state == "Starting"
-        or (
-            other.state == "Accepted"
-            and (other.submitted_ns, other.seq) < (app.submitted_ns, app.seq)
-        )
-        for other in app.queue.apps.values()
-    )

@@ -1,21 +1,25 @@
 """A plain scheduler for one partition: every cycle sorts everything and makes one decision.
 
-It defines what the real core must decide. It shares only the config reader, the placement rules
-and the iterator's random numbers with it, and trusts its inputs to be well formed.
+It defines what the real core must decide, where there are no run-time limits, placeholders, gang
+terms or evictions. It shares only the config reader, the placement rules and the iterator's random
+numbers with it, and trusts its inputs to be well formed.
 """
 
 from collections import Counter
 
-from tests.support.reference_state import SECOND, Hold, State, groups_of
+from tests.support.reference_gangs import Gangs
+from tests.support.reference_holds import NO_RIGHT, REVIEW, Right, claimed
+from tests.support.reference_records import Work
+from tests.support.reference_state import groups_of
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
 
-class Reference(State):
+class Reference(Gangs):
     def cycle(self):
         """Makes one decision, or returns False."""
-        for hold in sorted(self.holds, key=lambda hold: (-hold.ask.priority, hold.seq)):
-            if self.try_hold(hold):
+        for hold in sorted(self.holds, key=lambda hold: hold.rank):
+            if self.try_hold(hold) if hold.ask else self.try_gang_hold(hold):
                 return True
         return any(self.try_app(app) for app in self.app_order(self.queues["root"]))
 
@@ -65,7 +69,8 @@ class Reference(State):
         return max(shares), -self.priority(queue), -pending, queue.path
 
     def app_key(self, app):
-        settings, urgency, order = app.queue.settings, -app.waiting[0].priority, app.submitted
+        settings, order = app.queue.settings, app.submitted
+        urgency = -max((ask.priority for ask in app.waiting), default=LOWEST)
         if settings.sort_policy == "fair":
             guaranteed = app.queue.config.guaranteed
             shares = [used / (guaranteed.get(name) or 1) for name, used in (+app.used).items()]
@@ -75,8 +80,7 @@ class Reference(State):
         return order, urgency, app.submitted, app.seq
 
     def open_nodes(self):
-        held = {hold.node for hold in self.holds}
-        return [node for node in self.nodes.values() if node.schedulable and node not in held]
+        return [node for node in self.nodes.values() if node.schedulable]
 
     def score(self, node):
         usage, total = 0.0, 0.0
@@ -107,109 +111,112 @@ class Reference(State):
         rules = self.rules() if ask.constraints else None
         return [node for node in nodes if not rules or rules.allows(ask.constraints, node.id)]
 
-    def node_to_hold(self, ask):
-        delay, nodes = self.config.settings.reservation_delay_ns, []
-        if ask.required:
-            nodes = [self.nodes[ask.required]] if ask.required in self.nodes else []
-        elif delay is not None and self.now >= ask.created + delay:
-            nodes = self.open_nodes()
-
-        def shortfall(node):
-            need = sorted(ask.need.items())
-            return sum(max(0, amount - node.free(name)) / amount for name, amount in need), node.id
-
-        return min(
-            (node for node in self.allowed(ask, nodes) if node.could_fit(ask)),
-            key=shortfall,
-            default=None,
-        )
+    def node_for(self, ask, right):
+        """Room that is held for it, then room that is free, then room that it may borrow."""
+        held = next(iter(self.allowed(ask, self.held_nodes(ask, right))), None)
+        return held if right.own and held in right.own.needs else self.find_node(ask) or held
 
     # Decisions
 
     def try_hold(self, hold):
-        app, ask = hold.app, hold.ask
-        if not self.within_quota(app, ask.need):
-            return False
-        if hold.node.fits(ask.need) and not (
-            self.may_start(app) and self.allowed(ask, [hold.node])
-        ):
-            self.unhold(lambda other: other is hold)
+        app, ask, before = hold.app, hold.ask, (hold.needs, hold.quota)
+        possible = True
+        if hold.stale and not hold.needs:
+            possible = self.plan_again(hold, [[ask]])
+        hold.stale = False
+        right = Right(bool(ask.required), hold)
+        refused, may_start = self.refusal(app, ask.need, right), self.may_start(app)
+        if not refused and may_start and (node := self.node_for(ask, right)):
+            self.drop(hold)
+            return self.place(app, ask, node)
+        # It cannot use the room that it waited for, and what it waits for now may need that room.
+        useless = any(node.fits(ask.need, right.passed(node)) for node in hold.needs)
+        if not possible or (not refused and (useless if hold.needs else not may_start)):
+            self.drop(hold)
             return True
-        if not self.may_start(app):
-            return False
-        node = hold.node if hold.node.fits(ask.need) else self.find_node(ask)
-        if node:
-            self.unhold(lambda other: other is hold)
-            self.take(app, ask, node)
-            self.grant(app, ask, node)
-        return bool(node)
+        return before != (hold.needs, hold.quota)
 
     def try_app(self, app):
         if not self.may_start(app) or app.backoff_ends is not None:
             return False
         if app.missing:
             return self.try_gang(app)
-        turns, failures, settings = [], 0, app.queue.settings
+        turns = []
         for ask in app.waiting:
             held = sum(hold.ask is ask for hold in self.holds)
             turns += [] if held and ask.required else [ask] * (ask.remaining - held)
+        if app.queue.settings.backoff_asks and self.fails_too_often(app, turns):
+            app.backoff_ends = self.now + app.queue.settings.backoff_delay_ns
+            return False
+        return any(self.try_ask(app, ask) for ask in dict.fromkeys(turns))
+
+    def fails_too_often(self, app, turns):
+        failures = 0
         for ask in turns:
-            if settings.backoff_asks and failures >= settings.backoff_asks:
-                app.backoff_ends = self.now + settings.backoff_delay_ns
-                return False
-            if not self.within_quota(app, ask.need):
-                continue
-            if node := self.find_node(ask):
-                self.take(app, ask, node)
-                self.grant(app, ask, node)
+            right = Right(bool(ask.required))
+            if failures >= app.queue.settings.backoff_asks:
                 return True
-            if node := self.node_to_hold(ask):
-                self.clear_for_required(node)
-                self.holds.append(Hold(app, ask, node, next(self.seq), self.now + 3600 * SECOND))
-                return True
-            failures += not ask.required
+            if not self.refusal(app, ask.need, right):
+                if self.node_for(ask, right) or self.could_reserve(app, ask):
+                    return False
+                failures += not ask.required
         return False
 
-    def try_gang(self, app):
-        members = [ask for ask in app.waiting for _ in range(ask.remaining)][: app.missing]
-        total = sum((Counter(ask.need) for ask in members), Counter())
-        if app.stuck or len(members) < app.missing or not self.within_quota(app, total):
-            return False
-        capacity, plan = self.capacity(), []
+    def could_reserve(self, app, ask):
+        delay, nodes = self.config.settings.reservation_delay_ns, []
+        if ask.required:
+            nodes = [self.nodes[ask.required]] if ask.required in self.nodes else []
+        elif delay is not None and self.now >= max(ask.created + delay, app.rests_until):
+            most, holders = app.queue.settings.reservation_jobs, self.holders(app.queue)
+            if most is None or app in holders or len(holders) < most:
+                nodes = [node for node in self.open_nodes() if not node.holds]
+        return any(node.could_fit(ask.need, ask.required) for node in self.allowed(ask, nodes))
 
-        def difficulty(ask):
-            return not ask.required, -max(n / capacity[name] for name, n in ask.need.items())
-
-        for ask in sorted(members, key=difficulty):
-            if node := self.find_node(ask):
-                self.take(app, ask, node)
-                plan.append((ask, node))
-                continue
-            for taken, node in plan:
-                self.book(app, node, taken.need, groups_of(taken), -1, trial=True)
-                self.turn -= 1
-            # An unchanged failure is not tried again. Only for these gangs does that matter.
-            app.stuck = any(other.shape != ask.shape or other.rules for other in members)
+    def try_ask(self, app, ask):
+        right, settings = Right(True) if ask.required else NO_RIGHT, app.queue.settings
+        refused = self.refusal(app, ask.need, right)
+        if not refused and (node := self.node_for(ask, right)):
+            return self.place(app, ask, node)
+        if ask.required:
+            return not refused and self.could_reserve(app, ask) and self.require(app, ask)
+        first = app not in self.holders(app.queue)
+        if refused and not (first and (refused == "cluster" or settings.reservation_quota)):
             return False
-        for ask, node in plan:
-            self.grant(app, ask, node)
+
+        def start(right):
+            node = not self.refusal(app, ask.need, right) and self.node_for(ask, right)
+            return node and self.place(app, ask, node)
+
+        counted = bool(refused) or settings.reservation_jobs is not None
+        return self.bid(app, ask, [[ask]], counted, start)
+
+    def require(self, app, ask):
+        node = self.nodes[ask.required]
+        self.clear_for_required(node)
+        hold = self.hold(app, ask, "required", ask.priority)
+        hold.review = self.now + REVIEW
+        self.set_needs(hold, {node: claimed({}, ask, 1, node)})
         return True
 
-    def take(self, app, ask, node):
-        self.book(app, node, ask.need, groups_of(ask), 1)
-        self.turn += 1
+    def place(self, app, ask, node):
+        self.take(app, ask, node, 1)
+        self.grant(app, ask, node)
+        return True
+
+    def take(self, app, ask, node, sign):
+        self.book(app, node, ask.need, groups_of(ask), sign)
+        self.turn += sign
 
     def grant(self, app, ask, node):
         key = ask.key
-        ask.remaining -= 1
+        self.set_remaining(app, ask, ask.remaining - 1)
         if ask.index is None:
             del app.asks[key]
         while key in app.asks or key in app.allocations:
             key, ask.index = f"{ask.key}#{ask.index}", ask.index + 1
-        self.clear_for_required(node)
-        self.record(app, key, node, ask.need, groups_of(ask))
+        self.record(Work(app, key, node, ask.need, groups_of(ask), bool(ask.required)))
         if ask.required:
-            self.pin(app, key, node, ask.need)
+            self.clear_for_required(node)
 
     def clear_for_required(self, node):
-        self.unhold(lambda hold: hold.node is node and not hold.ask.required)
+        self.give_up(node, lambda hold: hold.purpose == "waiting")
