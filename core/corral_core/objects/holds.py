@@ -21,6 +21,7 @@ class Holds:
         self, partition: str, nodes: NodeCollection, timers: Timers, effects: list[Effect]
     ) -> None:
         self.partition = partition
+        self.for_gangs = 0  # How many there are of those.
         self._nodes = nodes
         self._timers = timers
         self._effects = effects
@@ -31,6 +32,7 @@ class Holds:
             app.holds.setdefault(hold.ask, {})[hold] = None
         else:
             app.gang_hold = hold
+            self.for_gangs += 1
         self.rejoin(hold)
         self._owner_changed(hold)
 
@@ -54,6 +56,7 @@ class Holds:
                 del app.holds[ask]
         else:
             app.gang_hold = None
+            self.for_gangs -= 1
         if hold.standing:
             del holders[app][hold]
             if not holders[app]:

@@ -53,6 +53,7 @@ class Partition:
         self.thwarted: dict[Application, int] = {}
         self.futile: dict[Hashable, tuple[str, int]] = {}  # Searches that failed, at `futile_at`.
         self.futile_at = 0
+        self.planning_steps = 0  # Spent on holds, and not yet charged to the budget of a step.
         self.retried_ns = 0  # When those last looked.
         self.over_max_since: dict[str, int] = {}  # By queue path.
         self._seed = seed

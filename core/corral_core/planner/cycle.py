@@ -19,6 +19,8 @@ from corral_core.planner import (
     trimming,
 )
 
+_PLANNING_STEPS_PER_STEP = 16
+
 
 def fire_timers(partition: Partition, budget: int) -> int:
     """Fires up to `budget` timers that are due, and returns the budget that is left."""
@@ -74,6 +76,9 @@ def take_turns(partition: Partition, budget: int) -> int:
             budget -= gangs.take_held_turn(partition, entry)
         elif isinstance(entry, Placeholders):
             budget -= swaps.take_turn(partition, entry)
+        if partition.planning_steps:
+            budget -= partition.planning_steps // _PLANNING_STEPS_PER_STEP
+            partition.planning_steps = 0
     return budget
 
 

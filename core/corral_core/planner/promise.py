@@ -1,6 +1,7 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
 from functools import reduce
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from corral_core.messages import Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.columns import Column, Columns, Mask, Rows
 from corral_core.objects.hold import Hold, Right
-from corral_core.objects.holds import claimed
+from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
@@ -18,6 +19,10 @@ from corral_core.objects.resource import Shape, add, fits, lacking, times
 from corral_core.planner.future import Future, Room
 from corral_core.planner.members import Members
 from corral_core.planner.trial import Trial
+
+# How many allocations a plan follows to their ends, in search of the earliest start.
+_HORIZON = 2000
+_HORIZON_PER_MEMBER = 32
 
 
 class Promise(NamedTuple):
@@ -44,7 +49,7 @@ def stands(partition: Partition, hold: Hold, members: Members) -> bool:
     if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
         return False
     claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
-    for end_ns, allocations in partition.endings:
+    for end_ns, allocations in islice(partition.endings, _HORIZON):
         if end_ns > hold.start_ns or max(short.values()) <= 0:
             break
         for allocation in allocations:
@@ -89,6 +94,7 @@ class _Outlook:
     def __init__(self, partition: Partition, members: Members, right: Right) -> None:
         self._partition = partition
         self._members = members
+        self._hold = right.own
         self._columns = columns = partition.nodes.columns()
         self._types = [name for name, _ in members.total.need]
         self._unused = {name: columns.unused(name) for name in self._types}
@@ -100,11 +106,32 @@ class _Outlook:
 
     def promise(self) -> Promise | None:
         if self._partition.endings:
-            start_ns, then = self._earliest()
+            horizon = _HORIZON + _HORIZON_PER_MEMBER * self._members.count
+            future = Future(self._partition, self._columns, self._unused, horizon)
+            start_ns, then = self._earliest(future)
             if start_ns and (needs := self._pack(then, timed=True)):
                 return Promise(needs, self._kept(needs, then), start_ns, self._steps)
+            if future.cut_short():
+                return self._beyond_horizon()
         needs = self._pack(self._ever, timed=False)
         return Promise(needs, needs, 0, self._steps) if needs else None
+
+    def _beyond_horizon(self) -> Promise | None:
+        """Picks nodes without regard to time, and then sees when those will be free.
+
+        A hold that has its time keeps its nodes, or that time could slip for ever.
+        """
+        own, now_ns = self._hold, self._partition.now_ns
+        intact = own and own.planned_ns and own.start_ns > now_ns
+        needs = dict(own.needs) if own and intact else self._pack(self._ever, timed=False)
+        if not needs:
+            return None
+        busy = [(node, need) for node, need in needs.items() if not fits(need, node.unused())]
+        starts = [node_start_ns(node, need, now_ns) for node, need in busy]
+        start_ns = max(starts) if starts and all(starts) else 0
+        kept = {node: to_keep(start_ns, node, need) for node, need in needs.items()}
+        steps = self._steps + sum(len(node.allocations) for node in needs)
+        return Promise(needs, {node: kept[node] for node in kept if kept[node]}, start_ns, steps)
 
     def _holdable(self, columns: Columns, right: Right) -> Mask:
         """A node is held for one blocked job at a time."""
@@ -139,12 +166,11 @@ class _Outlook:
         np.minimum(np.maximum(each, 0, out=each), self._members.shapes[shape], out=each)
         return each
 
-    def _earliest(self) -> tuple[int, Room]:
+    def _earliest(self, future: Future) -> tuple[int, Room]:
         """The first end of a run-time limit by which there is room, and that room.
 
         Work that has overrun may end at any moment, or never, so waiting for it has no known end.
         """
-        future = Future(self._partition, self._columns, self._unused)
         low = high = future.enough_in_all(self._members.total.need)
         step = 1
         while not self._suffices(room := future.room(high)):

@@ -23,7 +23,8 @@ from corral_core.planner.promise import Promise, node_start_ns, promise, quota_s
 
 REVIEW_NS = 3600 * SECOND_NS
 _REVIEW_AGAIN_NS = 600 * SECOND_NS
-# A plan of more steps than this is followed by a pause, so that planning stays a small share.
+# If planning all gangs' holds takes more steps than this, each pauses between its plans, so that
+# planning stays a small share of the time.
 _QUICK_STEPS = 2000
 _PAUSE_PER_STEP_NS = 50_000
 
@@ -134,7 +135,9 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
     now_ns, later = partition.now_ns, found.start_ns > hold.start_ns
     partition.holds.set_room(hold, found.needs, found.start_ns, found.kept)
     partition.holds.set_quota(hold, quota, again=later)
-    pause_ns = found.steps * _PAUSE_PER_STEP_NS if found.steps > _QUICK_STEPS else 0
+    partition.planning_steps += found.steps
+    steps = found.steps * max(1, partition.holds.for_gangs)
+    pause_ns = steps * _PAUSE_PER_STEP_NS if steps > _QUICK_STEPS else 0
     hold.stale, hold.planned_ns = False, now_ns + pause_ns
     if hold.roams:
         partition.turns.planned[hold] = None
