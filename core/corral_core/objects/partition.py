@@ -6,6 +6,7 @@ from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
 from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Traits
+from corral_core.objects import membership
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -13,19 +14,17 @@ from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
 from corral_core.objects.fairness import Fairness
 from corral_core.objects.history import History
-from corral_core.objects.hold import FREED, MENDING, MINIMUM, WAITING, Hold
 from corral_core.objects.holds import Holds
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
-from corral_core.objects.resource import Shape, Shapes, Totals, add, lacking
+from corral_core.objects.resource import Shape, Shapes, Totals, add
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.turns import Turns
 from corral_core.objects.waiting import Gate
 
-MINIMUM_NS = 900 * SECOND_NS
 SWEEP_NS = 10 * SECOND_NS
 
 
@@ -301,7 +300,7 @@ class Partition:
         self._drop_spare_holds(app, ask, remaining)
         app.set_remaining(ask, remaining)
         if app.placeholders and app.quorum:  # Its placeholder asks decide whether it is short.
-            self._review_members(app)
+            membership.review(self, app)
 
     def remove_ask(self, app: Application, ask: Ask) -> None:
         self.set_remaining(app, ask, 0)
@@ -318,7 +317,7 @@ class Partition:
         """Its allocations or its minimum changed."""
         app.changed()
         if app.quorum or app.gang_hold:
-            self._review_members(app)
+            membership.review(self, app)
         if self.over_max_since:
             self.review_maxima([q for q in app.queue.chain if q.path in self.over_max_since])
 
@@ -336,39 +335,3 @@ class Partition:
             else:
                 self.over_max_since.pop(queue.path, None)
                 self.chores.cancel(Timer.TRIM, queue)
-
-    def _review_members(self, app: Application) -> None:
-        """Gives a gang that runs the hold that it is due: for what it has lost, or will ask for."""
-        quorum, hold, due = app.quorum, app.gang_hold, None
-        if app.short and app.holds:
-            # Members that hold nodes one by one would be a half-started gang in all but name.
-            for each in sorted(app.all_holds(), key=lambda each: each.seq):
-                if each.ask:
-                    self.holds.drop(each)
-        if quorum and app.allocations and app.short:
-            due = MENDING
-            if self.chores.due_ns(Timer.MEND, app) is None:
-                terms = quorum.terms
-                since_ns = min(terms.short_since_ns or self.now_ns, self.now_ns)
-                timeout_ns = terms.mend_timeout_ns or app.queue.settings.mend_timeout_ns
-                self.chores.set(Timer.MEND, app, since_ns + timeout_ns)
-        else:
-            self.chores.cancel(Timer.MEND, app)
-        if quorum and not app.allocations:
-            quorum.minimum_until_ns = 0
-        elif quorum and quorum.terms.min_resources and not app.short:
-            first = next(iter(app.allocations.values()))
-            quorum.minimum_until_ns = quorum.minimum_until_ns or first.placed_ns + MINIMUM_NS
-            if not lacking(quorum.terms.min_resources, app.allocated):
-                quorum.minimum_until_ns = 1  # It has had its minimum once.
-            due = MINIMUM if self.now_ns < quorum.minimum_until_ns else None
-        if hold and hold.purpose in (due, FREED):
-            return
-        if hold and (due or hold.purpose is not WAITING):
-            self.holds.drop(hold)
-        if due and quorum:
-            hold = Hold(app, None, due, app.top_priority() or 0, self.next_seq())
-            hold.stale = True
-            self.holds.add(hold)
-            if due is MINIMUM:
-                self.timers.set(Timer.HOLD, hold, quorum.minimum_until_ns)
