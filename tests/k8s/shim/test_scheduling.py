@@ -252,6 +252,7 @@ async def test_priority_daemon_sets_gates_and_what_is_unsupported(world):
 
     reason = (await world.kube.wait_until(explained))[0]["waiting"][0]["reason"]
     assert (reason["kind"], reason["message"]) == ("WITHHELD", "waiting on its scheduling gates")
+    await world.kube.delete(f"{PODS}/early")  # By now it may hold the rest of its node.
     lifted = {"metadata": {"labels": {"applicationId": "admitted"}}}
     await world.kube.patch(f"{PODS}/gated", lifted | {"spec": {"schedulingGates": None}})
     await world.bound("gated")
