@@ -156,3 +156,12 @@ def test_a_job_takes_over_a_hold_in_a_queue_with_more_holders_than_it_now_allows
     driver.run(app("urgent", "a"), ask("urgent", "k", priority=1, memory=4))
     driver.run(after_s=3)
     assert held(driver) == {"small": ["n1"], "urgent": ["n2"]}
+
+
+def test_a_gang_loses_only_an_extra_if_a_later_victim_makes_that_enough():
+    driver = started(queue("a", BY_PRIORITY), n1=6)
+    driver.run(app("gang", "a", 1), ask("gang", "k", count=2, traits=traits(), memory=1))
+    driver.run(app("other", "a"), ask("other", "large", priority=1, traits=traits(), memory=4))
+    driver.run(app("new", "a"), ask("new", "k", priority=2, traits=traits(), memory=5))
+    driver.run(after_s=1)
+    assert sorted(driver.evicted()) == ["k#1", "large"]

@@ -61,7 +61,7 @@ class Case(History):
         ]
 
     def fits_without_victims(self, members):
-        """If nothing protects them, and no rule needs one of them to stay."""
+        """If nothing protects them, and the rules are met both with and without them."""
         partition, room = self.partition, facts.unused(self.partition)
         victims = [
             each
@@ -72,7 +72,10 @@ class Case(History):
         for victim in victims:
             room[victim.node_id].update(dict(victim.amounts))
         shapes = [Shape(each.amounts, "", each.constraints) for each in members]
-        return brute_force.fit(shapes, room, list(room), facts.rules(partition))
+        return all(
+            brute_force.fit(shapes, room, list(room), facts.rules(partition, gone))
+            for gone in ((), {victim.seq for victim in victims})
+        )
 
     def confirm(self):
         leaving = [each.allocation for each in facts.leaving(self.partition)]

@@ -1,5 +1,6 @@
 """A preemption plan in the making, and putting back the victims that it can do without."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from corral_core.objects.node import Node
@@ -41,10 +42,31 @@ class Draft:
         members = self._members
         victims = sorted(_whole_gangs(self.victims), key=lambda v: (v.cost, -v.allocations[0].seq))
         needed = [v for v in reversed(victims) if not self._stays(v, repack=False)]
+        needed = [part for v in needed for part in (self._extras_of(v) if v.whole else (v,))]
         if members.vetoes or len(members.shapes) > 1:
             most = max(1, _REPACKED_MEMBERS // members.count)
             needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
         self.victims = needed
+
+    def _extras_of(self, whole: Victim) -> list[Victim]:
+        """Later victims may have made it enough to take members beyond the gang's minimum."""
+        clearing, app, places = self.clearing, whole.app, self.places
+        if not app.quorum or app.quorum.missing(len(whole.allocations) - 1, app.roles or {}):
+            return [whole]
+        if app.placeholders and not app.placeholders.begun:
+            return [whole]
+        mark, kept, extras = clearing.trial.mark(), list[Victim](), []
+        for each in sorted(whole.allocations, key=lambda a: (sum(dict(a.amounts).values()), a.seq)):
+            part = Victim(app, [each], each.amounts, whole.cost)
+            (kept if self._stays(part, repack=False) else extras).append(part)
+        roles = Counter(part.allocations[0].traits.task_group for part in kept)
+        if kept and not app.quorum.missing(len(kept), roles):
+            return extras
+        clearing.trial.undo_to(mark)
+        for part in kept:
+            clearing.rule.take(part)
+        self.places, self._on_node, self._spare_room = places, None, None
+        return [whole]
 
     def _stays(self, victim: Victim, *, repack: bool) -> bool:
         clearing, members = self.clearing, self._members
