@@ -148,7 +148,9 @@ def test_a_job_s_other_asks_hold_nodes_once_it_is_among_the_first_blocked():
 
 def test_a_job_takes_over_a_hold_in_a_queue_with_more_holders_than_it_now_allows():
     driver = started(queue("a", {"corral.reservation.jobs": "2"}), n1=3, n2=4)
-    driver.run(app("old", "a"), *(ask("old", id, on=id, memory=3) for id in ("n1", "n2")))
+    driver.run(
+        app("old", "a"), ask("old", "k", on="n1", memory=3), ask("old", "l", on="n2", memory=4)
+    )
     for id, size in (("small", 3), ("large", 4)):
         driver.run(app(id, "a"), ask(id, "k", memory=size))
         driver.run(after_s=3)
@@ -165,3 +167,11 @@ def test_a_gang_loses_only_an_extra_if_a_later_victim_makes_that_enough():
     driver.run(app("new", "a"), ask("new", "k", priority=2, traits=traits(), memory=5))
     driver.run(after_s=1)
     assert sorted(driver.evicted()) == ["k#1", "large"]
+
+
+def test_a_gang_whose_members_rule_each_other_out_holds_nothing():
+    driver, alone = started(queue("a"), n1=4), m.Rule(m.RuleKind.AT_MOST, 1, m.Scope.PARTITION)
+    where = m.Constraints(0, (alone,), ((1, ()),))
+    driver.run(app("x", "a", 2), *(ask("x", f"k{n}", where=where, memory=n) for n in (1, 2)))
+    driver.run(after_s=3)
+    assert held(driver) == {}

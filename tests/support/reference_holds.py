@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.support.reference_records import Hold
-from tests.support.reference_state import SECOND, State
+from tests.support.reference_state import SECOND, State, groups_of
 
 REVIEW = 3600 * SECOND
 
@@ -255,14 +255,19 @@ class Holds(State):
     def nodes_to_hold(self, members, right):
         nodes = [n for n in self.open_nodes() if right.passed(n) == n.holds]
         nodes.sort(key=lambda node: (node.holds != [right.own], node.id))
-        planned, needs = {node: Counter() for node in nodes}, {}
+        planned, needs, counted = {node: Counter() for node in nodes}, {}, []
         for asks in by_shape(members):
             counts = self.share_out(asks[0], len(asks), planned)
             if counts is None:
-                return None
+                needs = None
+                break
             for node in sorted(counts, key=lambda node: node.id):
                 needs[node] = claimed(needs.get(node, {}), asks[0], counts[node], node)
                 planned[node] += total([asks[0]] * counts[node])
+                node.members += [groups_of(asks[0])] * counts[node]
+            counted += counts.elements()
+        for node in counted:
+            node.members.pop()
         return needs
 
     def share_out(self, ask, count, planned):

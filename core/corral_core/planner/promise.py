@@ -216,6 +216,10 @@ class _Outlook:
         return kept
 
     def _pack(self, room: Room, *, timed: bool) -> dict[Node, Amounts] | None:
+        with Trial(self._partition, self._members.count) as trial:
+            return self._pack_on(trial, room, timed)
+
+    def _pack_on(self, trial: Trial, room: Room, timed: bool) -> dict[Node, Amounts] | None:
         needs: dict[Node, Amounts] = {}
         now, shapes, nodes = self._unused, self._members.shapes, self._columns.nodes
         if len(shapes) > 1:
@@ -229,6 +233,11 @@ class _Outlook:
             for name, amount in shape.need if len(shapes) > 1 else ():
                 room[name][rows] -= taken * amount
                 now[name][rows] -= taken * amount
+            if shape.memberships and len(shapes) > 1 and self._members.vetoes:
+                # They count for the rules of the shapes that follow.
+                ask = next(ask for ask, _ in self._members.picks if ask.shape is shape)
+                for row in rows.repeat(taken).tolist():
+                    trial.place(ask, nodes[row])
             chosen = taken.nonzero()[0]
             places = zip(rows[chosen].tolist(), taken[chosen].tolist(), strict=True)
             if needs or shape.has_vetoes():
