@@ -140,7 +140,8 @@ def test_a_job_s_other_asks_hold_nodes_once_it_is_among_the_first_blocked():
     driver = started(queue("a", {"corral.reservation.jobs": "1"}), n1=4, n2=4, n3=3)
     driver.run(app("old", "a"), *(ask("old", id, on=id, memory=2) for id in ("n1", "n2", "n3")))
     driver.run(app("first", "a"), ask("first", "k", memory=3))
-    driver.run(app("next", "a"), ask("next", "k", memory=3), ask("next", "l", memory=4), after_s=1)
+    driver.run(app("next", "a"), ask("next", "runs", on="n3", memory=1))
+    driver.run(ask("next", "k", memory=3), ask("next", "l", memory=4), after_s=1)
     driver.run(after_s=3)
     driver.run(m.RemoveApplication("", "first"))
     assert len(facts.holds(driver.partition)) == 2
@@ -160,13 +161,13 @@ def test_a_job_takes_over_a_hold_in_a_queue_with_more_holders_than_it_now_allows
     assert held(driver) == {"small": ["n1"], "urgent": ["n2"]}
 
 
-def test_a_gang_loses_only_an_extra_if_a_later_victim_makes_that_enough():
-    driver = started(queue("a", BY_PRIORITY), n1=6)
-    driver.run(app("gang", "a", 1), ask("gang", "k", count=2, traits=traits(), memory=1))
+def test_a_gang_loses_only_extras_if_a_later_victim_makes_that_enough():
+    driver = started(queue("a", BY_PRIORITY), n1=7)
+    driver.run(app("gang", "a", 1), ask("gang", "k", count=3, traits=traits(), memory=1))
     driver.run(app("other", "a"), ask("other", "large", priority=1, traits=traits(), memory=4))
-    driver.run(app("new", "a"), ask("new", "k", priority=2, traits=traits(), memory=5))
+    driver.run(app("new", "a", 2), ask("new", "k", 2, priority=2, traits=traits(), memory=3))
     driver.run(after_s=1)
-    assert sorted(driver.evicted()) == ["k#1", "large"]
+    assert sorted(driver.evicted()) == ["k#1", "k#2", "large"]
 
 
 def test_a_gang_whose_members_rule_each_other_out_holds_nothing():

@@ -40,8 +40,10 @@ class Node:
 
     def free(self, name, passed=()):
         """Room that is held counts as used, except that of the holds that are passed."""
-        kept = [hold.needs[self].get(name, 0) for hold in self.holds if hold not in passed]
-        return self.unused(name) - sum(kept)
+        room = self.capacity.get(name, 0) - self.used[name]
+        for hold in self.holds:
+            room -= 0 if hold in passed else hold.needs[self].get(name, 0)
+        return room
 
     def fits(self, need, passed=()):
         return all(amount <= self.free(name, passed) for name, amount in need.items())

@@ -67,6 +67,7 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         _start_clock(partition, app)
         if attempt.start(options):
             return attempt.steps
+    moves = hold.purpose is MENDING and hold.stale
     if hold.purpose is not MENDING and (not options or (no_slot and hold.stale)):
         stays = False
     elif hold.purpose is FREED:
@@ -85,6 +86,8 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         turns.held.watch(hold, no_slot.slots, NO_SHAPE)
     if not hold.stale:
         turns.planned[hold] = None
+        if moves and options:  # On the nodes that it holds now, it passes later holds.
+            turns.held.offer(hold)
     return attempt.steps + len(hold.needs) // 8
 
 
