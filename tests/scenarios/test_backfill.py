@@ -338,3 +338,53 @@ async def test_nothing_is_evicted_from_a_node_that_could_not_take_the_preemptor(
     c.announce_maintenance("n1", START_S + 100)
     c.job("x", priority=9)
     assert await c.evicted(within=600) == []
+
+
+async def test_other_queues_holds_do_not_keep_a_gang_from_holding(start):
+    """Two leaves always have a job blocked, each of which would hold one of the gang's nodes."""
+    c = await start(config(q("a"), q("b"), q("big")), **slots(4))
+    started = {}
+    for step in range(40):
+        for name in [name for name, at in started.items() if at + 6 == step]:
+            c.release(name)
+        if step == 10:
+            c.gang("x", 1, 4, queue="big")
+        c.job(f"s{step}", queue="ab"[step % 2])
+        started |= {each.application: step for each in (await c.after(10)).allocated}
+    assert started["x"] <= 24
+
+
+@pytest.mark.parametrize("gang", [False, True])
+@pytest.mark.parametrize(("window_s", "held"), [(1000, True), (150, False)])
+async def test_a_node_due_for_maintenance_is_held_for_work_that_ends_in_time(
+    start, gang, window_s, held
+):
+    c = await start(n1=4)
+    c.running("r", "n1", 2, limit=100)
+    c.announce_maintenance("n1", START_S + window_s)
+    c.job("x", 2 if gang else 4, 2 if gang else None, min_members=2 * gang, limit=100)
+    await c.after(10)
+    c.job("small", limit=120)
+    assert await c.placed() == ([] if held else ["small"])
+
+
+async def test_an_ask_does_not_take_a_placeholder_on_a_node_due_for_maintenance(start):
+    c = await start(**slots(2))
+    c.app("x", placeholder_ask=size(1))
+    c.ask("x", "ph", size(1), task_group="w", placeholder=True)
+    assert await c.placements() == {"ph": "n1"}
+    c.announce_maintenance("n1", START_S + 60)
+    c.ask("x", "real", size(1), task_group="w", run_limit_s=HOUR)
+    await c.sync()
+    c.confirm()
+    assert await c.placements() == {"real": "n2"}
+
+
+async def test_a_placeholder_is_not_backfilled(start):
+    c = await start(n1=4)
+    c.running("r", "n1", 2, limit=100)
+    c.gang("x", 2, 2)
+    await c.after(10)
+    c.app("late", placeholder_ask=size(1))
+    c.ask("late", "ph", size(1), task_group="w", placeholder=True, run_limit_s=50)
+    assert await c.placed() == []

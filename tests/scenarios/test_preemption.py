@@ -3,7 +3,7 @@
 import pytest
 
 from corral_proto import rules as wire
-from tests.scenarios.cluster import HOUR, config, leaf, q, rules, size, slots
+from tests.scenarios.cluster import HOUR, START_S, config, leaf, q, rules, size, slots
 
 BY_PRIORITY = {"corral.preemption.priority": "enabled"}
 FENCE = {"preemption.policy": "fence"}
@@ -464,3 +464,70 @@ async def test_a_gang_of_placeholders_preempts_as_one(start):
     assert await c.evicted(within=30) == ["b1", "b2"]
     c.confirm()
     assert len(await c.placed()) == 3
+
+
+async def test_a_parent_is_trimmed_though_no_childs_share_is_a_whole_allocation(start):
+    children = [q(name) for name in "uvwx"]
+    c = await start(capped(8, *children), n1=8)
+    for name in "uvwx":
+        c.running(name, "n1", 2, queue=f"a.{name}")
+    await c.reload(capped(2, *children))
+    assert len(await c.evicted(within=60)) == 3
+
+
+async def test_a_trim_goes_on_after_a_refusal_and_once_a_budget_allows(start):
+    c = await start(capped(3), n1=3)
+    c.set_budget(1, 0)
+    c.running("r", "n1 n1 n1", budgets=[1])
+    await c.reload(capped(2))
+    assert await c.evicted(within=100) == []
+    c.set_budget(1, 2)
+    assert await c.evicted(within=15) == ["r3"]
+    c.refuse_eviction("r", "r3")
+    assert await c.evicted(within=60) == ["r2"]
+
+
+async def test_a_victim_must_hold_a_type_in_which_its_queue_is_above_its_guarantee(start):
+    """Otherwise two queues, each above in another type, could evict each other for ever."""
+    c = await start(two({"guaranteed": (8, 8)}, {"guaranteed": (8, 1)}), n1=(4, 1), n2=(None, 2))
+    c.running("memory", "n2", (None, 2), queue="b")
+    c.running("cpu", "n1", 4, queue="b")
+    c.job("x", (4, 1))
+    assert await c.evicted(within=HOUR) == []
+
+
+async def test_priority_preemption_passes_another_queues_lesser_reservation(start):
+    c = await start(config(q("a", props=BY_PRIORITY), q("b")), n1=4)
+    c.running("r", "n1 n1 n1 n1")
+    c.job("blocked", 4, queue="b")
+    c.job("x", priority=100)
+    assert await c.evicted(within=30) == ["r4"]
+
+
+async def test_a_guarantee_is_not_claimed_from_room_held_for_the_same_queue(start):
+    c = await start(two(), n1=8)
+    c.running("r", "n1", 2, queue="b", budgets=[1])
+    c.job("big", 8)
+    await c.after(10)
+    c.job("small")
+    assert await c.placed(within=100) == []
+
+
+async def test_short_work_preempts_on_a_node_that_is_due_for_maintenance(start):
+    c = await start(two(), n1=4)
+    c.running("r", "n1", 4, queue="b")
+    c.announce_maintenance("n1", START_S + 24 * HOUR)
+    c.job("x", 4, limit=600)
+    assert await c.evicted(within=30) == ["r1"]
+    c.confirm()
+    assert await c.placed() == ["x"]
+
+
+async def test_placeholders_do_not_time_out_while_their_victims_leave(start):
+    c = await start(two(), **slots(2))
+    c.running("r", "n1", queue="b")
+    c.app("x", placeholder_ask=size(2), placeholder_timeout_s=40, hard=True)
+    c.ask("x", "ph", size(1), 2, task_group="w", placeholder=True)
+    assert await c.evicted(within=90) == ["r1"]
+    c.confirm()
+    assert await c.placed() == ["ph#0", "ph#1"]

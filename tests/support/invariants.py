@@ -81,7 +81,7 @@ def _claims(partition):
     assert partition.nodes.hold_starts.top == max(starts, default=None)
     for node in nodes:
         purposes = Counter(claim.purpose for claim in node.holds)
-        assert purposes[WAITING] + purposes[MAINTENANCE] <= 1, f"{node.id} is held twice"
+        assert max(purposes[WAITING], purposes[MAINTENANCE]) <= 1, f"{node.id} is held twice"
     for hold in holds:
         assert hold.kept.keys() <= hold.needs.keys()
         assert hold.purpose is WAITING or not hold.standing

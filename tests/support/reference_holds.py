@@ -220,9 +220,21 @@ class Holds(State):
                 hold.stale = True
             return True
         found = (over or not lacks_slot()) and self.plan(app, choices, right, ask is None)
+        displaced = over
+        if not found and ask is None and (over or not lacks_slot()):
+            displaced = over + [
+                hold
+                for hold in self.holds
+                if hold.purpose == "waiting"
+                and hold.app is not app
+                and not (hold.standing and hold.app.queue is app.queue)
+                and precedence
+                < (hold.standing[1] if hold.standing else (-hold.ask.priority, hold.ask.created))
+            ]
+            found = self.plan(app, choices, Right(over=tuple(displaced)), True)
         if not found:
             return False
-        for other in [other for other in over if other.needs.keys() & found[0].keys()]:
+        for other in [other for other in displaced if other.needs.keys() & found[0].keys()]:
             self.drop(other)
         if lacks_slot():
             last = max(over, key=lambda other: other.standing).app

@@ -129,6 +129,8 @@ def _shape(partition: Partition, put: PutAsk) -> Shape:
 
 def _limit_ns(put: PutAsk) -> int:
     """Work that is running is booked whatever its tag says."""
+    if put.traits.placeholder:
+        return 0  # Its room passes to an ask, whose time begins only then.
     text = put.traits.tags[RUN_LIMIT_TAG]
     seconds = whole_number(text)
     if seconds is None and text and not put.node_id:

@@ -55,6 +55,7 @@ def take_back(partition: Partition, app: Application, leaving: Leaving) -> None:
         app.allocations = dict(sorted(app.allocations.items(), key=lambda item: item[1].seq))
         partition.enrol(app, allocation, 1)
         partition.spared[allocation.seq] = partition.now_ns + SPARED_NS
+        partition.review_maxima(app.queue.chain)
         partition.app_changed(app)
     partition.turns.setback()
     partition.turns.nodes_eased([partition.nodes.by_id[allocation.node_id]])

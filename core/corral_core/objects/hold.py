@@ -1,6 +1,6 @@
 """Room that is kept from others, and who may use it all the same."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,6 @@ from corral_core.objects.waiting import Entry
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application
-    from corral_core.objects.queue import Queue
 
 
 class Purpose(IntEnum):
@@ -83,24 +82,38 @@ class Hold(Claim):
 class Right:
     """Which claims some work may pass."""
 
-    __slots__ = ("by_rank", "end_ns", "junior", "over", "own", "required", "urgent")
+    __slots__ = (
+        "by_rank",
+        "end_ns",
+        "later_end_ns",
+        "over",
+        "own",
+        "preemptor",
+        "required",
+        "urgent",
+    )
 
     def __init__(self, shape: Shape, now_ns: int, own: Hold | None = None) -> None:
         self.own = own
         self.by_rank = True  # Where its own hold overlaps another, precedence decides.
         self.end_ns = shape.limit_ns and now_ns + shape.limit_ns
+        self.later_end_ns = (
+            0  # For work that starts later: when it should end. For maintenance only.
+        )
         self.required = bool(shape.required_node)
-        # These say which blocked jobs' holds it passes: all, some, or a leaf's below a priority.
+        # These say which blocked jobs' holds it passes: all, some, or those that a preemptor may.
         self.urgent = self.required or bool(own and own.purpose is MENDING)
         self.over: Collection[Hold] = ()
-        self.junior: tuple[Queue, int] | None = None
+        self.preemptor: Callable[[Hold], bool] | None = None
 
     def passes(self, claim: Claim, node: Node) -> bool:
         own = self.own
         if claim is own or 0 < self.end_ns <= claim.start_ns:
             return True
-        if claim.purpose is MAINTENANCE or (claim.purpose is REQUIRED and self.required):
-            return self.required
+        if claim.purpose is MAINTENANCE:
+            return self.required or 0 < self.later_end_ns <= claim.start_ns
+        if claim.purpose is REQUIRED and self.required:
+            return True
         if own and self.by_rank and own.purpose <= MINIMUM and node in own.needs:
             return claim.seq > own.seq if claim.purpose is REQUIRED else claim.rank > own.rank
         return self._outranks(claim)
@@ -151,7 +164,7 @@ class Right:
             return
         own = self.own.kept if self.own else {}
         yield from own
-        if self.urgent or self.over or self.may_backfill(nodes):
+        if self.urgent or self.over or self.preemptor or self.may_backfill(nodes):
             columns = nodes.columns()
             for row in columns.having(columns.unused, shape.need, columns.held).tolist():
                 if columns.nodes[row] not in own:
@@ -160,8 +173,8 @@ class Right:
     def _outranks(self, claim: Claim) -> bool:
         if claim.purpose is not WAITING or not isinstance(claim, Hold):
             return False
-        if self.junior and claim.app.queue is self.junior[0] and claim.priority < self.junior[1]:
-            return True
+        if self.preemptor:
+            return self.preemptor(claim)
         return self.urgent or claim in self.over
 
 

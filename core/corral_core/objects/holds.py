@@ -175,6 +175,7 @@ class Holds:
         if window and not 0 < window[1] <= now_ns:
             self.clear_waiting(node)
             claim = Claim(MAINTENANCE, 0)
+            self._nodes.windows += 1
             self.set_room(claim, {node: summed(node.capacity.items())}, max(1, window[0]))
             if window[1]:
                 self._timers.set(Timer.MAINTENANCE, claim, window[1])
@@ -182,6 +183,7 @@ class Holds:
     def end_maintenance(self, claim: Claim) -> None:
         nodes = list(claim.needs)
         self.set_room(claim, {})
+        self._nodes.windows -= 1
         self._timers.cancel(Timer.MAINTENANCE, claim)
         self.turns.nodes_eased(nodes)
 
@@ -244,8 +246,11 @@ class Holds:
             add((quota.held,), hold.quota, sign)
             if sign > 0:
                 quota.holds[hold] = None
+                if hold.purpose is not FREED:
+                    quota.passable[hold] = None
             else:
                 del quota.holds[hold]
+                quota.passable.pop(hold, None)
                 quota.room.ease()
 
     def _owner_changed(self, hold: Hold) -> None:

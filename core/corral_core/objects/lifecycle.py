@@ -9,6 +9,7 @@ from corral_core.objects.allowances import charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Finished
+from corral_core.objects.hold import FREED
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders
 from corral_core.objects.resource import fits
@@ -28,6 +29,7 @@ from corral_core.objects.timers import Timer
 STARTING_NS = 300 * SECOND_NS
 SKIP_STARTING_TAG = "application.stateaware.disable"
 TIMED_OUT = "ResourceReservationTimeout"
+_REPRIEVE_NS = 60 * SECOND_NS
 _LOG_LENGTH = 100
 
 
@@ -160,6 +162,10 @@ def _only_placeholders(app: Application, placeholders: Placeholders) -> bool:
 def placeholders_time_out(partition: Partition, app: Application) -> None:
     placeholders = app.placeholders
     if not placeholders or not (placeholders.held or placeholders.asked()):
+        return
+    if (hold := app.gang_hold) and hold.purpose is FREED and not hold.broken:
+        # Failing now would have evicted its victims for nothing. Their deadlines bound the wait.
+        partition.chores.set(Timer.PLACEHOLDERS, app, partition.now_ns + _REPRIEVE_NS)
         return
     failed = app.state is ACCEPTED and placeholders.hard
     if app.state is ACCEPTED:

@@ -42,6 +42,7 @@ class NodeCollection:
         self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
         self.hold_starts = Peak()  # The known ones. Work that ends by one may use that hold's room.
+        self.windows = 0  # Of maintenance, that have been announced.
         self.filters = Filters()
         self._iterator = DefaultIterator()
         self._packing = False
@@ -210,6 +211,8 @@ class NodeCollection:
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
             return bool(node and fits(shape.need, node.capacity) and self.allows(shape, node))
+        if shape.limit_ns and self.windows:
+            return True  # Perhaps: it may be short enough for a node that is due for maintenance.
         if not self._iterator.heap or shape.too_big_at == self.openings:
             return False
         columns = self.columns()

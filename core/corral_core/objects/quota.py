@@ -21,7 +21,7 @@ class Holder(StrEnum):
 class Quota:
     __slots__ = (
         "held", "holder", "holds", "leaving", "max", "max_running", "members", "name",
-        "otherwise", "path", "room", "running", "slots", "stuck", "used",
+        "otherwise", "passable", "path", "room", "running", "slots", "stuck", "used",
     )  # fmt: skip
 
     def __init__(self, holder: Holder, name: str, path: str, eased: dict[Gate, None]) -> None:
@@ -33,6 +33,7 @@ class Quota:
         self.otherwise: float = inf
         self.used: Totals = {}
         self.holds: dict[Hold, None] = {}
+        self.passable: dict[Hold, None] = {}  # Those of them that are not a preemptor's.
         self.held: Totals = {}  # By those, on top of `used`.
         self.leaving: Totals = {}  # The part of `used` that has been told to go.
         self.stuck: Totals = {}  # The part of that which is overdue.

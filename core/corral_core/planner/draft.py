@@ -55,7 +55,7 @@ class Draft:
             return [whole]
         if app.placeholders and not app.placeholders.begun:
             return [whole]
-        mark, kept, extras = clearing.trial.mark(), list[Victim](), []
+        mark, kept, extras = clearing.trial.mark(), list[Victim](), list[Victim]()
         for each in sorted(whole.allocations, key=lambda a: (sum(dict(a.amounts).values()), a.seq)):
             part = Victim(app, [each], each.amounts, whole.cost)
             (kept if self._stays(part, repack=False) else extras).append(part)

@@ -43,10 +43,12 @@ def without_room(app: Application, shape: Shape, right: Right | None = None) -> 
 
 
 def held_against(quota: Quota, right: Right) -> Totals:
-    held: Totals = {}
-    for hold in quota.holds:
-        if not right.passes_quota(hold):
-            add((held,), hold.quota, 1)
+    held, own = dict(quota.held), right.own
+    # There may be thousands of preemptors' holds, and only another hold's rank can pass those.
+    holds = quota.holds if own and right.by_rank else quota.passable
+    for hold in holds.keys() | ({own} if own and own in quota.holds else ()):
+        if right.passes_quota(hold):
+            add((held,), hold.quota, -1)
     return held
 
 

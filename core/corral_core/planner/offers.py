@@ -117,6 +117,9 @@ class Offers:
         for name, amount in shape.need:
             room = columns.free(name)[rows] + columns.leaving(name)[rows]
             short += np.maximum(float(amount) - room, 0) / amount
+            # A node that is promised to others seldom has anything to offer.
+            kept = columns.unused(name)[rows] - columns.free(name)[rows]
+            short += len(shape.need) * (columns.reachable(name)[rows] - kept < amount)
         found = [columns.nodes[row] for row in rows.tolist()]
         latest = np.array([-next(reversed(node.allocations), 0) for node in found])
         for index in np.lexsort((latest, short)).tolist():

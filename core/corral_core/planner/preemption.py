@@ -51,6 +51,9 @@ class Planner:
         # It will not start now, so its run-time limit gives it no right to anything.
         self._right = right = Right(NO_SHAPE, partition.now_ns, own)
         right.by_rank, right.urgent = False, True
+        if limit_ns := members.total.limit_ns:
+            wait_ns = app.queue.settings.preemption_timeout_ns
+            right.later_end_ns = partition.now_ns + wait_ns + limit_ns
         self._beside: dict[Quota, Totals] = {}
 
     def plan(self) -> Plan | Refusal:
@@ -99,14 +102,21 @@ class Planner:
         nearest = next((q for q in leaf.chain if not types.isdisjoint(q.config.guaranteed)), None)
         if nearest and self._within(nearest, types) and not self._short_of(app.allowances):
             rule.entitled = nearest
-            return ""
-        right.urgent, right.junior = False, (leaf, self._members.priority)
+        right.preemptor = self._outranks
         self._beside.clear()
-        if leaf.settings.priority_preemption:
+        if rule.entitled or leaf.settings.priority_preemption:
             return ""
         if nearest and self._within(nearest, types):
             return "a user's or group's limit is in the way"
         return f"it does not fit in a guarantee of {leaf.path}"
+
+    def _outranks(self, hold: Hold) -> bool:
+        """Whether it may take room that is held for this blocked job."""
+        entitled, ours, theirs = self._rule.entitled, self._app.queue, hold.app.queue
+        if entitled and entitled not in theirs.chain:
+            return True
+        fenced = any(q.settings.priority_fence for q in ours.chain if q not in theirs.chain)
+        return hold.priority < self._members.priority and not fenced
 
     def _within(self, queue: Queue, types: Collection[str]) -> bool:
         """Whether it fits in the queue's guarantee for these types."""

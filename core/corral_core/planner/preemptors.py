@@ -103,7 +103,8 @@ def still_waits(partition: Partition, hold: Hold) -> bool:
 def _on_course(partition: Partition, hold: Hold, *, stuck_too: bool) -> bool:
     """Whether it waits for work that is leaving, and will fit once that has left."""
     right, awaited = Right(hold.shape, partition.now_ns, hold), False
-    right.end_ns = 0
+    limits = [ask.shape.limit_ns for ask, _ in hold.places]
+    right.end_ns, right.later_end_ns = 0, min(limits, default=0) and partition.now_ns + max(limits)
     needs: dict[Node, Totals] = {}
     for ask, node in hold.places:
         add((needs.setdefault(node, {}),), ask.shape.need, 1)

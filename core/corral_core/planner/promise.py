@@ -1,5 +1,6 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
+from collections.abc import Iterable
 from functools import reduce
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from corral_core.messages import Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.columns import Column, Columns, Mask, Rows
-from corral_core.objects.hold import Hold, Right
+from corral_core.objects.hold import MAINTENANCE, Hold, Right
 from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -23,6 +24,7 @@ from corral_core.planner.trial import Trial
 # How many allocations a plan follows to their ends, in search of the earliest start.
 _HORIZON = 2000
 _HORIZON_PER_MEMBER = 32
+_MAINTENANCE_TRIES = 3
 
 
 class Promise(NamedTuple):
@@ -34,7 +36,23 @@ class Promise(NamedTuple):
 
 def promise(partition: Partition, members: Members, right: Right) -> Promise | None:
     """None if they would not fit even once everything had ended, on nodes that they may hold."""
+    limit_ns, found = members.total.limit_ns, None
+    start_ns = partition.now_ns
+    # Nodes that are due for maintenance will do only if it would end in time. Leaving some out
+    # makes it start later, which may rule out more.
+    for _ in range(_MAINTENANCE_TRIES if limit_ns and partition.nodes.windows else 0):
+        right.later_end_ns = start_ns + limit_ns
+        found = _Outlook(partition, members, right).promise()
+        start_ns = max(start_ns, found.start_ns if found else 0)
+        if not found or ends_in_time(found.needs, start_ns + limit_ns):
+            return found
+    right.later_end_ns = 0
     return _Outlook(partition, members, right).promise()
+
+
+def ends_in_time(nodes: Iterable[Node], end_ns: int) -> bool:
+    claims = (claim for node in nodes for claim in node.holds)
+    return all(end_ns <= claim.start_ns for claim in claims if claim.purpose is MAINTENANCE)
 
 
 def stands(partition: Partition, hold: Hold, members: Members) -> bool:
@@ -143,7 +161,7 @@ class _Outlook:
             mask |= self._own
             if np.count_nonzero(self._own) < len(own.needs):
                 others += own.needs
-        if right.urgent:
+        if right.urgent or right.later_end_ns:
             others = [columns.nodes[row] for row in columns.held.nonzero()[0].tolist()]
         for node in others:
             if all(right.passes(claim, node) for claim in node.holds):

@@ -14,12 +14,19 @@ from corral_core.objects.hold import FREED, MINIMUM, REQUIRED, WAITING, Hold, Ri
 from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
+from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import fit
 from corral_core.planner.members import Members
-from corral_core.planner.promise import Promise, node_start_ns, promise, quota_start_ns
+from corral_core.planner.promise import (
+    Promise,
+    ends_in_time,
+    node_start_ns,
+    promise,
+    quota_start_ns,
+)
 
 REVIEW_NS = 3600 * SECOND_NS
 _REVIEW_AGAIN_NS = 600 * SECOND_NS
@@ -84,9 +91,18 @@ class Bid:
     def hold(self, choices: Sequence[Members], ask: Ask | None, counted: bool) -> bool:
         partition, app, queue = self._partition, self._app, self._app.queue
         found = plan(partition, app, choices, self.right(NO_SHAPE), gang=ask is None)
+        displaced = self.over
+        if found is None and ask is None and (younger := self._younger()):
+            # Other queues' holds, each of which ends in time, could keep it from ever getting one.
+            right = self.right(NO_SHAPE)
+            right.over = displaced = self.over | younger
+            found = plan(partition, app, choices, right, gang=True)
+            for other in queue.apps.values() if found else ():
+                if other.lane.key < app.lane.key:  # It may go before the new holder.
+                    other.lane.wake_all()
         if found is None:
             return False
-        for other in self.over:
+        for other in sorted(displaced, key=lambda other: other.seq):
             if not other.needs.keys().isdisjoint(found[0].needs):
                 partition.holds.drop(other)
         if counted and app not in queue.holders and not queue.has_hold_slot():
@@ -101,6 +117,24 @@ class Bid:
         if review_ns:
             partition.timers.set(Timer.HOLD, hold, partition.now_ns + review_ns)
         return True
+
+    def _younger(self) -> dict[Hold, None]:
+        """The holds that it has precedence over, other than those of its leaf's first jobs."""
+        return {
+            hold: None
+            for hold in self._partition.turns.holds()
+            if hold.purpose is WAITING
+            and hold.app is not self._app
+            and not (hold.standing and hold.app.queue is self._app.queue)
+            and self._standing[1] < _precedence(hold)
+        }
+
+
+def _precedence(hold: Hold) -> Key:
+    if hold.standing:
+        return hold.standing[1]
+    assert hold.ask
+    return -hold.priority, hold.ask.created_ns + hold.app.handicap_ns(hold.shape.limit_ns)
 
 
 def plan(
@@ -159,9 +193,11 @@ def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
         if found:
             adopt(partition, hold, *found)
         return bool(found)
-    if stale and (partition.endings or hold.start_ns):
+    if stale and (partition.endings or hold.start_ns or partition.nodes.windows):
         ((node, need),) = hold.needs.items()
         start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
+        if not ends_in_time([node], max(start_ns, partition.now_ns) + hold.shape.limit_ns):
+            return False
         kept = {node: left} if (left := to_keep(start_ns, node, need)) else {}
         adopt(partition, hold, Promise(hold.needs, kept, start_ns, 0), hold.quota)
     return True

@@ -6,6 +6,7 @@ from corral_core.messages import Allocation, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.hold import MAINTENANCE, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders, TaskGroup
@@ -59,6 +60,9 @@ def _suits(
 ) -> bool:
     shape = ask.shape
     if node.id != shape.required_node if shape.required_node else not node.schedulable:
+        return False
+    windows = [claim for claim in node.holds if claim.purpose is MAINTENANCE] if node.holds else ()
+    if windows and not Right(shape, partition.now_ns).passes(windows[0], node):
         return False
     if not shape.has_vetoes():
         return not shape.filtered or not partition.nodes.refused(shape.filtered, node.id)

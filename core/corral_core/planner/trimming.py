@@ -1,12 +1,16 @@
 """Evicting from a queue that has been over its maximum for `quota.preemption.delay`."""
 
+from collections.abc import Iterable, Iterator
+
 from corral_core.messages import Cause
 from corral_core.objects import evictions
+from corral_core.objects.application import Application
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Totals
 from corral_core.objects.spelling import spell
-from corral_core.planner.victims import ForMaximum, Victim
+from corral_core.planner.preemptors import RETRY_NS
+from corral_core.planner.victims import BUDGETS, ForMaximum, Victim
 
 
 def trim(partition: Partition, queue: Queue) -> None:
@@ -15,9 +19,26 @@ def trim(partition: Partition, queue: Queue) -> None:
     excess = queue.excess()
     rule = ForMaximum(partition, queue, excess)
     victims = _from(rule, queue, excess) if excess else []
+    # Children's shares may each have been less than one allocation.
+    freed = rule.freed.get(queue.quota, {})
+    left = {name: amount - freed.get(name, 0) for name, amount in excess.items()}
+    if queue.children and any(left.values()):
+        victims += _from_apps(rule, _apps_under(queue), left)
     message = f"preempted: queue {queue.path} is {spell(tuple(excess.items()))} over its maximum"
     for victim in victims:
         evictions.evict(partition, victim.app, victim.allocations, Cause.PREEMPTED, message)
+    if rule.ripe_ns or BUDGETS in rule.obstacles:
+        # What protects the rest will pass.
+        delay_ns = queue.settings.quota_preemption_delay_ns or 0
+        due_ns = partition.now_ns + RETRY_NS if BUDGETS in rule.obstacles else rule.ripe_ns
+        partition.over_max_since[queue.path] = due_ns - delay_ns
+        partition.review_maxima([queue])
+
+
+def _apps_under(queue: Queue) -> Iterator[Application]:
+    yield from queue.apps.values()
+    for child in queue.children.values():
+        yield from _apps_under(child)
 
 
 def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
@@ -31,7 +52,7 @@ def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
         for child in children
     }
     whole = {name: sum(amounts[name] for amounts in above.values()) for name in target}
-    victims = _from_apps(rule, queue, target)
+    victims = _from_apps(rule, queue.apps.values(), target)
     for child, amounts in above.items() if not victims else ():
         share = {name: target[name] * amounts[name] // (whole[name] or 1) for name in target}
         if any(share.values()):
@@ -39,9 +60,9 @@ def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
     return victims
 
 
-def _from_apps(rule: ForMaximum, leaf: Queue, target: Totals) -> list[Victim]:
+def _from_apps(rule: ForMaximum, apps: Iterable[Application], target: Totals) -> list[Victim]:
     left, victims = dict(target), []
-    running = (each for app in leaf.apps.values() for each in app.allocations.values())
+    running = (each for app in apps for each in app.allocations.values())
     for cost, _, allocation in rule.candidates(running):
         victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
         taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}

@@ -16,6 +16,7 @@ from corral_core.planner.members import Members
 
 # Starting again costs something however young the victim was.
 _RESTART_S = 60
+BUDGETS = "disruption budgets"
 
 # Lower goes first: opted out, originator, of the preemptor's own leaf, priority, a whole gang, and
 # the work that is lost.
@@ -113,7 +114,7 @@ class Victims:
         if guards and not self._keeps_guarantees(guards, victim):
             self.obstacles.add("guarantees")
         elif (victim.whole or allocation.traits.disruption) and not self._within_budgets(victim):
-            self.obstacles.add("disruption budgets")
+            self.obstacles.add(BUDGETS)
         else:
             return victim
         return None
@@ -202,7 +203,8 @@ class Victims:
         return self._gang_costs[app]
 
     def _keeps_guarantees(self, guards: Iterable[Queue], victim: Victim) -> bool:
-        """Each must be above its guarantee in a type that is wanted, and fall below it in none."""
+        """Each must be above its guarantee in a type that is wanted and that the victim
+        holds, and fall below it in none."""
         amounts = dict(victim.amounts)
         for queue in guards:
             concerned = above = False
@@ -211,7 +213,8 @@ class Victims:
                 if staying >= guaranteed > staying - amounts.get(name, 0):
                     return False
                 if name in self._types:
-                    concerned, above = True, above or staying > guaranteed
+                    concerned = True
+                    above = above or (staying > guaranteed and amounts.get(name, 0) > 0)
             if concerned and not above:
                 return False
         return True
