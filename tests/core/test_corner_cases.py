@@ -176,3 +176,25 @@ def test_a_gang_whose_members_rule_each_other_out_holds_nothing():
     driver.run(app("x", "a", 2), *(ask("x", f"k{n}", where=where, memory=n) for n in (1, 2)))
     driver.run(after_s=3)
     assert held(driver) == {}
+
+
+def test_nothing_is_evicted_for_an_ask_whose_rule_needs_work_that_is_leaving():
+    driver, near = started(queue("a", BY_PRIORITY), n1=4, n2=1), m.RuleKind.AT_LEAST_ONE
+    member = m.Constraints(memberships=((1, ()),))
+    partner = ask("old", "partner", on="n2", where=member, traits=traits(leaving=True), memory=1)
+    driver.run(app("old", "a"), ask("old", "k", on="n1", traits=traits(), memory=4), partner)
+    where = m.Constraints(0, (m.Rule(near, 1, m.Scope.PARTITION),))
+    driver.run(app("new", "a"), ask("new", "k", priority=1, where=where, traits=traits(), memory=4))
+    driver.run(after_s=1)
+    assert driver.evicted() == []
+
+
+def test_a_gang_does_not_count_on_the_run_time_limit_of_pinned_work():
+    driver = started(queue("a"), n1=8)
+    driver.run(
+        app("agent", "a"), ask("agent", "k", traits=traits(required="n1", limit_s=60), memory=3)
+    )
+    driver.run(app("gang", "a", 2), ask("gang", "k", count=2, memory=3), after_s=1)
+    driver.core.snapshot()  # Which wakes it.
+    driver.run(after_s=3)
+    assert held(driver) == {}

@@ -102,14 +102,15 @@ def maxima(partition, app):
             yield queue.config.max, under(partition, queue.path)
 
 
-def within_maxima(partition, app, need, usage=used):
-    """`usage` says how much some applications count as having."""
+def within_maxima(partition, app, need, usage, held):
+    """Both functions say how much some applications count as having. Holds on nodes say all
+    there is to say about the cluster, so `held` counts only against configured maxima."""
     capacity = total(node.capacity for node in partition.nodes.by_id.values())
-    cluster = {name: capacity[name] for name in need}, list(partition.apps.values())
+    limits = [({name: capacity[name] for name in need}, usage(partition.apps.values()))]
+    limits += [(most, usage(apps) + held(apps)) for most, apps in maxima(partition, app)]
     return all(
         taken[name] + amount <= most.get(name, float("inf"))
-        for most, apps in [cluster, *maxima(partition, app)]
-        for taken in [usage(apps)]
+        for most, taken in limits
         for name, amount in need.items()
     )
 

@@ -193,10 +193,13 @@ class _Case:
             return claim is not self.own and claim.purpose not in passed
 
         def usage(apps):
-            held = [hold.quota for app in apps for hold in app.all_holds() if stands(hold)]
-            booked = [a.amounts for app in apps for a in facts.booked(app) if a not in gone]
-            return total(booked + held * (len(apps) < len(partition.apps)))
+            return total(a.amounts for app in apps for a in facts.booked(app) if a not in gone)
 
+        def held(apps):
+            return total(hold.quota for app in apps for hold in app.all_holds() if stands(hold))
+
+        if not facts.within_maxima(partition, self.app, self.need, usage, held):
+            return False
         for allocation in gone:
             room[allocation.node_id].update(dict(allocation.amounts))
         for node in partition.nodes.by_id.values():
@@ -210,6 +213,4 @@ class _Case:
                 shape.required_node = id
             shapes = [tied[ask.shape, node.id] for ask, node in self.places]
         rules = facts.rules(partition, {allocation.seq for allocation in gone})
-        return facts.within_maxima(partition, self.app, self.need, usage) and brute_force.fit(
-            shapes, room, facts.open_ids(partition), rules
-        )
+        return brute_force.fit(shapes, room, facts.open_ids(partition), rules)

@@ -47,12 +47,12 @@ class _View:
         )
 
     def within_quota(self, app, shapes, own):
-        def usage(apps):
-            held = [h.quota for a in apps for h in a.all_holds() if self.stands(h, shapes, own)]
-            return facts.used(apps) + facts.total(held)
+        def held(apps):
+            holds = [hold for other in apps for hold in other.all_holds()]
+            return facts.total(hold.quota for hold in holds if self.stands(hold, shapes, own))
 
         need = facts.total(shape.need for shape in shapes)
-        return facts.within_maxima(self.partition, app, need, usage)
+        return facts.within_maxima(self.partition, app, need, facts.used, held)
 
     def could_start(self, app, shapes, own):
         if not self.within_quota(app, shapes, own):

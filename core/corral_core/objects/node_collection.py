@@ -41,6 +41,7 @@ class NodeCollection:
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
+        self.pins = 0  # Allocations that are not expected to leave.
         self.hold_starts = Peak()  # The known ones. Work that ends by one may use that hold's room.
         self.windows = 0  # Of maintenance, that have been announced.
         self.filters = Filters()
@@ -95,6 +96,7 @@ class NodeCollection:
 
     def pin(self, node: Node, amounts: Amounts, sign: int) -> None:
         add((node.reachable,), amounts, -sign)
+        self.pins += sign
         self.openings += 1
         self.note(node)
 

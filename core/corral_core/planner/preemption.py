@@ -176,6 +176,9 @@ class Planner:
     def _find_nodes(self, draft: Draft) -> bool:
         nodes, members, clearing = self._partition.nodes, self._members, draft.clearing
         packing.open_held(clearing.trial, nodes, members, self._right)
+        for leaving in self._partition.departures.by_seq.values() if members.vetoes else ():
+            if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
+                clearing.open(nodes.by_id[leaving.allocation.node_id])
         offers: dict[Shape, Offers] = {}
         waiting = [ask for ask, count in members.picks for _ in range(count)]
         while waiting:
