@@ -177,7 +177,7 @@ def test_victims_are_compared_on_a_bounded_number_of_nodes(calls):
         assert len(driver.evicted()) == 16
         return len(looks)
 
-    assert nodes_looked_at(100) == nodes_looked_at(400) <= 4 + 64
+    assert nodes_looked_at(1000) == nodes_looked_at(2000) < 300
 
 
 def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes(calls):

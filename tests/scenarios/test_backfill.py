@@ -388,3 +388,15 @@ async def test_a_placeholder_is_not_backfilled(start):
     c.app("late", placeholder_ask=size(1))
     c.ask("late", "ph", size(1), task_group="w", placeholder=True, run_limit_s=50)
     assert await c.placed() == []
+
+
+async def test_a_gang_takes_over_the_reservations_of_lesser_asks(start):
+    """Every node has a scrap free, so the small asks are within their limits and reserve all."""
+    c = await start(n1=3, n2=3, n3=3)
+    c.job("small", 2, 9)
+    await c.after(5)
+    c.gang("x", 3, 2, priority=1)
+    await c.after(5)
+    for index in range(3):
+        c.release("small", f"small#{index}")
+    assert {"x#0", "x#1"} <= set(await c.placed())

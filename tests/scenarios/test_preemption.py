@@ -531,3 +531,13 @@ async def test_placeholders_do_not_time_out_while_their_victims_leave(start):
     assert await c.evicted(within=90) == ["r1"]
     c.confirm()
     assert await c.placed() == ["ph#0", "ph#1"]
+
+
+async def test_the_latest_job_does_not_hide_cheaper_victims(start):
+    c = await start(two(), **slots(100))
+    c.running("single", " ".join(f"n{i}" for i in range(1, 11)), queue="b")
+    await c.after(5)
+    c.gang("gang", 1, 90, queue="b")
+    await c.sync()
+    c.job("x")
+    assert [key[:6] for key in await c.evicted(within=30)] == ["single"]

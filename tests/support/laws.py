@@ -33,10 +33,11 @@ def enforce(monkeypatch):
         apps = facts.under(partition, queue.path)
         running = {app: list(app.allocations.values()) for app in apps}
         budgets = dict(partition.budgets)
-        trim(partition, queue)
+        steps = trim(partition, queue)
         victims = [a for app in apps for a in running[app] if a.key not in app.allocations]
         _check_trim(partition, queue, running, victims, budgets)
         counts["maximum"] += bool(victims)
+        return steps
 
     monkeypatch.setattr(preemptors, "Planner", Planner)
     monkeypatch.setattr(trimming, "trim", checked_trim)

@@ -99,7 +99,7 @@ def _do_chore(partition: Partition) -> int:
         case Timer.MEND, app:
             mending.give_up(partition, app)
         case Timer.TRIM, queue:
-            trimming.trim(partition, queue)
+            return 1 + trimming.trim(partition, queue)
         case Timer.RETRY, _:
             preemptors.retry(partition)
         case Timer.PREEMPT, app:

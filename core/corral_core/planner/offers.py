@@ -1,8 +1,10 @@
 """Clearing the node on which one more of a shape costs least, on a trial."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import chain
+from math import gcd
 
 import numpy as np
 
@@ -14,9 +16,13 @@ from corral_core.objects.resource import Shape, Totals, lacking
 from corral_core.planner.trial import Trial
 from corral_core.planner.victims import Cost, Victim, Victims, combined
 
-# Beyond one for each member, this many nodes that have victims are compared.
-_SAMPLE = 64
+# Nodes from all over the cluster are weighed for this many steps, to see what kinds of victim there
+# are. Then nodes with the cheapest kind are looked for: one for each member, and this many more.
+_SURVEY_STEPS = 1000
+_SAMPLE = 32
+_PATIENCE = 4  # Nodes with dearer victims that are weighed for each one that is looked for.
 _REJECTS_PER_STEP = 8
+_GOLDEN = 0.618  # As a stride, it spreads any number of picks evenly.
 
 
 class Clearing:
@@ -67,13 +73,41 @@ class Offers:
     def __init__(self, clearing: Clearing, shape: Shape, count: int) -> None:
         self._clearing = clearing
         self._shape = shape
-        self._wanted = count + _SAMPLE
-        self._unseen = self._by_promise()
+        self._weighed: set[Node] = set()
         # A cost, a node, and whether all that protects victims went into that cost.
         self._heap: list[tuple[Cost, str, bool, Node]] = []
         self._refused: list[Node] = []  # By a rule, which the next member may satisfy.
         self._chosen: dict[Node, tuple[Totals, list[tuple[Cost, Allocation]]]] = {}
         self._last: Node | None = None
+        nodes = self._by_promise()
+        self._unseen = iter(nodes)
+        self._survey(nodes, count + _SAMPLE)
+
+    def _survey(self, nodes: Sequence[Node], wanted: int) -> None:
+        """The latest job can fill the most promising nodes, and may be the worst of victims."""
+        trial, kinds = self._clearing.trial, Counter[tuple[float, ...]]()
+        stop_at, stride = trial.budget - _SURVEY_STEPS, int(len(nodes) * _GOLDEN) or 1
+        while gcd(stride, len(nodes)) > 1:
+            stride += 1
+        for index in range(len(nodes)):
+            if trial.budget <= stop_at:
+                break
+            trial.spend(1)
+            if cost := self._weigh(nodes[index * stride % len(nodes)]):
+                kinds[cost[:-1]] += 1
+        best, patience = min(kinds, default=None), _PATIENCE * wanted
+        # Those that are least short of room are weighed whatever the survey has found.
+        left = max(_SAMPLE, wanted - kinds[best]) if best else wanted
+        while left and patience and (node := next(self._unseen, None)):
+            if cost := self._weigh(node):
+                best = min(best or cost[:-1], cost[:-1])
+                left, patience = left - (cost[:-1] == best), patience - (cost[:-1] != best)
+
+    def _weigh(self, node: Node) -> Cost | None:
+        if node in self._weighed:
+            return None
+        self._weighed.add(node)
+        return self._estimate(node) if self._clearing.open(node) else None
 
     def clear_best(self) -> tuple[Node, list[Victim]] | None:
         clearing, heap = self._clearing, self._heap
@@ -81,10 +115,8 @@ class Offers:
             self._estimate(node)
         self._refused.clear()
         while True:
-            while self._wanted > 0 or not heap:
-                if (unseen := next(self._unseen, None)) is None:
-                    break
-                self._wanted -= clearing.open(unseen) and self._estimate(unseen)
+            while not heap and (unseen := next(self._unseen, None)):
+                self._weigh(unseen)
             if not heap:
                 return None
             expected, _, exact, node = heappop(heap)
@@ -100,14 +132,13 @@ class Offers:
             for victim in victims:
                 clearing.rule.take(victim, -1)
 
-    def _by_promise(self) -> Iterator[Node]:
+    def _by_promise(self) -> list[Node]:
         """The nodes that could take it: the least short of room first, then the latest used."""
         shape, nodes = self._shape, self._clearing.partition.nodes
         if shape.required_node:
             node = nodes.by_id.get(shape.required_node)
-            if node and not (shape.filtered and nodes.refused(shape.filtered, node.id)):
-                yield node
-            return
+            suits = node and not (shape.filtered and nodes.refused(shape.filtered, node.id))
+            return [node] if node and suits else []
         columns = nodes.columns()
         usable = columns.schedulable
         if shape.filtered:
@@ -122,8 +153,7 @@ class Offers:
             short += len(shape.need) * (columns.reachable(name)[rows] - kept < amount)
         found = [columns.nodes[row] for row in rows.tolist()]
         latest = np.array([-next(reversed(node.allocations), 0) for node in found])
-        for index in np.lexsort((latest, short)).tolist():
-            yield found[index]
+        return [found[index] for index in np.lexsort((latest, short)).tolist()]
 
     def _choose(self, node: Node) -> list[tuple[Cost, Allocation]] | None:
         """The cheapest that make room, less those that later ones make needless."""
@@ -160,13 +190,14 @@ class Offers:
                     short[name] += amount
         return chosen
 
-    def _estimate(self, node: Node) -> bool:
+    def _estimate(self, node: Node) -> Cost | None:
         chosen = self._choose(node)
-        if chosen is not None:
-            # Members of one gang have one cost between them.
-            costs = {a.app_id if cost[4] else a.seq: cost for cost, a in chosen}
-            heappush(self._heap, (combined(list(costs.values())), node.id, False, node))
-        return chosen is not None
+        if chosen is None:
+            return None
+        # Members of one gang have one cost between them.
+        cost = combined(list({a.app_id if each[4] else a.seq: each for each, a in chosen}.values()))
+        heappush(self._heap, (cost, node.id, False, node))
+        return cost
 
     def _clear(self, node: Node, victims: list[Victim]) -> bool:
         """Evicts until the shape fits and is allowed. `victims` has those taken, either way."""

@@ -24,6 +24,7 @@ MAX_ROUNDS = 3
 RETRY_NS = 15 * SECOND_NS
 _PAUSE_NS = SECOND_NS  # Between plans for the same work, whatever happens.
 _STEPS_AT_ONCE = 256
+_PAUSE_PER_STEP_NS = 1_000_000
 _SEARCH_STEPS_PER_STEP = 10
 _MAX_CHOICES = 16
 
@@ -50,6 +51,7 @@ def look(partition: Partition, app: Application) -> int:
     heap = [each for each in _claimants(app) if each.rank > app.preempted_up_to]
     heapify(heap)
     steps, due_ns = len(heap) // 64, []
+    wasted = 0
     if not app.preempted_up_to:
         app.no_victims = ""
     while heap and steps < _STEPS_AT_ONCE:
@@ -58,10 +60,14 @@ def look(partition: Partition, app: Application) -> int:
         refusal = attempt.run()
         steps += 1 + attempt.steps // _SEARCH_STEPS_PER_STEP
         if refusal:
+            wasted += attempt.steps // _SEARCH_STEPS_PER_STEP
             app.preempted_up_to, app.no_victims = claimant.rank, app.no_victims or refusal.cause
             due_ns += [refusal.ripe_ns] if refusal.ripe_ns else []
         elif claimant.run and (following := _of_run(claimant.run)):
             heappush(heap, following)
+    if wasted > _STEPS_AT_ONCE // 8:
+        # However many search in vain, they take only a small share of the time.
+        partition.retried_ns += wasted * _PAUSE_PER_STEP_NS
     if heap:
         partition.look_for_victims(app, partition.now_ns)
         return steps

@@ -97,9 +97,6 @@ class Bid:
             right = self.right(NO_SHAPE)
             right.over = displaced = self.over | younger
             found = plan(partition, app, choices, right, gang=True)
-            for other in queue.apps.values() if found else ():
-                if other.lane.key < app.lane.key:  # It may go before the new holder.
-                    other.lane.wake_all()
         if found is None:
             return False
         for other in sorted(displaced, key=lambda other: other.seq):
@@ -109,6 +106,10 @@ class Bid:
             last = max(self.over, key=lambda other: other.standing or ())
             for other in list(queue.holders.get(last.app, ())):
                 partition.holds.drop(other)
+        for waiting in queue.apps.values() if displaced else ():
+            # It could not pass the holds that have gone, but may go before the new one.
+            if waiting.lane.asleep and waiting.lane.key < app.lane.key:
+                waiting.lane.wake_all()
         hold = Hold(app, ask, WAITING, self._priority, partition.next_seq())
         hold.standing = self._standing if counted else None
         partition.holds.add(hold)

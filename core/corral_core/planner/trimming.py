@@ -1,8 +1,9 @@
 """Evicting from a queue that has been over its maximum for `quota.preemption.delay`."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from corral_core.messages import Cause
+from corral_core.messages import Allocation, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.partition import Partition
@@ -12,9 +13,12 @@ from corral_core.objects.spelling import spell
 from corral_core.planner.preemptors import RETRY_NS
 from corral_core.planner.victims import BUDGETS, ForMaximum, Victim
 
+_AT_ONCE = 2000  # Victims.
+_SAMPLE = 4000  # Allocations that are compared at a time, the newest first.
 
-def trim(partition: Partition, queue: Queue) -> None:
-    """Never takes more than the excess, so the queue may stay a little over."""
+
+def trim(partition: Partition, queue: Queue) -> int:
+    """Never takes more than the excess, so the queue may stay a little over. Returns its steps."""
     partition.over_max_since.pop(queue.path, None)
     excess = queue.excess()
     rule = ForMaximum(partition, queue, excess)
@@ -25,14 +29,23 @@ def trim(partition: Partition, queue: Queue) -> None:
     if queue.children and any(left.values()):
         victims += _from_apps(rule, _apps_under(queue), left)
     message = f"preempted: queue {queue.path} is {spell(tuple(excess.items()))} over its maximum"
+    by_app: dict[Application, list[Allocation]] = {}
     for victim in victims:
-        evictions.evict(partition, victim.app, victim.allocations, Cause.PREEMPTED, message)
-    if rule.ripe_ns or BUDGETS in rule.obstacles:
-        # What protects the rest will pass.
+        by_app.setdefault(victim.app, []).extend(victim.allocations)
+    for app, allocations in by_app.items():
+        evictions.evict(partition, app, allocations, Cause.PREEMPTED, message)
+    if again_ns := _again_ns(partition, rule):
         delay_ns = queue.settings.quota_preemption_delay_ns or 0
-        due_ns = partition.now_ns + RETRY_NS if BUDGETS in rule.obstacles else rule.ripe_ns
-        partition.over_max_since[queue.path] = due_ns - delay_ns
+        partition.over_max_since[queue.path] = again_ns - delay_ns
         partition.review_maxima([queue])
+    return len(rule.gone)
+
+
+def _again_ns(partition: Partition, rule: ForMaximum) -> int:
+    """When there may be more to take. 0 for never."""
+    if len(rule.gone) >= _AT_ONCE:
+        return partition.now_ns
+    return partition.now_ns + RETRY_NS if BUDGETS in rule.obstacles else rule.ripe_ns
 
 
 def _apps_under(queue: Queue) -> Iterator[Application]:
@@ -61,15 +74,17 @@ def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
 
 
 def _from_apps(rule: ForMaximum, apps: Iterable[Application], target: Totals) -> list[Victim]:
-    left, victims = dict(target), []
-    running = (each for app in apps for each in app.allocations.values())
-    for cost, _, allocation in rule.candidates(running):
-        victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
-        taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}
-        if victim and taken and all(amount <= left[name] for name, amount in taken.items()):
-            rule.take(victim)
-            victims.append(victim)
-            left.update({name: left[name] - amount for name, amount in taken.items()})
-            if not any(left.values()):
-                break
+    left, victims = dict(target), list[Victim]()
+    newest = sorted(apps, key=lambda app: -app.seq)
+    running = (each for app in newest for each in reversed(app.allocations.values()))
+    while len(rule.gone) < _AT_ONCE and (sample := list(islice(running, _SAMPLE))):
+        for cost, _, allocation in rule.candidates(sample):
+            victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
+            taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}
+            if victim and taken and all(amount <= left[name] for name, amount in taken.items()):
+                rule.take(victim)
+                victims.append(victim)
+                left.update({name: left[name] - amount for name, amount in taken.items()})
+                if not any(left.values()) or len(rule.gone) >= _AT_ONCE:
+                    return victims
     return victims
