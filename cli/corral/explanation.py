@@ -41,6 +41,7 @@ def _lines(explanation: query.Explanation) -> Iterator[Line]:
         "gang": app.min_members and f"at least {count(app.min_members, 'member')} start together",
         "holds": amounts(app.allocated) if app.allocations else "",
         "starts": _estimate(app.estimated_start_ns) if app.estimated_start_ns else "",
+        "short": "" if app.waiting else plain(app.reason.message),
         "rejected": plain(app.rejection),
     }
     for name, fact in facts.items():

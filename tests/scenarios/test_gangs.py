@@ -361,3 +361,15 @@ async def test_a_declared_minimum_that_cannot_be_held_is_named(start):
     c.ask("spark", "driver", size(1))
     assert await c.placed() == []
     assert (await c.why("spark")).message.startswith("the rest of its declared minimum cannot")
+
+
+async def test_a_gang_that_has_lost_a_member_says_when_the_rest_go(start):
+    c = await start(**slots(2))
+    c.gang("x", 1, 2)
+    await c.sync()
+    c.release("x", "x#0")
+    await c.sync()
+    assert (await c.applications())["x"].reason.message == (
+        "the gang needs 2 members, and 1 have been asked for;"
+        " the rest go at 2023-11-14 22:18:20 UTC"
+    )

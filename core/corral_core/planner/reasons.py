@@ -46,7 +46,7 @@ def explain(
     if not gang and _parked(app, ask):
         return Reason(Kind.PLACEHOLDER, subject=ask.traits.task_group)
     if gang and not complete(app):
-        return _incomplete(app)
+        return incomplete(app)
     own = app.gang_hold if gang else next(iter(app.holds.get(ask, ())), None)
     if reason := _kept_out(partition, app, held=own is not None):
         return reason
@@ -71,7 +71,7 @@ def _parked(app: Application, ask: Ask) -> bool:
     return bool(group and (ask in group.parked or ask.swapping or app.state is RESUMING))
 
 
-def _incomplete(app: Application) -> Reason:
+def incomplete(app: Application) -> Reason:
     if app.placeholders and not app.short:
         asked = total((ask.shape, ask.remaining) for ask in app.placeholders.asked())
         known = dict(summed(asked.items(), app.placeholders.held.items()))

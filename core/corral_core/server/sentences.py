@@ -26,8 +26,8 @@ def _sentence(reason: Reason) -> str:
         case Kind.STATE_AWARE:
             return f"queue {queue} starts 1 application at a time, and {subject} is ahead"
         case Kind.BACKOFF:
-            until = datetime.fromtimestamp(reason.until_ns // SECOND_NS, UTC)
-            return f"its first asks found no node, so {queue} backs it off until {until:%F %T} UTC"
+            until = _time(reason.until_ns)
+            return f"its first asks found no node, so {queue} backs it off until {until}"
         case Kind.NO_NODE | Kind.REQUIRED_NODE:
             return _nodes(reason, shortfalls)
         case Kind.GANG_INCOMPLETE:
@@ -36,7 +36,8 @@ def _sentence(reason: Reason) -> str:
                 total, known = spell_amount(name, needed), spell_amount(name, asked)
                 return f"its placeholders must add up to {total} {name}, and add up to {known}"
             role = f" in task group {subject}" if subject else ""
-            return f"the gang needs {needed} members{role}, and {asked} have been asked for"
+            text = f"the gang needs {needed} members{role}, and {asked} have been asked for"
+            return f"{text}; the rest go at {_time(reason.until_ns)}" if reason.until_ns else text
         case Kind.PLACEHOLDER:
             return f"it waits for the place of a placeholder of task group {subject}"
         case Kind.VICTIMS_LEAVING:
@@ -48,6 +49,10 @@ def _sentence(reason: Reason) -> str:
             if reason.declared:
                 return f"the rest of its declared minimum cannot be held; for a piece of it, {rest}"
             return f"room for {placed} of the gang's {needed} members; for the next, {rest}"
+
+
+def _time(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns // SECOND_NS, UTC):%F %T} UTC"
 
 
 def _holder(reason: Reason) -> str:

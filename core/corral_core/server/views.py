@@ -5,7 +5,7 @@ from heapq import nsmallest
 from time import monotonic
 from weakref import WeakKeyDictionary
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from corral_core.config.model import INT32_MIN, INT64_MAX
 from corral_core.objects.application import Application
@@ -16,8 +16,9 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape, Totals, add
+from corral_core.objects.timers import Timer
 from corral_core.planner.forecast import Forecast, forecast
-from corral_core.planner.reasons import explain, situation
+from corral_core.planner.reasons import explain, incomplete, situation
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.sentences import sentence
 from corral_proto import query
@@ -124,6 +125,9 @@ class View:
             if self._served:
                 self._forecast = self._forecast or _recent_forecast(self.partition)
                 info.estimated_start_ns = min(self._forecast.start_ns(app), INT64_MAX)
+        elif app.quorum and app.short and app.allocations:
+            until_ns = self.partition.chores.due_ns(Timer.MEND, app) or 0
+            info.reason.CopyFrom(self.message(replace(incomplete(app), until_ns=until_ns)))
         return info
 
     def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:

@@ -434,7 +434,7 @@ class ApplicationInfo(_message.Message):
     def state_log(self) -> _containers.RepeatedCompositeFieldContainer[Global___StateEntry]: ...
     @_builtins.property
     def reason(self) -> Global___Reason:
-        """Why its first waiting ask waits."""
+        """Why its first waiting ask waits or, with none, what its running gang is short of."""
 
     def __init__(
         self,
@@ -907,7 +907,9 @@ class Reason(_message.Message):
     nodes: _builtins.int
     """For the node kinds: how many nodes there are, and what rules them out."""
     until_ns: _builtins.int
-    """For BACKOFF: when it ends. For VICTIMS_LEAVING: when it plans again."""
+    """For BACKOFF: when it ends. For VICTIMS_LEAVING: when it plans again. For GANG_INCOMPLETE:
+    when the members that run are released.
+    """
     preemption: _builtins.str
     """Why nothing is evicted for it, if that was tried."""
     @_builtins.property
