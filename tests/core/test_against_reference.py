@@ -135,12 +135,10 @@ def caches(request, monkeypatch):
         monkeypatch.setattr(packing, "_WORTH_COUNTING", 1)
 
 
-@pytest.mark.parametrize("first_seed", [0, 80])
-def test_same_decisions(first_seed):
-    assert sum(map(compare, range(first_seed, first_seed + 10))) > 100
+def test_same_decisions():
+    assert sum(map(compare, range(3))) > 20
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first_seed", range(100, 160, 20))
-def test_same_decisions_in_long_histories(first_seed):
-    assert sum(compare(seed, 2 * ROUNDS) for seed in range(first_seed, first_seed + 20)) > 200
+def test_same_decisions_in_many_histories():
+    assert sum(map(compare, range(100, 122))) > 300

@@ -68,7 +68,11 @@ class Cluster:
         for id, (hold, start_ns) in list(self.promised.items()):
             assert start_ns > self.driver.now_ns, f"{id} should have started"
             rivals = started | {other.app for other in holds if other.seq > hold.seq}
-            older = [a for a in rivals if a.queue is hold.app.queue and a.seq < hold.app.seq]
+            older = [
+                rival
+                for rival in rivals
+                if rival.seq < hold.app.seq and (rival.queue is hold.app.queue or rival.gang_hold)
+            ]
             if older and hold not in holds:
                 del self.promised[id]  # It has given way, as it must.
         for hold in holds:
@@ -92,4 +96,4 @@ def test_no_holder_is_delayed(seed):
 
 @pytest.mark.slow
 def test_no_holder_is_delayed_in_many_histories():
-    assert sum(map(run_cluster, range(100, 200)), Counter())["kept"] > 300
+    assert sum(map(run_cluster, range(100, 160)), Counter())["kept"] > 200

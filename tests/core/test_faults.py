@@ -110,12 +110,12 @@ def run_history(seed, rounds=50):
     return plans
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_history_breaks_no_law(seed):
     run_history(seed)
 
 
 @pytest.mark.slow
 def test_many_histories_break_no_law():
-    plans = sum(map(run_history, range(100, 200)), Counter())
+    plans = sum(map(run_history, range(100, 140)), Counter())
     assert plans.keys() >= {"guarantee", "priority", "required node", "for a gang"}

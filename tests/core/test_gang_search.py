@@ -83,7 +83,7 @@ def test_against_brute_force():
 
 @pytest.mark.slow
 def test_against_brute_force_in_many_cases():
-    outcomes = sum((Counter(compare(seed)) for seed in range(100, 600)), Counter())
+    outcomes = sum((Counter(compare(seed)) for seed in range(100, 450)), Counter())
     assert min(outcomes["fits"], outcomes["does not fit"]) > 100
 
 

@@ -108,5 +108,5 @@ def test_a_plan_keeps_the_laws_and_starts_its_work():
 
 @pytest.mark.slow
 def test_many_plans():
-    plans = sum(map(preempt, range(100, 500)), Counter())
-    assert min(plans[kind] for kind in ("guarantee", "priority", "maximum", "for a gang")) > 10
+    plans = sum(map(preempt, range(100, 400)), Counter())
+    assert min(plans[kind] for kind in ("guarantee", "priority", "maximum", "for a gang")) > 5

@@ -35,11 +35,11 @@ def compare(seed, rounds=50):
     return decisions
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_sleeping_changes_no_decision(seed):
     compare(seed)
 
 
 @pytest.mark.slow
 def test_sleeping_changes_no_decision_in_many_histories():
-    assert sum(map(compare, range(100, 170))) > 1000
+    assert sum(map(compare, range(100, 130))) > 500

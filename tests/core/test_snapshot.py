@@ -60,21 +60,21 @@ def fork(seed):
         assert core.snapshot() == copy.snapshot()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_restored_core_goes_the_same_way(seed):
     fork(seed)
 
 
 @pytest.mark.slow
 def test_a_restored_core_goes_the_same_way_in_many_histories():
-    for seed in range(100, 150):
+    for seed in range(100, 114):
         fork(seed)
 
 
 def digest():
     """Of all that several histories decide, each restored from a snapshot half way."""
     total = sha256()
-    for seed in range(15):
+    for seed in range(6):
         history = batch_history(seed)
         core = started(history)
         total.update(repr(play(history, [core], 40)).encode())

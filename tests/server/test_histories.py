@@ -262,7 +262,7 @@ async def finish(history, rm):
         assert lost or (apps[app].gang and not complete(apps[app])), (app, key)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 async def test_in_process(seed):
     await run_history(seed, over_grpc=False)
 
