@@ -198,3 +198,21 @@ def test_a_gang_does_not_count_on_the_run_time_limit_of_pinned_work():
     driver.core.snapshot()  # Which wakes it.
     driver.run(after_s=3)
     assert held(driver) == {}
+
+
+def test_a_preemptor_s_plan_does_not_outlive_a_node_that_returns_under_its_old_id():
+    driver = started(queue("a"), n1=4)
+    driver.run(app("old", "a"), ask("old", "k", memory=4), app("gang", "a", 1))
+    driver.run(ask("gang", "k", traits=traits(required="n1"), memory=4))
+    assert driver.evicted() == ["k"]
+    assert driver.run(m.ChangeNode("", "n1", m.NodeAction.REMOVE), node("n1", memory=4))
+    invariants.check(driver.core)
+
+
+def test_an_ask_s_rule_is_met_as_soon_as_its_partner_begins_to_replace_a_placeholder():
+    driver, near = started(queue("a"), n1=4), m.Rule(m.RuleKind.AT_LEAST_ONE, 1, m.Scope.NODE)
+    driver.run(app("x", "a"), ask("x", "p", traits=PLACEHOLDER, memory=1))
+    driver.run(app("y", "a"), ask("y", "near", where=m.Constraints(0, (near,)), memory=1))
+    member = m.Constraints(memberships=((1, ()),))
+    real = ask("x", "real", where=member, traits=traits(role="hand"), memory=1)
+    assert keys(driver.run(real)) == ["near"]

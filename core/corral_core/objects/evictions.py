@@ -76,6 +76,8 @@ def begin_swap(
     """The ask counts for other asks' rules from now on. On another node it takes room too."""
     swap = Swap(ask, ask.shape, node.id)
     book_swap(partition, app, placeholder, swap, 1)
+    if swap.shape.memberships:
+        partition.turns.groups_grew(swap.shape.memberships)
     partition.disown(app, (placeholder,))
     partition.departures.add(app, [Leaving(placeholder, Cause.REPLACED, 0, swap=swap)])
     # corral.proto promises that the message ends with the key.

@@ -213,6 +213,8 @@ class _Attempt:
 
 def _still_planned(app: Application, hold: Hold) -> list[Place]:
     """A preemptor's plan, if it still names just the members that are missing."""
+    if any(node not in hold.needs for _, node in hold.places):  # It may even have been removed.
+        return []
     counts = Counter(ask for ask, _ in hold.places)
     if any(count > ask.remaining for ask, count in counts.items()):
         return []

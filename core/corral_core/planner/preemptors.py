@@ -263,6 +263,8 @@ class _Attempt:
         hold.planned_ns = partition.now_ns + _PAUSE_NS
         partition.holds.add(hold)
         partition.holds.set_places(hold, plan.places)
+        if any(each.shape.has_vetoes() for each, _ in plan.places):
+            partition.turns.setback()  # It holds its nodes whole.
         partition.holds.announce(app, [*earlier, *(each for each, _ in hold.places)])
         who = f"application {app.id}" + (f" ({ask.traits.name or ask.key})" if ask else "")
         message = f"preempted for {who}: {plan.grounds}"
