@@ -54,7 +54,7 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
     if FOREIGN_TAG in put.traits.tags:
         _put_foreign(partition, shape, put)
         return
-    app = application(partition, put.app_id)
+    app = partition.apps.get(put.app_id) or application(partition, put.app_id)
     ask = app.asks.get(put.key)
     allocation = app.allocations.get(put.key)
     if put.traits.placeholder and not allocation:
@@ -182,7 +182,8 @@ def _note_arrival(partition: Partition, app: Application, put: PutAsk) -> int:
         created_ns = time_ns(created, created_ns)
         if created_ns < app.submitted_ns:
             app.backdate(created_ns)
-    lifecycle.asked(partition, app)
+    if not app.waiting:
+        lifecycle.asked(partition, app)
     return created_ns
 
 

@@ -1,7 +1,6 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
 from collections.abc import Iterator, Mapping
-from math import inf
 from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
@@ -183,12 +182,12 @@ class Queue:
                 yield from child._wanted_below()
 
     def share(self, amounts: Mapping[str, float]) -> float:
-        entitled, share = self._entitled, 0.0
+        entitled, cluster, share = self._entitled, self._root.quota.max, 0.0
         for name, used in amounts.items():
             if name in entitled:
                 part = used / (entitled[name] or used)
             else:
-                part = used / self._root.quota.max.get(name, inf)
+                part = used / cluster[name] if name in cluster else 0.0
             if part > share:
                 share = part
         return share
