@@ -1,16 +1,15 @@
 """Allocations that have been told to stop, and keep their room until that is confirmed."""
 
-from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections import OrderedDict
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from corral_core.messages import Allocation, Cause
+from corral_core.messages import Allocation, Amounts, Cause
 from corral_core.objects.ask import Ask
 from corral_core.objects.node_collection import NodeCollection
-from corral_core.objects.resource import Shape, Totals, add
+from corral_core.objects.resource import Shape, add
 from corral_core.objects.timers import Timer, Timers
 
 if TYPE_CHECKING:
@@ -81,36 +80,24 @@ class Departures:
 
     def rejoin(self, app: "Application") -> None:
         """Enters its totals in the quotas that a rebuild has made anew."""
-        for records in app.leaving.values():
-            self._count_quotas(app, records, 1)
+        for leaving in app.all_leaving() if app.leaving else ():
+            if leaving.deadline_ns:
+                _count_quotas(app, leaving.allocation.amounts, leaving.stuck, 1)
 
     def _count(self, app: "Application", records: list[Leaving], sign: int) -> None:
-        if not self._count_quotas(app, records, sign):
-            return
-        alike = Counter(
-            (each.allocation.node_id, each.allocation.amounts)
-            for each in records
-            if each.deadline_ns and not each.stuck
-        )
-        for (node_id, amounts), count in alike.items():
-            node = self._nodes.by_id[node_id]
-            add((node.leaving,), amounts, sign * count)
-            self._nodes.note(node)
-        if sign > 0 or records[0].allocation.seq not in self.by_seq:
+        alike: dict[tuple[str, Amounts, bool], int] = {}
+        for leaving in records:
+            if leaving.deadline_ns:
+                kind = leaving.allocation.node_id, leaving.allocation.amounts, leaving.stuck
+                alike[kind] = alike.get(kind, 0) + sign
+        for (node_id, amounts, stuck), count in alike.items():
+            _count_quotas(app, amounts, stuck, count)
+            if not stuck:
+                node = self._nodes.by_id[node_id]
+                add((node.leaving,), amounts, count)
+                self._nodes.note(node)
+        if alike and (sign > 0 or records[0].allocation.seq not in self.by_seq):
             self._plan()
-
-    def _count_quotas(self, app: "Application", records: Iterable[Leaving], sign: int) -> bool:
-        going: Totals = {}
-        stuck: Totals = {}
-        alike = Counter(
-            (each.allocation.amounts, each.stuck) for each in records if each.deadline_ns
-        )
-        for (amounts, overdue), count in alike.items():
-            add((going, stuck) if overdue else (going,), amounts, count)
-        if going:
-            add([quota.leaving for quota in app.quotas], going.items(), sign)
-            add([quota.stuck for quota in app.quotas], stuck.items(), sign)
-        return bool(going)
 
     def _plan(self) -> None:
         deadlines = self._deadlines
@@ -118,7 +105,14 @@ class Departures:
             deadline_ns, seq = deadlines[0]
             leaving = self.by_seq.get(seq)
             if leaving and not leaving.stuck and leaving.deadline_ns == deadline_ns:
-                self._timers.set(Timer.STUCK, None, deadline_ns)
+                if self._timers.due_ns(Timer.STUCK, None) != deadline_ns:
+                    self._timers.set(Timer.STUCK, None, deadline_ns)
                 return
             heappop(deadlines)
         self._timers.cancel(Timer.STUCK, None)
+
+
+def _count_quotas(app: "Application", amounts: Amounts, stuck: bool, count: int) -> None:
+    add([quota.leaving for quota in app.quotas], amounts, count)
+    if stuck:
+        add([quota.stuck for quota in app.quotas], amounts, count)

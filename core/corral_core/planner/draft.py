@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Totals, summed
 from corral_core.planner import packing
@@ -153,7 +155,8 @@ def _whole_gangs(victims: list[Victim]) -> list[Victim]:
     apart = [victim for victim in victims if victim.app not in wholes]
     for extra in [victim for victim in victims if victim.app in wholes and not victim.whole]:
         whole = wholes[extra.app]
-        wholes[extra.app] = whole._replace(
+        wholes[extra.app] = replace(
+            whole,
             allocations=whole.allocations + extra.allocations,
             amounts=summed(whole.amounts, extra.amounts),
         )

@@ -14,7 +14,7 @@ from corral_core.planner.members import Members
 from corral_core.planner.trial import OverBudgetError, Place, Trial
 
 # Below this many members, simply trying is quicker than counting the room on every node.
-_WORTH_COUNTING = 16
+_WORTH_COUNTING = 64
 # A step of the search is a look at one node for one shape.
 SEARCH_STEPS = 200_000
 _STEPS_PER_PLACEMENT = 20

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from corral_core.messages import Allocation, Amounts, Membership
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -27,7 +29,7 @@ class _Lent(NamedTuple):
     held: bool = False
 
 
-class _Placed(NamedTuple):
+class _Placed(Struct, gc=False):
     ask: Ask
     node: Node
     sign: int
@@ -74,7 +76,12 @@ class Trial:
 
     def place(self, ask: Ask, node: Node, sign: int = 1) -> None:
         """With -1, takes an earlier placement away again."""
-        self._take(_Placed(ask, node, sign))
+        self.budget -= 1  # As `_take` does, spelt out for the step that every member takes.
+        if self.budget < 0:
+            raise OverBudgetError
+        self._partition.book(None, node, ask.shape, sign)
+        self._partition.nodes.turn += sign
+        self._log.append(_Placed(ask, node, sign))
 
     def evict(self, node: Node, allocations: Iterable[Allocation], sign: int = 1) -> None:
         """With -1, puts them back."""

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from corral_core.config.model import SECOND_NS, PreemptionPolicy
 from corral_core.messages import CHECKPOINT_TAG, Allocation, Amounts
 from corral_core.objects.application import Application
@@ -31,7 +33,7 @@ def combined(costs: Sequence[Cost]) -> Cost:
     return sum(opted_out), sum(originators), sum(own), max(priorities), sum(wholes), sum(work)
 
 
-class Victim(NamedTuple):
+class Victim(Struct, eq=False, gc=False):
     """What is evicted as one: an allocation, or a whole gang."""
 
     app: Application

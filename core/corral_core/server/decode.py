@@ -143,22 +143,15 @@ def ask(
     disruption: Disruption | None = None,
 ) -> PutAsk:
     traits, tags = NO_TRAITS, message.allocationTags
-    has_policy = message.HasField("preemptionPolicy")
-    if (
-        tags
-        or has_policy
-        or message.taskGroupName
-        or message.placeholder
-        or message.originator
-        or name
-        or disruption
-    ):
+    has_policy, task_group = message.HasField("preemptionPolicy"), message.taskGroupName
+    placeholder, originator = message.placeholder, message.originator
+    if task_group or has_policy or tags or placeholder or originator or name or disruption:
         policy = message.preemptionPolicy if has_policy else None
         traits = Traits(
             _text_map(tags) if tags else NO_TRAITS.tags,
-            intern(message.taskGroupName),
-            message.placeholder,
-            message.originator,
+            intern(task_group),
+            placeholder,
+            originator,
             (policy.allowPreemptSelf, policy.allowPreemptOther) if policy else None,
             name,
             disruption,
