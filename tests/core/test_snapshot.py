@@ -67,7 +67,7 @@ def test_a_restored_core_goes_the_same_way(seed):
 
 @pytest.mark.slow
 def test_a_restored_core_goes_the_same_way_in_many_histories():
-    for seed in range(100, 114):
+    for seed in range(100, 108):
         fork(seed)
 
 

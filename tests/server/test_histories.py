@@ -262,7 +262,9 @@ async def finish(history, rm):
         assert lost or (apps[app].gang and not complete(apps[app])), (app, key)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
 async def test_in_process(seed):
     await run_history(seed, over_grpc=False)
 
