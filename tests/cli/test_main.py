@@ -9,6 +9,8 @@ import typer
 from corral.commands import app
 from tests.cli.process import corral
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = typer.main.get_command(app).commands
 
 

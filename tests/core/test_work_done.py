@@ -8,6 +8,8 @@ from corral_core import messages as m
 from corral_core.planner import packing, preemptors, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
+pytestmark = pytest.mark.slow
+
 
 def nodes(count, **capacity):
     return [node(f"n{i:04}", **capacity) for i in range(count)]

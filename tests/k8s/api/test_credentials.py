@@ -20,6 +20,8 @@ from corral_k8s.api import (
 )
 from tests.k8s.api.scripted import b64, failure, write_kubeconfig
 
+pytestmark = pytest.mark.slow
+
 NOWHERE = {"server": "https://127.0.0.1:1"}  # Only ever loaded, never called.
 EXEC_V1 = "client.authentication.k8s.io/v1"
 

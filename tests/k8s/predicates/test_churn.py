@@ -9,6 +9,8 @@ import pytest
 from tests.k8s.predicates import generate
 from tests.k8s.predicates.cluster import Ledger
 
+pytestmark = pytest.mark.slow
+
 # Room is the core's business alone, so here it never decides.
 ROOMY = {"cpu": "1k", "memory": "1Ti", "pods": "1k", "example.com/chip": "1k"}
 
@@ -112,7 +114,6 @@ def test_kept_answers_equal_fresh_ones(seed):
         assert meaning(history.ledger) == meaning(history.afresh())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 async def test_the_core_and_the_check_before_a_bind_agree(cluster, seed):
     history = History(cluster, seed)
