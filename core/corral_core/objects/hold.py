@@ -151,7 +151,7 @@ class Right:
         for node in self._candidates(nodes, shape):
             if (
                 node.kept
-                and (node.id == shape.required_node if shape.required_node else node.schedulable)
+                and node.is_open_to(shape)
                 and fits(shape.need, self.room(node))
                 and not (shape.filtered and nodes.refused(shape.filtered, node.id))
             ):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from corral_core.messages import Allocation
-from corral_core.objects.resource import Totals, add
+from corral_core.objects.resource import Shape, Totals, add
 
 if TYPE_CHECKING:
     from corral_core.objects.hold import Claim
@@ -50,6 +50,10 @@ class Node:
         # The name, weight and capacity of each type in its score, and the sum of the weights.
         self.terms: tuple[tuple[str, float, int], ...] = ()
         self.weight = 0.0
+
+    def is_open_to(self, shape: Shape) -> bool:
+        """Room and constraints apart. A draining node still takes what requires it."""
+        return self.id == shape.required_node if shape.required_node else self.schedulable
 
     def unused(self) -> Totals:
         """What is free if holds are left out."""

@@ -9,7 +9,7 @@ from corral_core.messages import NO_TRAITS, Amounts, Constraints
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import GangShape, Shape, fits, lacking, summed, total
+from corral_core.objects.resource import GangShape, Shape, Totals, fits, lacking, summed, total
 
 MAX_CHOICES = 64
 MAX_PIECES = 256
@@ -41,7 +41,7 @@ class Members:
         capacity = partition.nodes.capacity
         difficulty = {
             # So that small members do not take the room of large ones.
-            shape: (not shape.required_node, -max(n / capacity.get(r, 1) for r, n in shape.need))
+            shape: (not shape.required_node, -_size(shape, capacity))
             for shape in self.shapes
         }
         self.picks = sorted(picks, key=lambda pick: difficulty[pick[0].shape])
@@ -58,6 +58,15 @@ class Members:
     def standard(self) -> Shape:
         """The shape by which their right to held room is judged."""
         return self.first.shape if self.uniform or self.count == 1 else self.total
+
+
+def _size(shape: Shape, capacity: Totals) -> float:
+    """Its largest share of the cluster, in any type."""
+    return max(amount / capacity.get(name, 1) for name, amount in shape.need)
+
+
+def in_gang(app: Application, ask: Ask) -> bool:
+    return app.gang is not None and (app.short or ask.traits.placeholder)
 
 
 def complete(app: Application) -> bool:
@@ -148,7 +157,7 @@ def _ways(
     for ask in asks if count else ():
         kinds.setdefault(ask.shape, []).append(ask)
     capacity = partition.nodes.capacity
-    shapes = sorted(kinds, key=lambda s: max(n / capacity.get(r, 1) for r, n in s.need))
+    shapes = sorted(kinds, key=lambda shape: _size(shape, capacity))
     shapes = shapes[:MAX_CHOICES]
     most = [sum(ask.remaining - taken.get(ask, 0) for ask in kinds[shape]) for shape in shapes]
     for counts in _splits(count, most):

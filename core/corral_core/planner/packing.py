@@ -91,7 +91,7 @@ def place_as_planned(
     trial.budget += len(places)
     for ask, node in places:
         shape = ask.shape
-        eligible = node.id == shape.required_node if shape.required_node else node.schedulable
+        eligible = node.is_open_to(shape)
         if not (eligible and fits(shape.need, right.room(node)) and nodes.allows(shape, node)):
             trial.undo_to(mark)
             return False

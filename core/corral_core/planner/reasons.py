@@ -14,7 +14,7 @@ from corral_core.objects.resource import Shape, Totals, summed, total
 from corral_core.objects.states import RESUMING
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
-from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.members import Members, choices, complete, in_gang
 from corral_core.planner.node_reasons import no_gang_room, no_node
 from corral_core.planner.refusals import Kind, Reason, Shortfall
 
@@ -32,10 +32,6 @@ def situation(app: Application, ask: Ask) -> Hashable:
         return None
     hold = next(iter(app.holds.get(ask, ())), None)
     return ask.shape, hold, _parked(app, ask) and ask.traits.task_group
-
-
-def in_gang(app: Application, ask: Ask) -> bool:
-    return app.gang is not None and (app.short or ask.traits.placeholder)
 
 
 def explain(

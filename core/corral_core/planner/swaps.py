@@ -59,7 +59,7 @@ def _suits(
     partition: Partition, app: Application, ask: Ask, placeholder: Allocation, node: Node
 ) -> bool:
     shape = ask.shape
-    if node.id != shape.required_node if shape.required_node else not node.schedulable:
+    if not node.is_open_to(shape):
         return False
     windows = [claim for claim in node.holds if claim.purpose is MAINTENANCE] if node.holds else ()
     if windows and not Right(shape, partition.now_ns).passes(windows[0], node):
