@@ -34,6 +34,8 @@ def fill_ask(
     allocation.allocationKey = record.uid
     allocation.nodeID = node
     ask.constraints.CopyFrom(cluster.predicates.constraints(record.uid))
+    if record.families:
+        cluster.hardware.fill_ask(record, ask)
     if record.started_s:
         allocation.allocationTags[_STARTED] = str(record.started_s)
     if app is None:

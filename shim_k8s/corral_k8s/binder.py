@@ -12,6 +12,8 @@ from corral_k8s.api.client import RETRY_FOR_S
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.members import ATTEMPT
+from corral_k8s.hardware.family import PrepareError
+from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import GangDecision, PodRecord
@@ -30,7 +32,7 @@ class Binder:
         self._client = client
         self._cluster = cluster
         self._aside = asyncio.TaskGroup()
-        # For the members of gangs, and for pods that have waited for their volumes.
+        # For the members of gangs, and for pods that have waited to be prepared.
         self._turn = asyncio.Lock()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._repeats = asyncio.Semaphore(IN_FLIGHT)
@@ -45,27 +47,32 @@ class Binder:
             # One gang at a time, so that each is checked just before its first bind.
             async with self._turn:
                 members = [record for record, _ in decision]
-                if placing.assume_gang(cluster, decision) and not self._await_volumes(members):
+                if placing.assume_gang(cluster, decision) and not self._await_preparing(members):
                     await self._start_binds(members)
         elif decision.pod is None or not decision.decided:
             return
         elif refusal := placing.assume(cluster, decision):
             placing.set_back(cluster, decision, refusal, "AssumePodFailed", race=True)
-        elif not self._await_volumes([decision]):
+        elif not self._await_preparing([decision]) and not self._bind_aside(decision):
             await self._bind(decision)
 
-    def _await_volumes(self, members: list[PodRecord]) -> bool:
-        """That can take minutes, and must not keep other binds waiting."""
-        if not any(map(_has_claims, members)):
+    def _await_preparing(self, members: list[PodRecord]) -> bool:
+        """Volumes can take minutes, and must not keep other binds waiting."""
+        if not any(map(self._needs_preparing, members)):
             return False
         views = [self._cluster.predicates.node_view(record.node) for record in members]
-        self._aside.create_task(self._bind_with_volumes(members, views))
+        self._aside.create_task(self._bind_prepared(members, views))
         return True
 
-    async def _bind_with_volumes(self, members: list[PodRecord], views: list[NodeView]) -> None:
+    def _needs_preparing(self, record: PodRecord) -> bool:
+        return _has_claims(record) or bool(
+            record.families and self._cluster.hardware.preparers(record)
+        )
+
+    async def _bind_prepared(self, members: list[PodRecord], views: list[NodeView]) -> None:
         cluster = self._cluster
-        if failure := await self._bind_volumes(members):
-            placing.refuse_gang(cluster, members, *failure, "PodVolumesBindFailure")
+        if failure := await self._prepare(members):
+            placing.refuse_gang(cluster, members, *failure)
             return
         async with self._turn:
             for record, view in zip(members, views, strict=True):
@@ -75,20 +82,25 @@ class Binder:
                     return
             await self._start_binds(members)
 
-    async def _bind_volumes(self, members: list[PodRecord]) -> tuple[PodRecord, str] | None:
-        """The first member whose volumes could not be bound, and why."""
+    async def _prepare(self, members: list[PodRecord]) -> tuple[PodRecord, str, str] | None:
+        """The first member whose volumes or devices could not be had, why, and the event."""
         cluster, failures = self._cluster, []
 
         async def bind(record: PodRecord) -> None:
             timeout_s = cluster.settings.volume_bind_timeout_s
+            what, event = "volumes could not be bound", "PodVolumesBindFailure"
             try:
-                await cluster.volumes.bind(self._client, record.uid, timeout_s)
-            except (VolumeBindError, ApiError, UnreachableError) as error:
-                failures.append((record, f"its volumes could not be bound: {error}"))
+                if _has_claims(record):
+                    await cluster.volumes.bind(self._client, record.uid, timeout_s)
+                what, event = "devices could not be prepared", "PodDevicesFailure"
+                for family in cluster.hardware.preparers(record):
+                    await family.prepare(record)
+            except (VolumeBindError, PrepareError, ApiError, UnreachableError) as error:
+                failures.append((record, f"its {what}: {error}", event))
                 for other in members if len(failures) == 1 else ():
                     cluster.volumes.forget(other.uid)  # That ends their wait.
 
-        await asyncio.gather(*map(bind, filter(_has_claims, members)))
+        await asyncio.gather(*map(bind, filter(self._needs_preparing, members)))
         return failures[0] if failures else None
 
     async def _start_binds(self, members: list[PodRecord]) -> None:
@@ -102,22 +114,49 @@ class Binder:
                 self._slots.release()
 
         for record in members:
-            await self._slots.acquire()
-            self._aside.create_task(bind(record))
+            if not self._bind_aside(record):
+                await self._slots.acquire()
+                self._aside.create_task(bind(record))
+
+    def _bind_aside(self, record: PodRecord) -> bool:
+        """For a pod whose hardware has a say in its bind, and may make it wait for its turn."""
+        binding = self._cluster.hardware.binding(record) if record.families else None
+        if binding:
+            self._aside.create_task(self._bind_within(record, binding))
+        return bool(binding)
+
+    async def _bind_within(self, record: PodRecord, binding: Binding) -> None:
+        node = record.node
+        try:
+            async with binding as annotations:
+                deadline = time.monotonic() + (0 if record.setbacks else RETRY_FOR_S)
+                async with self._slots:
+                    if record.pod is None or record.node != node:
+                        return
+                    error = await self._post(record, node, deadline, annotations)
+                await self._repeat(record, node, error, deadline, annotations)
+        except (PrepareError, ApiError, UnreachableError) as failure:
+            message = f"its devices could not be prepared: {failure}"
+            placing.set_back(self._cluster, record, message, "PodDevicesFailure")
 
     async def _bind(self, record: PodRecord) -> None:
         node = record.node
         # A pod that has failed before gets one try, and does its waiting without the room.
         deadline = time.monotonic() + (0 if record.setbacks else RETRY_FOR_S)
-        error = await self._post(record, node, deadline)
+        error = await self._post(record, node, deadline, {})
         # The read keeps the slot for as long as the fault is the whole server's.
         if _server_fault(error) and not record.setbacks and not await self._where_bound(record):
-            self._aside.create_task(self._repeat(record, node, error, deadline))
+            self._aside.create_task(self._repeat(record, node, error, deadline, {}))
         else:
             await self._conclude(record, node, error)
 
     async def _repeat(
-        self, record: PodRecord, node: str, error: _Failure | None, deadline: float
+        self,
+        record: PodRecord,
+        node: str,
+        error: _Failure | None,
+        deadline: float,
+        annotations: dict[str, str],
     ) -> None:
         """Holds the room, since the write may yet land, but no slot that other pods need."""
         failures = 0
@@ -126,15 +165,19 @@ class Binder:
             await asyncio.sleep(backoff.delay_s(failures, error))
             async with self._repeats:
                 if record.pod and time.monotonic() < deadline:
-                    error = await self._post(record, node, deadline)
+                    error = await self._post(record, node, deadline, annotations)
         async with self._repeats:
             await self._conclude(record, node, error)
 
-    async def _post(self, record: PodRecord, node: str, deadline: float) -> _Failure | None:
+    async def _post(
+        self, record: PodRecord, node: str, deadline: float, annotations: dict[str, str]
+    ) -> _Failure | None:
         """Waits out a server that is away or overloaded, which rightly slows every bind."""
         metadata: dict[str, object] = {"name": record.subject.name, "uid": record.uid}
         if record.app and record.app.gang and record.app.gang.attempt:
-            metadata["annotations"] = {ATTEMPT: record.app.gang.attempt}  # Copied to the pod.
+            annotations = {**annotations, ATTEMPT: record.app.gang.attempt}
+        if annotations:
+            metadata["annotations"] = annotations  # Copied to the pod.
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",

@@ -7,7 +7,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations, terms
 from corral_k8s.preemption import nominations
 from corral_k8s.records import AppRecord, NodeRecord, PodRecord
-from corral_proto import pb, si
+from corral_proto import devices, pb, si
 
 PODS_PER_BATCH = 2000
 # The core would take this label for the node's partition.
@@ -38,6 +38,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
         # A pod whose bind has begun keeps its node. Any other decision is made again.
         record.sent, record.decided = None, ""
         cluster.touch(record)
+    cluster.hardware.refresh()
     cluster.predicates.flush()
     history = [pb.Change(usage=usage) for usage in cluster.usage.values()]
     return history + cluster.predicates.replay()
@@ -46,6 +47,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
 def next_batch(cluster: Cluster) -> pb.Request:
     """Takes the dirty nodes and some of the dirty pods. `cluster.changed` is set if more remain."""
     predicates = cluster.predicates
+    cluster.hardware.refresh()
     for uid in predicates.take_changed():
         if record := cluster.pods.get(uid):
             cluster.touch(record)
@@ -102,7 +104,8 @@ def _take_pods(cluster: Cluster) -> Iterator[PodRecord]:
 
 
 def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
-    attributes = node.labels | cluster.volumes.node_attributes(node.name)
+    offer = cluster.hardware.offer(node.name)
+    attributes = node.labels | offer.attributes | cluster.volumes.node_attributes(node.name)
     attributes.pop(_PARTITION_ATTRIBUTE, None)
     attributes.pop(times.MAINTENANCE, None)
     if node.window:
@@ -118,7 +121,9 @@ def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
     else:
         info.action = si.NodeInfo.CREATE
         info.attributes.update(attributes)
-    node.sent = True
+    if offer.devices != ((node.sent and node.sent_devices) or []):
+        request.changes.add(devices=devices.NodeDevices(node_id=node.name, devices=offer.devices))
+    node.sent, node.sent_devices = True, offer.devices or None
 
     # Attached volumes count against the node's limit, even with no pod left to use them.
     key, attached = f"attachments/{node.name}", cluster.predicates.node_memberships(node.name)

@@ -10,6 +10,7 @@ from sys import intern
 from corral_k8s.backlog import Backlog
 from corral_k8s.events import Events
 from corral_k8s.gangs.state import Gangs, Rank
+from corral_k8s.hardware.hub import Hardware
 from corral_k8s.predicates import Predicates
 from corral_k8s.preemption.budgets import Budgets
 from corral_k8s.records import (
@@ -33,6 +34,7 @@ class Cluster:
         self.events = events
         self.volumes = Volumes()
         self.predicates = Predicates(self.volumes)
+        self.hardware = Hardware(self)
         self.gangs = Gangs()
         self.budgets = Budgets()
         self.pods: dict[str, PodRecord] = {}  # By UID.

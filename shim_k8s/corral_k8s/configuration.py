@@ -60,7 +60,7 @@ class Configuration:
         if not error:
             self._accepted = queues
             return
-        self._warn(f"the core refuses the config, so the old one stays: {error}")
+        self.warn(f"the core refuses the config, so the old one stays: {error}")
         if self.queues == queues:
             self.queues = self._accepted
 
@@ -95,10 +95,10 @@ class Configuration:
                 raise BadConfigError(error)
         except BadConfigError as error:
             outcome = "the old one stays" if running else "scheduling waits for a good one"
-            self._warn(f"the config is refused, so {outcome}: {error}")
+            self.warn(f"the config is refused, so {outcome}: {error}")
             return
         for warning in warnings:
-            self._warn(warning)
+            self.warn(warning)
         self.settings = replace(
             self.settings if running else settings, hot_refresh=settings.hot_refresh
         )
@@ -109,7 +109,7 @@ class Configuration:
         if self.on_change:
             self.on_change()
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         log.warning("%s", message)
         for config_map in self._in_order()[-1:]:
             meta = config_map.metadata

@@ -27,14 +27,17 @@ class Intake:
         cluster = self._cluster
         meta, capacity = node.metadata, allocatable(node)
         record = cluster.node(meta.name)
-        cluster.predicates.set_node(node)
+        offer = cluster.hardware.offer(meta.name)
+        cluster.predicates.set_node(node, offer.attributes)
+        cluster.hardware.put_node(node)
         cluster.changed.set()
         maintenance = meta.annotations.get(times.MAINTENANCE, "")
-        known = record.uid, record.capacity, record.labels, record.maintenance
+        known = record.uid, record.allocatable, record.labels, record.maintenance
         if known == (meta.uid, capacity, meta.labels, maintenance):
             return
         arrived = not record.uid
-        record.uid, record.capacity, record.labels = meta.uid, capacity, meta.labels
+        record.uid, record.allocatable, record.labels = meta.uid, capacity, meta.labels
+        record.capacity = capacity | offer.capacity if offer.capacity else capacity
         if maintenance != record.maintenance:
             self._plan_maintenance(record, maintenance)
         for pod in record.pods if arrived else ():
@@ -52,6 +55,7 @@ class Intake:
             removal = si.NodeInfo(nodeID=record.name, action=si.NodeInfo.DECOMISSION)
             cluster.notify(pb.Change(node=removal))
         record.uid, record.sent, record.sent_attachments = "", False, False
+        cluster.hardware.remove_node(record.name)
         cluster.dirty_nodes.pop(record, None)
         cluster.changed.set()
         for pod in record.pods:
@@ -115,6 +119,8 @@ class Intake:
 
     def put_finished_pod(self, pod: Pod) -> None:
         if pod.spec.scheduler_name in self._cluster.scheduler_names:
+            for family in self._cluster.hardware.families:
+                family.put_finished_pod(pod)
             finished.put(self._cluster, pod)
             if pod.metadata.uid in self._cluster.gangs.finished:
                 self._drop_pod(pod.metadata.uid)  # Or it would count twice.
@@ -130,6 +136,9 @@ class Intake:
             return
         demand = demand_of(pod, cluster.budgets.covering(meta) if ours else ())
         record = cluster.pods.get(meta.uid)
+        if families := cluster.hardware.following(pod, record.families if record else ()):
+            amounts = cluster.hardware.amounts(families, pod, demand.amounts)
+            demand = shared_demand(demand._replace(amounts=amounts))
         if record is None:
             record = PodRecord(meta.uid, f"{meta.namespace}/{meta.name}", demand)
             cluster.pods[meta.uid] = record
@@ -139,6 +148,7 @@ class Intake:
         else:
             warnings = tuple(each for each in demand.warnings if each not in record.demand.warnings)
             self._set_demand(record, demand)
+        record.families = families
         if ours or demand.run_limit_s:
             record.started_s = times.unix_s(pod.status.start_time)
         self._follow_node(record, pod)
@@ -148,6 +158,8 @@ class Intake:
             membership.update(cluster, record, pod)
             if pod.status.nominated_node_name or record in cluster.nominations:
                 nominations.compare(cluster, record, pod)
+        if families:
+            cluster.hardware.put_pod(record, pod)
         cluster.predicates.put_pod(pod, record.node)
         cluster.changed.set()
 
@@ -170,6 +182,7 @@ class Intake:
         cluster = self._cluster
         if record := cluster.pods.pop(uid, None):
             record.gone, record.pod = True, None
+            cluster.hardware.remove_pod(record)
             cluster.move(record, "")
             membership.part(cluster, record)
             cluster.touch(record)

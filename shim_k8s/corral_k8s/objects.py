@@ -139,6 +139,8 @@ class Container(Object, frozen=True):
     ports: tuple[ContainerPort, ...] = ()
     # "Always" makes an init container a sidecar.
     restart_policy: str = ""
+    # Seldom read, and often long.
+    env: msgspec.Raw = msgspec.Raw(b"[]")
 
 
 class ClaimSource(Object, frozen=True):
@@ -180,6 +182,14 @@ class Volume(Object, frozen=True):
     portworx_volume: DiskSource | None = None
 
 
+class PodClaim(Object, frozen=True):
+    """In a pod's spec, and in its status once the claim has been made from its template."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
 class WorkloadRef(Object, frozen=True):
     name: str = ""
     pod_group: str = ""
@@ -206,7 +216,7 @@ class PodSpec(Object, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
     active_deadline_seconds: int = 0
     termination_grace_period_seconds: int = 30
@@ -235,6 +245,7 @@ class PodStatus(Object, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -248,8 +259,21 @@ class NodeSpec(Object, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeCondition(Object, frozen=True):
+    type: str = ""
+    status: str = ""
+    last_transition_time: str | None = None
+
+
+class NodeAddress(Object, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
 class NodeStatus(Object, frozen=True):
     allocatable: dict[str, Quantity] = {}
+    conditions: tuple[NodeCondition, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
 
 
 class Node(Object, frozen=True):

@@ -45,6 +45,7 @@ def why_withheld(record: PodRecord) -> str:
 
 def assume(cluster: Cluster, record: PodRecord) -> str:
     """Takes the room for a decision, or says why the newest state refuses it."""
+    cluster.hardware.refresh()
     name, pod = record.decided, record.pod
     node = cluster.nodes.get(name)
     if pod is None or not may_ask(cluster, record):
@@ -58,6 +59,9 @@ def assume(cluster: Cluster, record: PodRecord) -> str:
     view = cluster.predicates.node_view(name)
     if refusal := cluster.volumes.assume(record.uid, view):
         return f"the volumes no longer suit node {name}: {refusal}"
+    if record.families and (refusal := cluster.hardware.assume(record, name)):
+        cluster.volumes.forget(record.uid)
+        return f"the devices of node {name} no longer suit it: {refusal}"
     record.decided, record.reason = "", None
     cluster.move(record, name)
     cluster.predicates.put_pod(pod, name)
@@ -98,7 +102,7 @@ def refuse_gang(
 
 
 def recheck(cluster: Cluster, record: PodRecord, before: NodeView) -> str:
-    """For an assumed pod that has waited for volumes. `before` is its node as it was."""
+    """For an assumed pod that has waited to be prepared. `before` is its node as it was."""
     pod, predicates = record.pod, cluster.predicates
     if pod is None or record.demand.terminating or record in cluster.removals:
         return _UNWANTED
@@ -121,6 +125,7 @@ def take_back(cluster: Cluster, record: PodRecord) -> None:
     if (pod := record.pod) is None:
         return
     record.decided = ""
+    cluster.hardware.forget(record)
     if record.node:
         cluster.move(record, "")
         cluster.volumes.forget(record.uid)
@@ -169,6 +174,8 @@ def _obstacle(cluster: Cluster, record: PodRecord, pod: Pod) -> str:
         cluster.early[pod.metadata.namespace][record] = None
         return _EARLY
     if record.member and (obstacle := pod_groups.obstacle(cluster, record)):
+        return obstacle
+    if record.families and (obstacle := cluster.hardware.obstacle(record)):
         return obstacle
     return cluster.predicates.blocked(record.uid) or (
         _RESERVING if reservations.withholds(record) else ""

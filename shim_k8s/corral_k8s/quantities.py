@@ -87,7 +87,8 @@ def pod_amounts(pod: Pod) -> tuple[tuple[str, int], ...]:
     """`pod_request` in order of name, worked out once for all the pods of a template."""
     spec, status = pod.spec, pod.status
     statuses = status.container_statuses, status.init_container_statuses
-    sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead
+    containers = [(each.name, each.resources) for each in spec.containers]
+    sizes = containers, spec.init_containers, spec.resources, spec.overhead
     key = _encode((sizes, statuses, _resize_infeasible(pod)))  # They hold dicts.
     amounts = _known_amounts.get(key)
     if amounts is None:

@@ -11,9 +11,10 @@ from corral_k8s import contract, times
 from corral_k8s.events import Subject
 from corral_k8s.gangs.members import Member
 from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
+from corral_k8s.hardware.family import Family
 from corral_k8s.objects import Pod
 from corral_k8s.quantities import pod_amounts
-from corral_proto import si
+from corral_proto import devices, si
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on this reason, and on no other.
 SKIPPED = "SchedulingSkipped"
@@ -88,6 +89,7 @@ class PodRecord:
     identity: contract.Identity | None = None
     compared: bool = False
     member: Member | None = None
+    families: tuple[Family, ...] = ()  # Those that follow it.
     started_s: int = 0
     # Where it is bound or, while `pod` is set, where a bind is taking it.
     node: str = ""
@@ -163,7 +165,8 @@ class NodeRecord:
     name: str
     # Empty while only pods name this node.
     uid: str = ""
-    capacity: dict[str, int] = field(default_factory=dict)
+    allocatable: dict[str, int] = field(default_factory=dict)
+    capacity: dict[str, int] = field(default_factory=dict)  # With what families add.
     labels: dict[str, str] = field(default_factory=dict)
     maintenance: str = ""  # The annotation's text.
     window: str = ""  # The same for the core, if it could be read.
@@ -171,6 +174,7 @@ class NodeRecord:
     pods: dict[PodRecord, None] = field(default_factory=dict)
     sent: bool = False
     sent_attachments: bool = False
+    sent_devices: list[devices.Device] | None = None
 
     def book(self, demand: Demand, sign: int) -> None:
         used = self.used

@@ -30,9 +30,11 @@ def apply(cluster: Cluster, event: pb.Event) -> None:
     match event.WhichOneof("kind"):
         case "allocated":
             if (record := _allocated(cluster, event.allocated)) and record.decided:
+                _note_seats(cluster, event)
                 cluster.decisions.add(record)
         case "gang_allocated":
             _gang_allocated(cluster, event.gang_allocated)
+            _note_seats(cluster, event)
         case "released":
             _released(cluster, event.released)
         case "waiting":
@@ -72,6 +74,13 @@ def _allocated(cluster: Cluster, allocation: si.Allocation) -> PodRecord | None:
     elif record.node != node:
         cluster.touch(record)
     return record
+
+
+def _note_seats(cluster: Cluster, event: pb.Event) -> None:
+    for seat in event.seats:
+        if (record := cluster.pods.get(seat.allocation_key)) and record.decided:
+            own = cluster.hardware.seats[record] = pb.Seat()
+            own.CopyFrom(seat)  # Or it would keep the whole update alive.
 
 
 def _gang_allocated(cluster: Cluster, decision: pb.GangAllocated) -> None:

@@ -15,6 +15,7 @@ CONFIG_MAPS = ("yunikorn-defaults", "yunikorn-configs")
 MAX_UNPACKED_BYTES = 16 * 2**20
 
 _MAX_VALUE_CHARS = 253
+_FAMILIES = ("ascend.", "dra.", "gpu.", "recovery.", "topology.")
 
 
 class BadConfigError(Exception):
@@ -33,6 +34,8 @@ class Settings:
     placeholder_user: int | None = None
     placeholder_group: int | None = None
     placeholder_fs_group: int | None = None
+    # As they were typed. Each family of hardware reads its own.
+    hardware: tuple[tuple[str, str], ...] = ()
 
 
 def overlay(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
@@ -61,7 +64,8 @@ def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
                 values[field] = read(text)
             except ValueError as error:
                 warnings.append(f"{key} is ignored: {error}")
-    return Settings(**values)
+    hardware = [(k, text.strip()) for k, text in keys.items() if k.lower().startswith(_FAMILIES)]
+    return Settings(**values, hardware=tuple(sorted(hardware)))
 
 
 def _unpack(packed: bytes, room: int, where: str) -> bytes:

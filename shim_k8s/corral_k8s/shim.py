@@ -12,6 +12,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
 from corral_k8s.configuration import ConfigCheck, Configuration
 from corral_k8s.events import Events
+from corral_k8s.families import FAMILIES
 from corral_k8s.gangs.placeholder_maker import make_placeholders
 from corral_k8s.gangs.status import write_statuses
 from corral_k8s.gangs.terms import write_notes
@@ -48,6 +49,8 @@ async def run_shim(
         tasks.create_task(configuration.run())
         await configuration.loaded.wait()
         cluster = Cluster(frozenset(scheduler_names), configuration.settings, events)
+        cluster.hardware.warn_of_setting = configuration.warn
+        cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
         configuration.on_change = cluster.changed.set
         usage = UsageStore(client, cluster, namespace)
         loading = tasks.create_task(usage.load())

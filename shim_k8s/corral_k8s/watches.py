@@ -47,10 +47,13 @@ async def start(client: Client, cluster: Cluster, tasks: asyncio.TaskGroup) -> N
         *cluster.volumes.informers(client, cluster.changed.set),
         *(_groups(client, cluster, kind) for kind in KINDS),
     )
+    await asyncio.gather(*(family.start(tasks) for family in cluster.hardware.families))
     await follow(Informer(client, _PODS, Pod, i.put_pod, i.delete_pod, field_selector=_UNFINISHED))
     finished = tasks.create_task(follow_finished_pods())
     if cluster.gangs.in_use.is_set():
         await finished
+    for family in cluster.hardware.families:
+        family.synced()
 
 
 def _groups(client: Client, cluster: Cluster, kind: Kind) -> Informer[GroupObject]:

@@ -96,6 +96,7 @@ class Group:
     # The rest follows the object.
     api: str = ""  # Such as "/apis/scheduling.volcano.sh/v1beta1".
     version: str = ""
+    meta: Meta = field(default_factory=Meta)
     status: GroupStatus = field(default_factory=GroupStatus)
     # By a Workload's part, else under "". Empty once the object is being deleted.
     specs: Mapping[str, GangSpec] = field(default_factory=dict)

@@ -26,6 +26,11 @@ def put_group(cluster: Cluster, kind: str, api: str, item: GroupObject) -> None:
         group = Group(key, meta.uid, unix_s(meta.creation_timestamp))
         gangs.groups[key] = gangs.groups_by_uid[meta.uid] = group
     group.api, group.version, group.status = api, meta.resource_version, item.status
+    relabelled = (group.meta.labels, group.meta.annotations) != (meta.labels, meta.annotations)
+    group.meta = meta
+    for record in gangs.linked.get(group.key, ()) if relabelled else ():
+        for family in record.families:
+            family.group_changed(record)
     gangs.unreported.add(group)
     if any(each.get("transitionID") for each in item.status.conditions or ()):
         if not gangs.volcanos and VOLCANO_SCHEDULER not in cluster.scheduler_names:

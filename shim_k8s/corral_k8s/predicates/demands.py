@@ -52,6 +52,15 @@ class Demands:
     required_node: str = ""
     unsupported: str = ""
 
+    def with_extra(self, extra: "Demands") -> "Demands":
+        return Demands(
+            self.joins + extra.joins,
+            self.filters + extra.filters,
+            self.wishes + extra.wishes,
+            self.required_node,
+            self.unsupported or extra.unsupported,
+        )
+
 
 NO_DEMANDS = Demands()
 

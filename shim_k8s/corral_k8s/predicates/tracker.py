@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -68,6 +68,7 @@ class Predicates:
         self._census = Census(self._cache, volumes.node_attributes)
         self._groups = Groups(self._census)
         self._pods: dict[str, _Pod] = {}
+        self._extras: dict[str, tuple[Demands, ...]] = {}
         # For each node, a stand-in for the volumes that are attached to it.
         self._attachments: dict[str, Member] = {}
 
@@ -81,8 +82,16 @@ class Predicates:
     def replay(self) -> list[pb.Change]:
         return self._cache.replay()
 
-    def set_node(self, node: Node) -> None:
+    def set_node(self, node: Node, more_labels: Mapping[str, str] | None = None) -> None:
         view = NodeView.of(node)
+        if more_labels:
+            view = replace(view, labels={**view.labels, **more_labels})
+        self._set_view(view)
+
+    def relabel(self, name: str, labels: dict[str, str]) -> None:
+        self._set_view(replace(self._census.nodes[name], labels=labels))
+
+    def _set_view(self, view: NodeView) -> None:
         self._census.set_node(view)
         self._volumes.set_node(view)
 
@@ -134,7 +143,14 @@ class Predicates:
         if self._outcome(record, node) != before:
             self._groups.changed.add(meta.uid)
 
+    def set_extra_demands(self, uid: str, extras: tuple[Demands, ...]) -> None:
+        """What its hardware adds to the demands of its spec. The pod need not be known yet."""
+        if extras != self._extras.get(uid, ()):
+            self._extras[uid] = extras
+            self._plan_again(uid)
+
     def remove_pod(self, uid: str) -> None:
+        self._extras.pop(uid, None)
         record = self._pods.pop(uid, None)
         if record is None:
             return
@@ -207,6 +223,8 @@ class Predicates:
     def _plan(self, record: _Pod) -> None:
         """Takes hold of what the pod needs now before letting go, so that ids stay the same."""
         needs, demands = self._volumes.needs(record.uid), record.demands
+        for extra in self._extras.get(record.uid, ()):
+            demands = demands.with_extra(extra)
         if demands.joins or needs.memberships or record.joined:
             self._groups.join(record, [*((key, ()) for key in demands.joins), *needs.memberships])
         old_ask = record.ask
@@ -239,11 +257,14 @@ class Predicates:
 
     def _follow_volumes(self) -> None:
         for uid in self._volumes.take_changed():
-            if record := self._pods.get(uid):
-                before = self._outcome(record, record.node)
-                self._plan(record)
-                if self._outcome(record, record.node) != before:
-                    self._groups.changed.add(uid)
+            self._plan_again(uid)
+
+    def _plan_again(self, uid: str) -> None:
+        if record := self._pods.get(uid):
+            before = self._outcome(record, record.node)
+            self._plan(record)
+            if self._outcome(record, record.node) != before:
+                self._groups.changed.add(uid)
 
     def _follow_attachments(self, node: str) -> Joined:
         attached = self._volumes.attached(node)

@@ -6,8 +6,10 @@ ordered stream. docs/protocol.md describes the conversation.
 """
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
 from corral_proto.corral.v1 import predicates_pb2 as _predicates_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
+from corral_proto.corral.v1 import topology_pb2 as _topology_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -68,6 +70,7 @@ class Change(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     EVICTION_REFUSED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -106,6 +109,8 @@ class Change(_message.Message):
     def usage(self) -> Global___Usage:
         """The last that the core sent, as part of a replay."""
 
+    @_builtins.property
+    def devices(self) -> _devices_pb2.NodeDevices: ...
     def __init__(
         self,
         *,
@@ -126,12 +131,13 @@ class Change(_message.Message):
         budget: Global___DisruptionBudget | None = ...,
         eviction_refused: Global___EvictionRefused | None = ...,
         usage: Global___Usage | None = ...,
+        devices: _devices_pb2.NodeDevices | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "devices", b"devices", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "devices", b"devices", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage", "devices"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -272,6 +278,7 @@ class GangTerms(_message.Message):
     ROLE_MINIMUMS_FIELD_NUMBER: _builtins.int
     MEND_TIMEOUT_NS_FIELD_NUMBER: _builtins.int
     SHORT_SINCE_NS_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     succeeded: _builtins.int
     """Members that have ended well, and still count. Raise it before releasing them."""
     mend_timeout_ns: _builtins.int
@@ -288,6 +295,8 @@ class GangTerms(_message.Message):
     def role_minimums(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many of min_members must have each taskGroupName, less those that have succeeded."""
 
+    @_builtins.property
+    def kept(self) -> Global___KeptNodes: ...
     def __init__(
         self,
         *,
@@ -296,14 +305,48 @@ class GangTerms(_message.Message):
         role_minimums: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         mend_timeout_ns: _builtins.int = ...,
         short_since_ns: _builtins.int = ...,
+        kept: Global___KeptNodes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["min_resources", b"min_resources"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "min_resources", b"min_resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mend_timeout_ns", b"mend_timeout_ns", "min_resources", b"min_resources", "role_minimums", b"role_minimums", "short_since_ns", b"short_since_ns", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "mend_timeout_ns", b"mend_timeout_ns", "min_resources", b"min_resources", "role_minimums", b"role_minimums", "short_since_ns", b"short_since_ns", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GangTerms: _TypeAlias = GangTerms  # noqa: Y015
+
+@_typing.final
+class KeptNodes(_message.Message):
+    """The nodes of a gang that a fault has stopped. While it is below its minimum, even with no member
+    left, it goes first and they are held for it. Unset this once it has been placed again.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_IDS_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    UNTIL_NS_FIELD_NUMBER: _builtins.int
+    until_ns: _builtins.int
+    @_builtins.property
+    def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The resources to hold there, all of each, along with the devices. Empty for every resource."""
+
+    def __init__(
+        self,
+        *,
+        node_ids: _abc.Iterable[_builtins.str] | None = ...,
+        resources: _abc.Iterable[_builtins.str] | None = ...,
+        until_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_ids", b"node_ids", "resources", b"resources", "until_ns", b"until_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptNodes: _TypeAlias = KeptNodes  # noqa: Y015
 
 @_typing.final
 class Ask(_message.Message):
@@ -315,6 +358,8 @@ class Ask(_message.Message):
     CONSTRAINTS_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DISRUPTION_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    SEAT_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """Asks for this many allocations, keyed "<allocationKey>#<index>". Sending the key again
     replaces the ask. Unset, the ask means exactly what it means in si.v1.
@@ -327,11 +372,21 @@ class Ask(_message.Message):
     def allocation(self) -> _si_pb2.Allocation: ...
     @_builtins.property
     def constraints(self) -> _predicates_pb2.Constraints:
-        """Sending the key again replaces these. Of an allocation's, only the memberships matter."""
+        """Sending the key again replaces these. Of an allocation's, only the memberships and the
+        topology's name matter.
+        """
 
     @_builtins.property
     def disruption(self) -> Global___Disruption:
         """Sending the key again replaces this."""
+
+    @_builtins.property
+    def rank(self) -> _topology_pb2.Rank:
+        """For an ask with a topology and no count. Sending the key again replaces this."""
+
+    @_builtins.property
+    def seat(self) -> Global___Seat:
+        """For work on a node: what it has there. If the key is sent again without one, the old one stays."""
 
     def __init__(
         self,
@@ -342,16 +397,59 @@ class Ask(_message.Message):
         constraints: _predicates_pb2.Constraints | None = ...,
         name: _builtins.str = ...,
         disruption: Global___Disruption | None = ...,
+        rank: _topology_pb2.Rank | None = ...,
+        seat: Global___Seat | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption", "rank", b"rank", "seat", b"seat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption", "first_index", b"first_index", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "allocation", b"allocation", "constraints", b"constraints", "count", b"count", "disruption", b"disruption", "first_index", b"first_index", "name", b"name", "rank", b"rank", "seat", b"seat"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
 
 Global___Ask: _TypeAlias = Ask  # noqa: Y015
+
+@_typing.final
+class Seat(_message.Message):
+    """What an allocation has beyond its resources."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_KEY_FIELD_NUMBER: _builtins.int
+    ALTERNATIVE_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    MARKS_FIELD_NUMBER: _builtins.int
+    allocation_key: _builtins.str
+    """Not read from an Ask."""
+    alternative: _builtins.int
+    """The position of the alternative that was used."""
+    rank: _builtins.int
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.DeviceUse]:
+        """By selection, and then in the order in which they were chosen."""
+
+    @_builtins.property
+    def marks(self) -> _containers.RepeatedScalarFieldContainer[_topology_pb2.Mark.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        allocation_key: _builtins.str = ...,
+        alternative: _builtins.int = ...,
+        devices: _abc.Iterable[_devices_pb2.DeviceUse] | None = ...,
+        rank: _builtins.int | None = ...,
+        marks: _abc.Iterable[_topology_pb2.Mark.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "rank", b"rank"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "allocation_key", b"allocation_key", "alternative", b"alternative", "devices", b"devices", "marks", b"marks", "rank", b"rank"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
+
+Global___Seat: _TypeAlias = Seat  # noqa: Y015
 
 @_typing.final
 class Disruption(_message.Message):
@@ -704,6 +802,7 @@ class Event(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     NOMINATED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
     @_builtins.property
@@ -742,6 +841,10 @@ class Event(_message.Message):
     def nominated(self) -> Global___Nominated: ...
     @_builtins.property
     def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]:
+        """With `allocated` or `gang_allocated`: one for each allocation that has one."""
+
     def __init__(
         self,
         *,
@@ -762,10 +865,11 @@ class Event(_message.Message):
         waiting: Global___Waiting | None = ...,
         nominated: Global___Nominated | None = ...,
         usage: Global___Usage | None = ...,
+        seats: _abc.Iterable[Global___Seat] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "seats", b"seats", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

@@ -8,6 +8,8 @@ the answers. What depends on other placements is a rule over a group, whose memb
 """
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
+from corral_proto.corral.v1 import topology_pb2 as _topology_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -118,6 +120,8 @@ class Constraints(_message.Message):
     CLASS_ID_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
     MEMBERSHIPS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     class_id: _builtins.int
     """0 if every node passes."""
     @_builtins.property
@@ -128,16 +132,22 @@ class Constraints(_message.Message):
         has memberships may have no resources.
         """
 
+    @_builtins.property
+    def devices(self) -> _devices_pb2.DeviceRequest: ...
+    @_builtins.property
+    def topology(self) -> _topology_pb2.Topology: ...
     def __init__(
         self,
         *,
         class_id: _builtins.int = ...,
         rules: _abc.Iterable[Global___Rule] | None = ...,
         memberships: _abc.Iterable[Global___Membership] | None = ...,
+        devices: _devices_pb2.DeviceRequest | None = ...,
+        topology: _topology_pb2.Topology | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "memberships", b"memberships", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "devices", b"devices", "memberships", b"memberships", "rules", b"rules", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ isort:skip_file
 Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nanoseconds."""
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -606,6 +607,7 @@ class NodeInfo(_message.Message):
     AVAILABLE_FIELD_NUMBER: _builtins.int
     ALLOCATIONS_FIELD_NUMBER: _builtins.int
     RESERVATIONS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     rm_id: _builtins.str
     partition: _builtins.str
     node_id: _builtins.str
@@ -627,6 +629,8 @@ class NodeInfo(_message.Message):
     def available(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reservation]: ...
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceInfo]: ...
     def __init__(
         self,
         *,
@@ -642,14 +646,67 @@ class NodeInfo(_message.Message):
         available: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         allocations: _builtins.int = ...,
         reservations: _abc.Iterable[Global___Reservation] | None = ...,
+        devices: _abc.Iterable[Global___DeviceInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocations", b"allocations", "attributes", b"attributes", "available", b"available", "capacity", b"capacity", "node_id", b"node_id", "occupied", b"occupied", "partition", b"partition", "ready", b"ready", "reservations", b"reservations", "rm_id", b"rm_id", "schedulable", b"schedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocations", b"allocations", "attributes", b"attributes", "available", b"available", "capacity", b"capacity", "devices", b"devices", "node_id", b"node_id", "occupied", b"occupied", "partition", b"partition", "ready", b"ready", "reservations", b"reservations", "rm_id", b"rm_id", "schedulable", b"schedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeInfo: _TypeAlias = NodeInfo  # noqa: Y015
+
+@_typing.final
+class DeviceInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AvailableEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    DEVICE_FIELD_NUMBER: _builtins.int
+    ALLOCATION_KEYS_FIELD_NUMBER: _builtins.int
+    AVAILABLE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def device(self) -> _devices_pb2.Device: ...
+    @_builtins.property
+    def allocation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of the allocations that use it."""
+
+    @_builtins.property
+    def available(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What slices have left of its capacity. Empty if it is used whole."""
+
+    def __init__(
+        self,
+        *,
+        device: _devices_pb2.Device | None = ...,
+        allocation_keys: _abc.Iterable[_builtins.str] | None = ...,
+        available: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_keys", b"allocation_keys", "available", b"available", "device", b"device"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceInfo: _TypeAlias = DeviceInfo  # noqa: Y015
 
 @_typing.final
 class Reservation(_message.Message):
@@ -860,6 +917,10 @@ class Reason(_message.Message):
         """It will take the place of a placeholder of task group `subject`."""
         VICTIMS_LEAVING: Reason._Kind.ValueType  # 17
         """Room is held for it, and work that was evicted has yet to leave."""
+        GANG_NO_DOMAIN: Reason._Kind.ValueType  # 18
+        """There is room for the gang, but not in the domains that its topology asks for. `subject` is
+        the level, and the shortfall's `free` the most members that one domain of it has room for.
+        """
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Reason.Kind.ValueType  # 0
@@ -887,6 +948,10 @@ class Reason(_message.Message):
     """It will take the place of a placeholder of task group `subject`."""
     VICTIMS_LEAVING: Reason.Kind.ValueType  # 17
     """Room is held for it, and work that was evicted has yet to leave."""
+    GANG_NO_DOMAIN: Reason.Kind.ValueType  # 18
+    """There is room for the gang, but not in the domains that its topology asks for. `subject` is
+    the level, and the shortfall's `free` the most members that one domain of it has room for.
+    """
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
@@ -979,12 +1044,14 @@ class NodeCount(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
-    """In the order of checking: "draining", "filter", "maintenance", "reserved", "lacks" or "rule"."""
+    """In the order of checking: "draining", "filter", "maintenance", "reserved", "lacks", "devices"
+    or "rule".
+    """
     resource: _builtins.str
     """For "lacks"."""
     nodes: _builtins.int
     refusal: _builtins.str
-    """For "filter" and "rule": the resource manager's own words."""
+    """For "filter", "devices" and "rule": the resource manager's own words."""
     def __init__(
         self,
         *,

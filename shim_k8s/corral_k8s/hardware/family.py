@@ -1,0 +1,134 @@
+"""What one kind of hardware may add to nodes, asks and binds. Each hook does nothing by default."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from corral_k8s.api import Client
+from corral_k8s.objects import Node, Pod
+from corral_k8s.predicates.demands import Demands
+from corral_proto import devices, pb
+
+if TYPE_CHECKING:
+    from corral_k8s.cluster import Cluster
+    from corral_k8s.records import PodRecord
+
+Amounts = tuple[tuple[str, int], ...]
+
+
+class Fault(NamedTuple):
+    """Something that is wrong with a node, or with one of its devices."""
+
+    cause: str  # Such as "CardUnhealthy".
+    device: str = ""  # Empty for the whole node.
+    mild: bool = False  # Work can run on, though not at its best.
+
+
+@dataclass(slots=True)
+class Offer:
+    """What a node has beyond its labels and allocatable resources."""
+
+    devices: list[devices.Device] = field(default_factory=list)
+    # The core and the filters see these as labels.
+    attributes: dict[str, str] = field(default_factory=dict)
+    capacity: dict[str, int] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+
+
+class PrepareError(Exception):
+    """The pod is not bound after all. The text says why."""
+
+
+class Family:
+    """Hooks that take a record are called only for the pods that the family follows.
+
+    When something that a hook reads has changed, the family says so with `hardware.touch_node` or
+    `hardware.touch_pod`. Families are called in the order in which they were installed.
+    """
+
+    def __init__(self, cluster: Cluster, client: Client) -> None:
+        self.cluster = cluster
+        self.client = client
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        """Called once nodes and groups are known. Pods are listed only after it has returned."""
+
+    def synced(self) -> None:
+        """All pods are known, and the core has yet to be told of anything."""
+
+    # Nodes
+
+    def put_node(self, node: Node) -> None:
+        """For every change of every node, heartbeats included."""
+
+    def remove_node(self, name: str) -> None:
+        pass
+
+    def describe(self, name: str, offer: Offer) -> None:
+        """Adds to the offer of a node that some family has touched."""
+
+    def offer_changed(self, name: str, offer: Offer) -> None:
+        """The offer that all families have made together is not what it was."""
+
+    # Pods
+
+    def follows(self, pod: Pod) -> bool:
+        """Asked at each change of each pod, of ours or not, until it says yes. Must be quick."""
+        return False
+
+    def amounts(self, pod: Pod, amounts: Amounts) -> Amounts:
+        """What a pod that it follows counts as asking for, sorted by name."""
+        return amounts
+
+    def put_pod(self, record: PodRecord, pod: Pod) -> None:
+        """The record has its node and application by now."""
+
+    def remove_pod(self, record: PodRecord) -> None:
+        """The record still has its node and application."""
+
+    def group_changed(self, record: PodRecord) -> None:
+        """The PodGroup that it names has come, or has other labels or annotations."""
+
+    def put_finished_pod(self, pod: Pod) -> None:
+        """For every finished pod of ours, once there is a gang."""
+
+    def obstacle(self, record: PodRecord) -> str:
+        """Why a waiting pod may not be asked for."""
+        return ""
+
+    def demands(self, record: PodRecord) -> Demands | None:
+        """Its filters, rules and groups, on top of those of its spec."""
+        return None
+
+    def fill_ask(self, record: PodRecord, ask: pb.Ask) -> None:
+        """Adds a device request, topology and rank or, if `record.node` is set, to its seat."""
+
+    def devices_of(self, record: PodRecord) -> Sequence[str]:
+        """The ids of the devices that a bound pod uses."""
+        return ()
+
+    # Carrying out a decision
+
+    def assume(self, record: PodRecord, node: str, seat: pb.Seat) -> str:
+        """Takes what the seat names, or says why the newest state refuses that."""
+        return ""
+
+    def forget(self, record: PodRecord) -> None:
+        """The pod is not bound after all. It may never have been assumed."""
+
+    def needs_preparing(self, record: PodRecord) -> bool:
+        return False
+
+    async def prepare(self, record: PodRecord) -> None:
+        """Writes what must be written before any of its gang is bound. Raises PrepareError."""
+
+    def binding(self, record: PodRecord) -> AbstractAsyncContextManager[dict[str, str]] | None:
+        """A context around the bind and its retries, which gives the annotations to bind with.
+
+        Entering may wait, or raise PrepareError. Afterwards `record.pod` is None if it was bound.
+        """
+        return None

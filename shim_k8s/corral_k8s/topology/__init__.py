@@ -1,0 +1,5 @@
+from corral_k8s.hardware.family import Family
+
+
+class Topology(Family):
+    pass
