@@ -29,6 +29,14 @@ class Disruption(Message, frozen=True):
     rounds: int = 0
 
 
+class Rank(Message, frozen=True):
+    """topology.proto says what the fields mean."""
+
+    index: int | None = None
+    home: str = ""
+    slot: int | None = None
+
+
 class Traits(Message, frozen=True):
     """What an ask carries along without it deciding where the ask fits."""
 
@@ -40,6 +48,7 @@ class Traits(Message, frozen=True):
     preemption: tuple[bool, bool] | None = None
     name: str = ""  # What people call it.
     disruption: Disruption | None = None
+    rank: Rank | None = None
 
     def pinned(self) -> bool:
         """Whether it belongs to its node, as a node's agents do, and is not expected to leave."""
@@ -90,10 +99,155 @@ class Rule(Message, frozen=True):
 Membership = tuple[int, tuple[str, ...]]
 
 
+# Devices. devices.proto says what the fields mean.
+
+
+class DeviceState(Enum):
+    AVAILABLE = 0
+    UNHEALTHY = 1
+    TAKEN = 2
+
+
+class Device(Message, frozen=True):
+    id: str
+    capacity: Amounts = ()
+    tags: tuple[str, ...] = ()
+    groups: tuple[tuple[str, str], ...] = ()
+    state: DeviceState = DeviceState.AVAILABLE
+
+
+class Grouping(Enum):
+    UNKNOWN = -1
+    ANY = 0
+    ONE_GROUP = 1
+    WHOLE_GROUPS = 2
+    BALANCED = 3
+    FULLEST_GROUPS = 4
+
+
+class Part(Message, frozen=True):
+    name: str
+    amount: int = 0
+    thousandths: int = 0
+
+
+class Weights(Message, frozen=True):
+    healthy: int = 0
+    free: int = 0
+    spare: int = 0
+    rank: int = 0
+
+
+class Selection(Message, frozen=True, cache_hash=True):
+    count: int = 1
+    all: bool = False
+    slice: tuple[Part, ...] = ()
+    tags: tuple[str, ...] = ()
+    excluded_tags: tuple[str, ...] = ()
+    grouping: Grouping = Grouping.ANY
+    level: str = ""
+    best_free: tuple[int, ...] = ()
+    spread: bool = False
+    weights: Weights = Weights()
+
+
+class Match(Message, frozen=True):
+    level: str
+    selections: tuple[int, ...] = ()
+
+
+class Alternative(Message, frozen=True):
+    selections: tuple[Selection, ...]
+    matches: tuple[Match, ...] = ()
+    cost: int = 0
+
+
+class DeviceRequest(Message, frozen=True, cache_hash=True):
+    alternatives: tuple[Alternative, ...]
+    refusal: str = ""
+
+
+class DeviceUse(Message, frozen=True):
+    device_id: str
+    slice: Amounts = ()
+    selection: int = 0
+
+
+# Domains. topology.proto says what the fields mean.
+
+
+class Strategy(Enum):
+    TIGHTEST = 0
+    ROWS = 1
+    SHARING = 2
+    BLOCKS = 3
+
+
+class Spanning(Enum):
+    UNKNOWN = -1
+    BY_THE_RULES = 0
+    NEVER = 1
+    AT_ANY_COST = 2
+
+
+class Mark(IntEnum):
+    SPANS = 1
+    EXCLUSIVE = 2
+    SHARED = 3
+    DEGRADED = 4
+    STRICT = 5
+
+    @property
+    def group(self) -> int:
+        """Marks are counted as groups are. A resource manager's have no negative ids."""
+        return -self
+
+
+class Topology(Message, frozen=True):
+    """It has the fields of all the strategies."""
+
+    name: str = ""
+    levels: tuple[str, ...] = ()
+    required: str = ""
+    preferred: str = ""
+    chunk: int = 0
+    chunk_level: str = ""
+    strategy: Strategy = Strategy.TIGHTEST
+    width: int = 0
+    spanning: Spanning = Spanning.BY_THE_RULES
+    slot: str = ""
+    order: str = ""
+    shared: int = 0
+    spares: int = 0
+    owner: str = ""  # The id of its application, which intake fills in.
+
+    def down_to(self, level: str) -> tuple[str, ...]:
+        return self.levels[: self.levels.index(level) + 1]
+
+
+class Seat(Message, frozen=True):
+    """What an allocation has beyond its resources."""
+
+    devices: tuple[DeviceUse, ...] = ()
+    alternative: int = 0
+    rank: int | None = None
+    marks: tuple[Mark, ...] = ()
+    set_name: str | None = None  # Of its topology.
+    room: Amounts = ()  # Its devices, as its node counts them.
+
+    def memberships(self) -> tuple[Membership, ...]:
+        return tuple([(mark.group, ()) for mark in self.marks]) if self.marks else ()
+
+
+NO_SEAT = Seat()
+
+
 class Constraints(Message, frozen=True, cache_hash=True):
     class_id: int = 0
     rules: tuple[Rule, ...] = ()
     memberships: tuple[Membership, ...] = ()
+    devices: DeviceRequest | None = None
+    topology: Topology | None = None
 
 
 # Inputs. Each names its partition as the resource manager spelt it.
@@ -123,12 +277,24 @@ class SetAttributes(Message, frozen=True):
     attributes: Mapping[str, str]
 
 
+class SetDevices(Message, frozen=True):
+    partition: str
+    node_id: str
+    devices: tuple[Device, ...]
+
+
 class ChangeClass(Message, frozen=True):
     partition: str
     id: int
     otherwise: Verdict | None = None
     nodes: tuple[tuple[Verdict, tuple[str, ...]], ...] = ()
     drop: bool = False
+
+
+class KeptNodes(Message, frozen=True):
+    node_ids: tuple[str, ...]
+    resources: tuple[str, ...]
+    until_ns: int
 
 
 class GangTerms(Message, frozen=True):
@@ -139,6 +305,7 @@ class GangTerms(Message, frozen=True):
     role_minimums: tuple[tuple[str, int], ...] = ()
     mend_timeout_ns: int = 0
     short_since_ns: int = 0
+    kept: KeptNodes | None = None
 
 
 NO_TERMS = GangTerms()
@@ -185,6 +352,7 @@ class PutAsk(Message, frozen=True):
     count: int | None = None
     first_index: int = 0
     constraints: Constraints | None = None
+    seat: Seat | None = None
 
 
 class ChangeCount(Message, frozen=True):
@@ -225,6 +393,7 @@ class Usage(Message, frozen=True):
 Input = (
     ChangeNode
     | SetAttributes
+    | SetDevices
     | ChangeClass
     | AddApplication
     | RemoveApplication
@@ -253,8 +422,14 @@ class Allocation(Message, frozen=True):
     traits: Traits
     placed_ns: int
     seq: int  # Unique in the partition, and rising.
-    memberships: tuple[Membership, ...] = ()
+    memberships: tuple[Membership, ...] = ()  # With those of its seat.
     end_ns: int = 0  # By its run-time limit. 0 if it has none.
+    seat: Seat | None = None
+
+    @property
+    def room(self) -> Amounts:
+        """All that it takes on its node."""
+        return self.amounts + self.seat.room if self.seat else self.amounts
 
 
 class GangAllocated(Message, frozen=True):

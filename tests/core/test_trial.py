@@ -50,6 +50,6 @@ def test_a_commit_keeps_the_placements_and_gives_back_what_was_only_lent(driver)
     new, n1 = driver.partition.apps["new"], driver.partition.nodes.by_id["n1"]
     with Trial(driver.partition, budget=3) as trial:
         swap(driver, trial)
-        assert trial.commit(new) == [(new.asks["w"], n1)] * 2
+        assert trial.commit(new) == [(new.asks["w"], n1, None)] * 2
     assert (new.allocated, n1.free) == ({"vcore": 4}, {"vcore": -4})
     assert driver.core.take_effects("rm") == []

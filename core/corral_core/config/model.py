@@ -120,6 +120,8 @@ class PartitionSettings:
     node_iteration: NodeIteration = NodeIteration.DEFAULT  # corral.node.iterator
     reservation_delay_ns: int | None = 2 * SECOND_NS  # corral.reservation.delay; None is "off".
     completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
+    keep_usable: bool = False  # corral.packing
+    packing_domain: str = ""  # corral.packing.domain
 
 
 class RuleName(StrEnum):

@@ -107,6 +107,10 @@ _PARTITION = {
     ),
     "corral.reservation.delay": _Property("reservation_delay_ns", _delay_or_off),
     "corral.completing.timeout": _Property("completing_timeout_ns", _delay),
+    "corral.packing": _Property(
+        "keep_usable", _one_of({"usable": True, "off": False}, any_case=True)
+    ),
+    "corral.packing.domain": _Property("packing_domain", str.strip),
 }
 _PARSERS = {key: known.parse for key, known in (_QUEUE | _PARTITION).items()}
 _NOT_INHERITED = {

@@ -13,6 +13,7 @@ from corral_core.intake.checks import (
     MAX_GANG_MEMBERS,
     MAX_GROUPS,
     MAX_NAME_LENGTH,
+    MAX_RESOURCE_TYPES,
     MAX_SPAN_NS,
     InvalidInputError,
     check_amounts,
@@ -87,6 +88,8 @@ def add_application(partition: Partition, add: AddApplication) -> None:
     _set_quorum(app, min_members, add.terms)
     app.changed()
     partition.effects.append(Accepted(partition.name, "application", app.id))
+    if add.terms.kept:
+        lifecycle.plan_kept_nodes(partition, app)
 
 
 def remove_application(partition: Partition, remove: RemoveApplication) -> None:
@@ -98,6 +101,7 @@ def change_gang(partition: Partition, change: ChangeGang) -> None:
     app = application(partition, change.app_id)
     _check_gang(change.min_members, change.terms)
     _set_quorum(app, change.min_members, change.terms)
+    lifecycle.plan_kept_nodes(partition, app)
     partition.app_changed(app)
     if app.queue.may_preempt:
         partition.look_for_victims(app, partition.now_ns)
@@ -131,6 +135,9 @@ def _check_gang(min_members: int, terms: GangTerms) -> None:
     check_at_most("the number of roles", len(terms.role_minimums), MAX_TASK_GROUPS)
     roles = sum(least for _, least in terms.role_minimums)
     check_at_most("the sum of the role minimums", roles, MAX_GANG_MEMBERS)
+    if kept := terms.kept:
+        check_at_most("the number of kept nodes", len(kept.node_ids), MAX_GANG_MEMBERS)
+        check_at_most("the number of kept resources", len(kept.resources), MAX_RESOURCE_TYPES)
     if terms.mend_timeout_ns < 0 or terms.short_since_ns < 0:
         raise InvalidInputError("a time in the gang's terms is negative")
     if any(least and not role for role, least in terms.role_minimums):

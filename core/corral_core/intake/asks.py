@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from corral_core.config.model import SECOND_NS
-from corral_core.intake import nominations
+from corral_core.intake import devices, nominations
 from corral_core.intake.checks import (
     MAX_COUNT,
     MAX_GANG_MEMBERS,
@@ -78,6 +78,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
             app.limit_ns = shape.limit_ns
             app.rekey()
         app.asks[put.key] = ask
+        if fragmentation := partition.nodes.ranking.fragmentation:
+            fragmentation.note(shape, put.count or 1)
         app.set_remaining(ask, put.count or 1)
         if put.traits.placeholder and app.quorum:
             partition.app_changed(app)
@@ -99,6 +101,8 @@ def change_count(partition: Partition, change: ChangeCount) -> None:
         return
     if remaining:
         lifecycle.asked(partition, app)
+    if change.delta > 0 and (fragmentation := partition.nodes.ranking.fragmentation):
+        fragmentation.note(ask.shape, change.delta)
     partition.set_remaining(app, ask, remaining)
     evictions.cancel_spare_swaps(partition, app, ask)
     preemptors.expect(partition, app, ask)
@@ -116,13 +120,23 @@ def _shape(partition: Partition, put: PutAsk) -> Shape:
     tags = put.traits.tags
     required = tags.get(REQUIRED_NODE_TAG, "") if tags else ""
     limit_ns = _limit_ns(put) if tags and RUN_LIMIT_TAG in tags else 0
-    shape = partition.shapes.of(put.amounts, required, put.constraints, limit_ns)
+    constraints = put.constraints
+    if constraints and (constraints.devices or constraints.topology):
+        if put.node_id:  # Its seat says all that matters of these.
+            constraints = replace(constraints, devices=None, topology=None)
+        elif constraints.topology:
+            constraints = devices.owned(constraints, put.app_id)
+    shape = partition.shapes.of(put.amounts, required, constraints, limit_ns)
     if not shape.checked:
         check_amounts(put.amounts)
-        if put.constraints:
-            check_constraints(put.constraints)
+        if constraints:
+            check_constraints(constraints)
+        if shape.devices:
+            devices.check_request(shape.devices)
+        if shape.topology:
+            devices.check_topology(shape.topology)
         shape.checked = True
-    if not shape.need and not (shape.memberships and FOREIGN_TAG in tags):
+    if not shape.need and not ((shape.memberships or put.seat) and FOREIGN_TAG in tags):
         raise InvalidInputError("it asks for no resources")
     return shape
 
@@ -160,6 +174,8 @@ def _check_counted(put: PutAsk, count: int, key_taken: bool) -> None:
         raise InvalidInputError("the count is 0; release the ask to cancel it")
     if put.node_id:
         raise InvalidInputError("work that is already on a node cannot have a count")
+    if put.traits.rank:
+        raise InvalidInputError("an ask with a count cannot have a rank")
     if key_taken:
         raise InvalidInputError("the key is in use by an allocation, or an ask without a count")
     check_at_most("the count", count, MAX_COUNT)
@@ -194,15 +210,17 @@ def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: 
     """
     if ask.next_index is None:
         shape = partition.shapes.of(
-            put.amounts, ask.shape.required_node, put.constraints, shape.limit_ns
+            put.amounts, ask.shape.required_node, shape.constraints, shape.limit_ns
         )
         priority, traits = ask.priority, _with_protection(ask.traits, put)
+        if put.traits.rank != traits.rank:
+            traits = replace(traits, rank=put.traits.rank)
     else:
         priority, traits = put.priority, put.traits
         ask.next_index = max(ask.next_index, put.first_index)
         lifecycle.asked(partition, app)
-    role = ask.traits.task_group, ask.traits.placeholder
-    regrouped = role != (traits.task_group, traits.placeholder)
+    role = ask.traits.task_group, ask.traits.placeholder, ask.traits.rank
+    regrouped = role != (traits.task_group, traits.placeholder, traits.rank)
     if shape is not ask.shape or priority != ask.priority or regrouped:
         partition.set_remaining(app, ask, 0)
         ask.shape, ask.priority = shape, priority
@@ -223,13 +241,16 @@ def _recover(
         if leaving.allocation.node_id == node.id and (begun_here or _is_leaving(put)):
             return
     check_bookable(node, put.amounts)
+    seat = devices.reported_seat(put) if put.seat or put.constraints else None
     if ask:
         partition.remove_ask(app, ask)
     started_ns = _note_arrival(partition, app, put)
     if started := put.traits.tags.get(STARTED_TAG):
         started_ns = time_ns(started, partition.now_ns)
-    partition.book(app, node, shape, 1)
-    allocation = partition.record(app, put.key, node, shape, put.priority, put.traits, started_ns)
+    partition.book(app, node, shape, 1, seat)
+    allocation = partition.record(
+        app, put.key, node, shape, put.priority, put.traits, seat, started_ns
+    )
     lifecycle.allocated(partition, app, allocation)
     # A placeholder may have been leaving for an ask, which has to get its room as it would have.
     if _is_leaving(put) and not put.traits.placeholder:
@@ -241,17 +262,19 @@ def _recover(
 def _update(
     partition: Partition, app: Application | None, old: Allocation, shape: Shape, put: PutAsk
 ) -> None:
-    """A running allocation can change its size, its groups, its times and what protects it."""
+    """A running allocation can change its size, groups, seat and times, and what protects it."""
     traits, tags, placed_ns = old.traits, put.traits.tags, old.placed_ns
     if (saved := tags.get(CHECKPOINT_TAG)) and saved != traits.tags.get(CHECKPOINT_TAG):
         traits = replace(traits, tags={**traits.tags, CHECKPOINT_TAG: saved})
     if STARTED_TAG in tags:
         placed_ns = time_ns(tags[STARTED_TAG], partition.now_ns)
     limit_ns = shape.limit_ns or (old.end_ns and old.end_ns - old.placed_ns)
+    seat = devices.reported_seat(put, old.seat) if put.seat or put.constraints else old.seat
     new = replace(
         old,
         amounts=shape.amounts,
-        memberships=shape.memberships,
+        memberships=shape.memberships + seat.memberships() if seat else shape.memberships,
+        seat=seat,
         traits=_with_protection(traits, put),
         placed_ns=placed_ns,
         end_ns=limit_ns and placed_ns + limit_ns,
@@ -287,7 +310,8 @@ def _put_foreign(partition: Partition, shape: Shape, put: PutAsk) -> None:
         _update(partition, None, known, shape, put)
         return
     check_bookable(node, put.amounts)
+    seat = devices.reported_seat(put) if put.seat else None
     if known:
         partition.free(None, [known])
-    partition.book(None, node, shape, 1)
-    partition.record(None, put.key, node, shape, put.priority, put.traits)
+    partition.book(None, node, shape, 1, seat)
+    partition.record(None, put.key, node, shape, put.priority, put.traits, seat)

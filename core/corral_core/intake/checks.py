@@ -37,6 +37,8 @@ def check_amounts(amounts: Amounts) -> None:
     for name, amount in amounts:
         if not 0 < len(name) <= MAX_NAME_LENGTH:
             check_name("name of a resource", name)
+        if name[0] == "\0":  # Nodes count their devices under such names.
+            raise InvalidInputError(f"the name {quote(name)} starts with a NUL character")
         if amount < 0:
             raise InvalidInputError(f"{quote(name)} is negative: {amount}")
 

@@ -28,6 +28,7 @@ def change_class(partition: Partition, change: ChangeClass) -> None:
         if verdict:
             check_at_most("the length of a refusal", len(verdict.refusal), MAX_NAME_LENGTH)
     known = change.id in classes
+    nodes.filters.version += 1
     if change.drop:
         classes.pop(change.id, None)
     elif change.otherwise:

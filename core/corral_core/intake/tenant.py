@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
-from corral_core.intake import applications, asks, nodes, predicates, releases
+from corral_core.intake import applications, asks, devices, nodes, predicates, releases
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
@@ -22,6 +22,7 @@ from corral_core.messages import (
     Release,
     RemoveApplication,
     SetAttributes,
+    SetDevices,
     Usage,
 )
 from corral_core.objects import lifecycle
@@ -32,6 +33,7 @@ from corral_core.objects.timers import Timer
 _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     ChangeNode: nodes.change_node,
     SetAttributes: predicates.set_attributes,
+    SetDevices: devices.set_devices,
     ChangeClass: predicates.change_class,
     AddApplication: applications.add_application,
     RemoveApplication: applications.remove_application,

@@ -1,17 +1,22 @@
 """The nodes as numpy columns, for questions about all of them at once."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from operator import attrgetter
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corral_core.messages import Amounts
+from corral_core.objects.device_columns import DeviceColumn
 from corral_core.objects.node import Node
+from corral_core.objects.resource import Shape
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 Column = NDArray[np.int64]
+RoomKind = Literal["free", "unused", "reachable"]
 
 _MAX_ATTRIBUTES = 64  # With a column at one time. Asks may name any.
 
@@ -34,7 +39,8 @@ class Columns:
         self.row: dict[str, int] = {}  # By node id.
         self.layout = 0  # Rises when rows move.
         self._amounts: dict[tuple[str, str], Column] = {}  # By a node's attribute, and type.
-        self._domains: dict[str, Rows] = {}
+        self._devices: dict[RoomKind, DeviceColumn] = {}
+        self._domains: dict[tuple[str, ...], Rows] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._regroup = False
 
@@ -61,6 +67,8 @@ class Columns:
             self.score[row] = standing[0] if standing else 0.0
             for totals, name, column in columns:
                 column[row] = totals(node).get(name, 0)
+        for devices in self._devices.values():
+            devices.changed |= self.changed
         self.changed.clear()
         return self
 
@@ -76,15 +84,25 @@ class Columns:
     def reachable(self, name: str) -> Column:
         return self._column("reachable", name)
 
+    def devices(self, kind: RoomKind) -> DeviceColumn:
+        if kind not in self._devices:
+            room = Node.unused if kind == "unused" else attrgetter(kind)
+            self._devices[kind] = DeviceColumn(self.nodes, self.row, room)
+        return self._devices[kind]
+
     def domains(self, key: str) -> Rows:
         """A number for each node's value of the attribute, from 1. 0 where it has none."""
-        if key not in self._domains:
+        return self.path((key,))
+
+    def path(self, keys: tuple[str, ...]) -> Rows:
+        """The same for the values of several attributes. 0 where one is missing."""
+        if keys not in self._domains:
             self._make_way()
-            numbers: dict[str | None, int] = {None: 0}
-            values = (node.attributes.get(key) for node in self.nodes)
-            found = [numbers.setdefault(value, len(numbers)) for value in values]
-            self._domains[key] = np.array(found, np.intp)
-        return self._domains[key]
+            numbers: dict[tuple[str | None, ...], int] = {}
+            paths = zip(*[[n.attributes.get(key) for n in self.nodes] for key in keys], strict=True)
+            found = [0 if None in p else numbers.setdefault(p, len(numbers) + 1) for p in paths]
+            self._domains[keys] = np.array(found, np.intp)
+        return self._domains[keys]
 
     def numbers(self, key: str) -> NDArray[np.float64]:
         """Each node's value of the attribute. Infinite where that is not a whole number."""
@@ -107,6 +125,21 @@ class Columns:
             among = among & (column(name) >= amount)
         return among.nonzero()[0]
 
+    def taking(self, shape: Shape, kind: RoomKind, among: Mask) -> Rows:
+        """Those that have enough of this kind of room for the shape, devices included."""
+        rows = self.having(getattr(self, kind), shape.need, among)
+        if shape.devices:
+            rows = rows[self.devices(kind).costs(shape.devices, rows) < np.inf]
+        return rows
+
+    def slots(self, shape: Shape, kind: RoomKind, rows: Rows) -> Column:
+        """How many times each of these has enough."""
+        room = getattr(self, kind)
+        each: Column = reduce(np.minimum, [room(name)[rows] // n for name, n in shape.need])
+        if shape.devices:
+            each = np.minimum(each, self.devices(kind).slots(shape.devices, rows))
+        return np.maximum(each, 0)
+
     def _column(self, totals: str, name: str) -> Column:
         column = self._amounts.get((totals, name))
         if column is None:
@@ -124,6 +157,7 @@ class Columns:
         source = np.array([self.row.get(node.id, -1) for node in self.nodes], np.intp)
         self.row = dict(zip(self._by_id, range(len(self.nodes)), strict=True))
         self.layout += 1
+        self._devices.clear()
         self.forget_attributes()
         self.held = np.append(self.held, False)[source]
         self.schedulable = np.append(self.schedulable, False)[source]

@@ -1,12 +1,11 @@
 """Groups of allocations, counted per node."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from corral_core.messages import Membership
 from corral_core.objects.columns import Columns
 
 # A group on fewer nodes is spread into a column each time. Most are small, and a column kept for
@@ -29,9 +28,11 @@ class Counters:
     """A group exists for as long as it has members."""
 
     def __init__(self) -> None:
-        self.groups: dict[int, _Group] = {}
+        self.groups: dict[Hashable, _Group] = {}
 
-    def count(self, memberships: Iterable[Membership], node_id: str, sign: int) -> None:
+    def count(
+        self, memberships: Iterable[tuple[Hashable, tuple[str, ...]]], node_id: str, sign: int
+    ) -> None:
         for id, items in memberships:
             group = self.groups.get(id) or self.groups.setdefault(id, _Group())
             if count := group.counts.get(node_id, 0) + sign:
@@ -52,7 +53,7 @@ class Counters:
         group = self.groups.get(group_id)
         return group.items if group else {}
 
-    def column(self, group_id: int, columns: Columns) -> NDArray[np.float64]:
+    def column(self, group_id: Hashable, columns: Columns) -> NDArray[np.float64]:
         """The members on each node. The caller must not change it."""
         group, row = self.groups.get(group_id), columns.row
         if group is None:

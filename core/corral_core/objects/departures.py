@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from corral_core.messages import Allocation, Amounts, Cause
+from corral_core.messages import Allocation, Amounts, Cause, Seat
 from corral_core.objects.ask import Ask
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.resource import Shape, add
@@ -24,6 +24,7 @@ class Swap(Struct, gc=False):
     ask: Ask
     shape: Shape
     node_id: str
+    seat: Seat | None = None
 
 
 class Leaving(Struct, eq=False, gc=False):
@@ -90,6 +91,8 @@ class Departures:
             if leaving.deadline_ns:
                 kind = leaving.allocation.node_id, leaving.allocation.amounts, leaving.stuck
                 alike[kind] = alike.get(kind, 0) + sign
+                if (seat := leaving.allocation.seat) and not leaving.stuck:
+                    add((self._nodes.by_id[kind[0]].leaving,), seat.room, sign)
         for (node_id, amounts, stuck), count in alike.items():
             _count_quotas(app, amounts, stuck, count)
             if not stuck:

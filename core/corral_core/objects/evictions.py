@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from corral_core.config.model import SECOND_NS
-from corral_core.messages import Allocation, Cause, Released
+from corral_core.messages import Allocation, Cause, Released, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.departures import Leaving, Swap
@@ -71,10 +71,15 @@ def mark_overdue(partition: Partition) -> None:
 
 
 def begin_swap(
-    partition: Partition, app: Application, placeholder: Allocation, ask: Ask, node: Node
+    partition: Partition,
+    app: Application,
+    placeholder: Allocation,
+    ask: Ask,
+    node: Node,
+    seat: Seat | None,
 ) -> None:
     """The ask counts for other asks' rules from now on. On another node it takes room too."""
-    swap = Swap(ask, ask.shape, node.id)
+    swap = Swap(ask, ask.shape, node.id, seat)
     book_swap(partition, app, placeholder, swap, 1)
     if swap.shape.memberships:
         partition.turns.groups_grew(swap.shape.memberships)
@@ -96,6 +101,10 @@ def book_swap(
         partition.book(None, partition.nodes.by_id[swap.node_id], swap.shape, sign)
     elif swap.shape.memberships:
         partition.nodes.filters.counters.count(swap.shape.memberships, swap.node_id, sign)
+    if seat := swap.seat:  # Even those of its devices that the placeholder has too.
+        partition.book_seat(partition.nodes.by_id[swap.node_id], seat, sign)
+        if seat.set_name is not None:
+            partition.nodes.filters.sets.count(app.id, seat.set_name, swap.node_id, sign)
 
 
 def cancel_swap(partition: Partition, app: Application, leaving: Leaving) -> None:
@@ -130,8 +139,8 @@ def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Alloc
         del node.allocations[old.seq]  # The usual case, in which no total changes.
     else:
         partition.vacate(app, [old])
-        partition.book(app, node, shape, 1)
-    (allocation,) = partition.grant(app, ask, (node,))
+        partition.book(app, node, shape, 1, swap.seat)
+    (allocation,) = partition.grant(app, ask, ((node, swap.seat),))
     if not same or not app.swapping or app.gang:
         partition.app_changed(app)
     return allocation
@@ -141,6 +150,8 @@ def _special(old: Allocation, swap: Swap) -> bool:
     return bool(
         old.memberships
         or swap.shape.memberships
+        or old.seat
+        or swap.seat
         or old.end_ns
         or (old.traits.tags and old.traits.pinned())
     )

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from corral_core.messages import Constraints, Rule, RuleKind, Scope, Verdict
 from corral_core.objects.classes import PredicateClass
-from corral_core.objects.columns import Columns, Mask, Rows
+from corral_core.objects.columns import Column, Columns, Mask, Rows
 from corral_core.objects.counters import Counters
+from corral_core.objects.sets import Sets
 
 Numbers = NDArray[np.float64]
 
@@ -16,7 +17,9 @@ Numbers = NDArray[np.float64]
 class Filters:
     def __init__(self) -> None:
         self.classes: dict[int, PredicateClass] = {}
+        self.version = 0  # Rises when a class changes.
         self.counters = Counters()
+        self.sets = Sets()
         self._everywhere = PredicateClass(Verdict())
         self._nowhere = PredicateClass(Verdict("are not yet known to suit it"))
 
@@ -29,9 +32,33 @@ class Filters:
             mask &= passes
         return mask
 
+    def suited(self, constraints: Constraints, columns: Columns) -> Mask:
+        """The nodes that nothing rules out but others' placements."""
+        mask = self.predicate_class(constraints.class_id).passes(columns)
+        if constraints.topology:
+            for _, passes in self.sets.vetoes(constraints.topology, columns):
+                mask &= passes
+        return mask
+
+    def capped(self, constraints: Constraints, columns: Columns, slots: Column) -> Column:
+        """Cuts the slots down to what rules against members of its own group allow."""
+        own = dict(constraints.memberships)
+        for rule in constraints.rules:
+            if rule.kind is RuleKind.AT_MOST and rule.group in own:
+                domains, counts = self._per_domain(rule, columns)
+                left = (rule.limit + 1 - counts).astype(np.int64)[domains]
+                order = domains.argsort(kind="stable")
+                before, ordered = np.empty_like(slots), domains[order]
+                running = slots[order].cumsum() - slots[order]
+                before[order] = running - running[ordered.searchsorted(ordered)]
+                slots = np.where(domains > 0, np.clip(left - before, 0, slots), slots)
+        return slots
+
     def vetoes(self, constraints: Constraints, columns: Columns) -> Iterator[tuple[Rule, Mask]]:
         """Each rule that can refuse, with the nodes that pass it."""
         own, first = dict(constraints.memberships), None
+        if constraints.topology:
+            yield from self.sets.vetoes(constraints.topology, columns)
         for rule in constraints.rules:
             if rule.kind is RuleKind.AT_MOST:
                 domains, counts = self._per_domain(rule, columns)

@@ -9,7 +9,7 @@ from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.ranking import Key
-from corral_core.objects.resource import Shape, Totals, add, fits
+from corral_core.objects.resource import Shape, Totals, add
 from corral_core.objects.waiting import Entry
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Right:
             if (
                 node.kept
                 and node.is_open_to(shape)
-                and fits(shape.need, self.room(node))
+                and node.takes(shape, self.room(node))
                 and not (shape.filtered and nodes.refused(shape.filtered, node.id))
             ):
                 yield node

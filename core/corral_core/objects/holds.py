@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from corral_core.messages import Amounts, Effect, Nominated
+from corral_core.messages import Amounts, Effect, Nominated, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import FREED, MAINTENANCE, WAITING, Claim, Hold
+from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.quota import Quota
@@ -139,13 +140,13 @@ class Holds:
         self._nodes.note(node)
         self._nodes.openings += 1
 
-    def set_places(self, hold: Hold, places: Iterable[tuple[Ask, Node]]) -> None:
+    def set_places(self, hold: Hold, places: Iterable[tuple[Ask, Node, Seat | None]]) -> None:
         """Gives a preemptor's hold the room and quota of its plan."""
         needs: dict[Node, Amounts] = {}
         quota: Totals = {}
         hold.places = []
-        for ask, node in places:
-            needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node)
+        for ask, node, seat in places:
+            needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node, seat)
             add((quota,), ask.shape.need, 1)
             if ask.key:
                 hold.places.append((ask, node))
@@ -176,7 +177,7 @@ class Holds:
             self.clear_waiting(node)
             claim = Claim(MAINTENANCE, 0)
             self._nodes.windows += 1
-            self.set_room(claim, {node: summed(node.capacity.items())}, max(1, window[0]))
+            self.set_room(claim, {node: summed(node.whole().items())}, max(1, window[0]))
             if window[1]:
                 self._timers.set(Timer.MAINTENANCE, claim, window[1])
 
@@ -200,16 +201,8 @@ class Holds:
 
     def drop_futile(self, node: Node) -> None:
         """For when the node has shrunk, or got work that will not leave."""
-        futile = [
-            hold
-            for hold in node.holds
-            if hold.purpose is not MAINTENANCE
-            and not fits(
-                hold.shape.need or hold.needs[node],
-                node.capacity if hold.shape.required_node else node.reachable,
-            )
-        ]
-        self.give_up(node, futile)
+        holds = [hold for hold in node.holds if hold.purpose is not MAINTENANCE]
+        self.give_up(node, [hold for hold in holds if not _could_come_free(hold, node)])
 
     def clear_waiting(self, node: Node) -> None:
         """Asks that could go elsewhere give way to one that requires this node."""
@@ -269,21 +262,39 @@ def to_keep(start_ns: int, node: Node, need: Amounts) -> Amounts:
     """The part of the need that will not come free by the start anyway."""
     for allocation in node.allocations.values() if start_ns else ():
         if need and 0 < allocation.end_ns <= start_ns:
-            need = lacking(need, dict(allocation.amounts))
+            need = lacking(need, dict(allocation.room))
     return need
 
 
-def claimed(before: Amounts, shape: Shape, count: int, node: Node) -> Amounts:
-    """What to keep on the node with so many more of the shape.
+def _could_come_free(claim: Claim, node: Node) -> bool:
+    shape, devices = claim.shape, local_part(claim.needs[node])
+    room = node.whole() if shape.required_node else node.reachable
+    if claim.purpose is FREED and node.layout.taken:
+        # A victim's devices may be reported as taken for a moment after it has gone.
+        room = dict(summed(room.items(), node.layout.taken))
+    if shape.devices and not node.fit(shape.devices, dict(devices)):
+        return False
+    return fits(shape.need + devices if shape.need else claim.needs[node], room)
+
+
+def claimed(
+    before: Amounts, shape: Shape, count: int, node: Node, seat: Seat | None = None
+) -> Amounts:
+    """What to keep on the node with so many more of the shape. With devices, that is one more.
 
     Any other work there might break one of its rules, so a shape with rules keeps the whole node.
     """
-    amounts = summed(before, [(name, amount * count) for name, amount in shape.need])
+    most = node.whole() if shape.required_node else node.reachable
+    if shape.devices and seat is None:
+        soon = dict(summed(node.free.items(), node.leaving.items()))
+        ever = dict(lacking(most.items(), dict(before)))
+        seat = node.seat(shape.devices, soon) or node.seat(shape.devices, ever)
+    more = [(name, amount * count) for name, amount in shape.need]
+    amounts = summed(before, more, seat.room if seat else ())
     if not before and not shape.has_vetoes():
         return amounts
     if shape.has_vetoes():
         amounts = summed(amounts, node.reachable.items())
-    most = node.capacity if shape.required_node else node.reachable
     return tuple((name, n) for name, amount in amounts if (n := min(amount, most.get(name, 0))) > 0)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Cause, GangAllocated, Released, StateChanged
 from corral_core.objects import evictions
@@ -119,8 +121,29 @@ def complete_if_idle(partition: Partition, app: Application) -> None:
     """To be called after it has lost an ask or an allocation."""
     if app.placeholders and _wind_up(partition, app, app.placeholders):
         return
-    if not (app.waiting or app.allocations or app.leaving):
+    awaited = app.quorum and app.quorum.terms.kept  # Its members are being made again.
+    if not (app.waiting or app.allocations or app.leaving or awaited):
         _complete(partition, app)
+
+
+def plan_kept_nodes(partition: Partition, app: Application) -> None:
+    """To be called when its terms have been set."""
+    kept = app.quorum.terms.kept if app.quorum else None
+    if kept and kept.until_ns > partition.now_ns:
+        partition.timers.set(Timer.KEPT, app, kept.until_ns)
+        if app.state is COMPLETING:
+            move(partition, app, Event.RUN)
+        partition.app_changed(app)
+    elif kept or partition.timers.due_ns(Timer.KEPT, app) is not None:
+        end_kept_nodes(partition, app)
+
+
+def end_kept_nodes(partition: Partition, app: Application) -> None:
+    if app.quorum:
+        app.quorum.terms = replace(app.quorum.terms, kept=None)
+    partition.timers.cancel(Timer.KEPT, app)
+    partition.app_changed(app)
+    complete_if_idle(partition, app)
 
 
 def _complete(partition: Partition, app: Application) -> None:
@@ -243,6 +266,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     app.leave()
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)
+    partition.timers.cancel(Timer.KEPT, app)
     partition.turns.restless.pop(app, None)
     partition.allowances.forget_unused(app.allowances)
     del partition.apps[app.id], app.queue.apps[app.id]

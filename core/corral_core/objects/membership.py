@@ -22,6 +22,8 @@ def review(partition: "Partition", app: Application) -> None:
         for each in sorted(app.all_holds(), key=lambda each: each.seq):
             if each.ask:
                 partition.holds.drop(each)
+    if quorum and quorum.terms.kept and app.short:
+        due = MENDING
     if quorum and app.allocations and app.short:
         due = MENDING
         if partition.chores.due_ns(Timer.MEND, app) is None:

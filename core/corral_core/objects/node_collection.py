@@ -1,37 +1,23 @@
 """The nodes of a partition in order, and the search for the first that has room."""
 
 from collections.abc import Mapping
-from functools import reduce
-from heapq import heapify, heappop, heappush
-from weakref import WeakKeyDictionary
 
-import numpy as np
 from sortedcontainers import SortedDict
 
-from corral_core.config.model import NodePolicy
-from corral_core.messages import Amounts, Constraints
-from corral_core.objects.columns import Columns, Rows
+from corral_core.config.model import NodePolicy, PartitionSettings
+from corral_core.messages import Amounts, Constraints, Seat
+from corral_core.objects.columns import Columns, RoomKind, Rows
+from corral_core.objects.device_fit import all_fits, seat_for
 from corral_core.objects.filters import Filters
+from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.node_iterators import DefaultIterator
+from corral_core.objects.node_ranking import NodeRanking
 from corral_core.objects.ranking import Peak
-from corral_core.objects.resource import Shape, Totals, add, fits, slots
+from corral_core.objects.resource import Shape, Totals, add, fits
+from corral_core.objects.shortlists import JOURNAL, Shortlists
 
-_SHORTLIST = 64  # Candidates kept from one scan.
 _HUGE_WEIGHT = 1e100  # Larger ones are scaled down, or a score could overflow.
-_JOURNAL = 64  # Changes that a shortlist may catch up on. Beyond that a scan is cheaper.
-
-
-class _Shortlist:
-    """Every open node up to `bound` that had room for a shape when the journal was at `seen`."""
-
-    __slots__ = ("bound", "heap", "seen")
-
-    def __init__(self, heap: list[Standing], bound: Standing | None, seen: int) -> None:
-        heapify(heap)
-        self.heap = heap
-        self.bound = bound  # None if there are no others.
-        self.seen = seen
 
 
 class NodeCollection:
@@ -49,9 +35,10 @@ class NodeCollection:
         self._packing = False
         self._weights: list[tuple[str, float]] = []
         self._columns = Columns(self.by_id, self.capacity)
-        self._shortlists: WeakKeyDictionary[Shape, _Shortlist] = WeakKeyDictionary()
-        self._journal: list[Node] = []  # The latest changes.
-        self._forgotten = 0  # Changes before those.
+        self.ranking = NodeRanking(self.filters, self.capacity)
+        self._steered = False  # The ranking has a say for every ask.
+        self._shortlists = Shortlists(self.filters, self.columns)
+        self._journal = self._shortlists.journal
         # The last search's answer, for as long as nothing else changes and it does not fall back.
         self._winner: Standing | None = None
         self._winner_need: Amounts = ()
@@ -70,6 +57,9 @@ class NodeCollection:
             self._packing, self._weights = scoring
             for node in self.by_id.values():
                 self._weigh(node)
+
+    def set_packing(self, settings: PartitionSettings) -> None:
+        self._steered = self.ranking.configure(settings)
 
     def add(self, node: Node) -> None:
         self.by_id[node.id] = node
@@ -94,6 +84,13 @@ class NodeCollection:
         self.openings += 1
         self._weigh(node)
 
+    def set_layout(self, node: Node, layout: Layout) -> None:
+        add((node.free, node.reachable), node.layout.capacity, -1)
+        add((node.free, node.reachable), layout.capacity, 1)
+        node.layout = layout
+        self.openings += 1
+        self.changed(node)
+
     def pin(self, node: Node, amounts: Amounts, sign: int) -> None:
         add((node.reachable,), amounts, -sign)
         self.pins += sign
@@ -109,7 +106,7 @@ class NodeCollection:
         self._columns.forget_attributes()
 
     def changed(self, node: Node) -> None:
-        """Moves the node to its new place in the order. This is the one node ranking."""
+        """Moves the node to its new place in the order of the node sorting policy."""
         old = node.standing
         if old is None:
             self.openings += 1
@@ -128,46 +125,52 @@ class NodeCollection:
         self._columns.changed.add(node)
         journal = self._journal
         journal.append(node)
-        if len(journal) > 4 * _JOURNAL:
-            self._forgotten += len(journal) - _JOURNAL
-            del journal[:-_JOURNAL]
+        if len(journal) > 4 * JOURNAL:
+            self._shortlists.trim()
+        if self._steered and self.ranking.fragmentation:
+            self.ranking.fragmentation.changed(node)
 
     def columns(self) -> Columns:
         self.scans += 1
         return self._columns.refresh()
 
     def find(self, shape: Shape) -> Node | None:
-        """The node that the shape goes to now: the most preferred, then the iterator's first."""
+        """The node that the shape goes to now: the best by the ranking, and then the first."""
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            return (
-                node if node and fits(shape.need, node.free) and self.allows(shape, node) else None
-            )
+            usable = node and node.takes(shape, node.free) and self.allows(shape, node)
+            return node if usable else None
         best = self.best_with_room(shape)
         if best is None:
             return None
         start, constraints = self._iterator.start(self.turn), shape.filtered
-        if not start and not constraints:
+        if not (start or constraints or self._steered):
             return best
-        first = start[2] if start else best
-        if (
-            not self.is_choosy(constraints)
-            and fits(shape.need, first.free)
-            and self.allows(shape, first)
-        ):
-            return first
+        if shape.devices:
+            if not (start or self._steered or _has_rules(constraints)):
+                return best
+        elif not self.is_choosy(shape):
+            first = start[2] if start else best
+            if fits(shape.need, first.free) and self.allows(shape, first):
+                return first
         columns = self.columns()
-        rows = self.allowed(shape, columns.with_room(shape.need))
-        if len(rows) and constraints:
-            preference = self.filters.preference(constraints, columns)
-            if preference is not None:
-                rows = rows[preference[rows] == preference[rows].max()]
-        return self._first_of(rows, start)
+        rows = self.allowed(shape, columns.taking(shape, "free", columns.schedulable))
+        return self._first_of(self.ranking.best(shape, columns, rows), start)
+
+    def devices_for(self, shape: Shape, node: Node, room: Mapping[str, int]) -> Seat | None:
+        """The devices that the shape gets out of this room, if it asks for any and they fit."""
+        request, layout, fragmentation = shape.devices, node.layout, self.ranking.fragmentation
+        if request is None or fragmentation is None:
+            return node.seat(request, room) if request else None
+        ways = all_fits(request, layout.model, layout.left(room))
+        if len(ways) > 1:
+            return seat_for(layout, fragmentation.choose(shape, node, room, ways))
+        return seat_for(layout, ways[0]) if ways else None
 
     def allows(self, shape: Shape, node: Node) -> bool:
         """Whether the shape's constraints let it onto the node, room apart."""
         constraints = shape.filtered
-        if constraints and constraints.rules:
+        if constraints and (constraints.rules or constraints.topology):
             columns = self.columns()
             return bool(self.filters.allowed(constraints, columns)[columns.row[node.id]])
         return not constraints or not self.refused(constraints, node.id)
@@ -176,10 +179,13 @@ class NodeCollection:
         need, winner, order = shape.need, self._winner, self._iterator.heap
         if not order:
             return None
+        if shape.devices:
+            standing = self._shortlists.best(shape)
+            return standing[2] if standing else None
         node = winner[2] if winner and need is self._winner_need else order[0][2]
         if fits(need, node.free):
             return node
-        self._winner, self._winner_need = self._search(shape), need
+        self._winner, self._winner_need = self._shortlists.best(shape), need
         return self._winner[2] if self._winner else None
 
     def room_for(self, shape: Shape, most: int, *, held_too: bool = False) -> int:
@@ -190,35 +196,31 @@ class NodeCollection:
         constraints = shape.filtered
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            free = (
-                (node.unused() if held_too else node.free)
-                if node and not (constraints and self.refused(constraints, node.id))
-                else {}
-            )
-            return min(most, slots(shape.need, free))
+            if node is None or (constraints and self.refused(constraints, node.id)):
+                return 0
+            return min(most, node.slots(shape, node.unused() if held_too else node.free))
         if not held_too and not self.best_with_room(shape):
             return 0
         columns = self.columns()
-        room = columns.unused if held_too else columns.free
-        rows = columns.having(room, shape.need, columns.schedulable)
+        kind: RoomKind = "unused" if held_too else "free"
+        rows = columns.taking(shape, kind, columns.schedulable)
         if constraints:
             rows = rows[self.filters.predicate_class(constraints.class_id).passes(columns)[rows]]
         if len(rows) >= most:
             return most
-        each = reduce(np.minimum, [room(name)[rows] // amount for name, amount in shape.need])
-        return min(most, sum(each.tolist()))
+        return min(most, sum(columns.slots(shape, kind, rows).tolist()))
 
     def could_hold(self, shape: Shape) -> bool:
         """Whether some node without a hold could take the shape, once its work has ended."""
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
-            return bool(node and fits(shape.need, node.capacity) and self.allows(shape, node))
+            return bool(node and node.takes(shape, node.whole()) and self.allows(shape, node))
         if shape.limit_ns and self.windows:
             return True  # Perhaps: it may be short enough for a node that is due for maintenance.
         if not self._iterator.heap or shape.too_big_at == self.openings:
             return False
         columns = self.columns()
-        rows = columns.having(columns.reachable, shape.need, columns.schedulable & ~columns.held)
+        rows = columns.taking(shape, "reachable", columns.schedulable & ~columns.held)
         if not len(rows):
             shape.too_big_at = self.openings
         return bool(len(rows) and len(self.allowed(shape, rows)))
@@ -232,52 +234,12 @@ class NodeCollection:
         node.weight = sum(weight for _, weight, _ in node.terms) or 1.0
         self.changed(node)
 
-    def _search(self, shape: Shape) -> Standing | None:
-        shortlist = self._shortlists.get(shape)
-        if shortlist and self._catch_up(shortlist, shape):
-            heap = shortlist.heap
-            while heap and heap[0][2].standing is not heap[0]:
-                heappop(heap)
-            if heap or shortlist.bound is None:
-                return heap[0] if heap else None
-        # Many shapes are asked for only once, so the first scan keeps only the winner.
-        shortlist = self._shortlists[shape] = self._scan(shape, _SHORTLIST if shortlist else 1)
-        return shortlist.heap[0] if shortlist.heap else None
-
-    def _catch_up(self, shortlist: _Shortlist, shape: Shape) -> bool:
-        now = self._forgotten + len(self._journal)
-        behind, bound = now - shortlist.seen, shortlist.bound
-        # Outdated entries can pile up under the top of the heap; a new scan clears them.
-        if behind > _JOURNAL or len(shortlist.heap) > 16 * _SHORTLIST:
-            return False
-        if behind:
-            shortlist.seen = now
-            for node in dict.fromkeys(self._journal[-behind:]):
-                standing = node.standing
-                if standing and not (bound and bound < standing) and fits(shape.need, node.free):
-                    heappush(shortlist.heap, standing)
-        return True
-
-    def _scan(self, shape: Shape, keep: int) -> _Shortlist:
-        columns = self.columns()
-        rows = columns.with_room(shape.need)
-        complete = len(rows) <= keep
-        if not complete:
-            scores = columns.score[rows]
-            if keep == 1:
-                rows = rows[[scores.argmin()]]
-            else:
-                cut = np.partition(scores, keep - 1)[keep - 1]
-                rows = np.concatenate((rows[scores < cut], rows[scores == cut][:keep]))[:keep]
-        found = [standing for row in rows.tolist() if (standing := columns.nodes[row].standing)]
-        seen = self._forgotten + len(self._journal)
-        return _Shortlist(found, None if complete else max(found), seen)
-
-    def is_choosy(self, constraints: Constraints | None) -> bool:
+    def is_choosy(self, shape: Shape) -> bool:
         """Whether the first node that fits and passes may still not be the one."""
-        if constraints is None:
-            return False
-        return bool(constraints.rules) or self.filters.predicate_class(constraints.class_id).scored
+        constraints = shape.filtered
+        if self._steered or shape.devices or _has_rules(constraints):
+            return True
+        return bool(constraints and self.filters.predicate_class(constraints.class_id).scored)
 
     def refused(self, constraints: Constraints, node_id: str) -> bool:
         return bool(self.filters.predicate_class(constraints.class_id).verdict(node_id).refusal)
@@ -295,3 +257,7 @@ class NodeCollection:
             later = rows[(scores > score) | ((scores == score) & (rows >= columns.row[start[1]]))]
             rows = later if len(later) else rows
         return columns.nodes[int(rows[columns.score[rows].argmin()])] if len(rows) else None
+
+
+def _has_rules(constraints: Constraints | None) -> bool:
+    return bool(constraints and (constraints.rules or constraints.topology))

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import SECOND_NS, PartitionConfig
-from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Traits
+from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Seat, Traits
 from corral_core.objects import membership
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
@@ -80,6 +80,7 @@ class Partition:
         self.queues.configure(config.root)
         iterator = node_iterator(config.settings.node_iteration, self._seed, self.name)
         self.nodes.set_policy(config.node_policy, config.resource_weights, iterator)
+        self.nodes.set_packing(config.settings)
         for app in self.apps.values():
             app.gang_stuck = False
             app.group = charged_group(app.queue, app.groups, app.group if app.started else "")
@@ -131,12 +132,24 @@ class Partition:
     # Bookings
 
     def book(
-        self, app: Application | None, node: Node, what: Shape | Allocation, sign: int
+        self,
+        app: Application | None,
+        node: Node,
+        what: Shape | Allocation,
+        sign: int,
+        seat: Seat | None = None,
     ) -> None:
-        """Takes room and quota (+1) or gives them back (-1), and no more: a trial can undo it."""
+        """Takes room and quota (+1) or gives them back (-1), and no more: a trial can undo it.
+
+        A shape comes with its seat, and an allocation has its own.
+        """
         amounts, free, used_totals = what.amounts, node.free, app.used_totals if app else ()
         if what.memberships:
             self.nodes.filters.counters.count(what.memberships, node.id, sign)
+        if seat:
+            self._count_seat(node, seat, sign)
+        elif type(what) is Allocation and what.seat:
+            add((free,), what.seat.room, -sign)
         if sign < 0:
             add((free,), amounts, 1)
             add(used_totals, amounts, -1)
@@ -148,6 +161,15 @@ class Partition:
                         used[name] = used[name] + amount if name in used else amount
         self.nodes.changed(node)
 
+    def book_seat(self, node: Node, seat: Seat, sign: int) -> None:
+        self._count_seat(node, seat, sign)
+        self.nodes.changed(node)
+
+    def _count_seat(self, node: Node, seat: Seat, sign: int) -> None:
+        add((node.free,), seat.room, -sign)
+        if seat.marks:
+            self.nodes.filters.counters.count(seat.memberships(), node.id, sign)
+
     def record(
         self,
         app: Application | None,
@@ -156,6 +178,7 @@ class Partition:
         shape: Shape,
         priority: int,
         traits: Traits,
+        seat: Seat | None = None,
         started_ns: int = 0,
     ) -> Allocation:
         """Makes an allocation of room that is already booked."""
@@ -171,22 +194,27 @@ class Partition:
             traits,
             started_ns,
             seq,
-            shape.memberships,
+            shape.memberships + seat.memberships() if seat else shape.memberships,
             shape.limit_ns and started_ns + shape.limit_ns,
+            seat,
         )
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)
-        if traits.task_group and app:
-            app.enrol(allocation, 1)
+        if traits.task_group or seat:
+            self.enrol(app, allocation, 1)
         if shape.limit_ns or traits.tags:
             self.index(allocation, node, 1)
         return allocation
 
     def enrol(self, app: Application | None, allocation: Allocation, sign: int) -> None:
-        """Enters a live allocation in its application's counts by task group, or takes it out."""
+        """Enters a live allocation in its application's task group and set, or takes it out."""
         if app and allocation.traits.task_group:
             app.enrol(allocation, sign)
+        if app and allocation.seat and allocation.seat.set_name is not None:
+            self.nodes.filters.sets.enrol(allocation, allocation.seat.set_name, sign)
+            if sign < 0 and app.waiting:  # The rest of its set may have more choice now.
+                self.turns.holds_eased()
 
     def index(self, allocation: Allocation, node: Node, sign: int) -> None:
         """Enters what is special about an allocation that is on its node, or takes that out."""
@@ -194,14 +222,14 @@ class Partition:
             (self.endings.add if sign > 0 else self.endings.remove)(allocation)
         tags = allocation.traits.tags
         if (FOREIGN_TAG in tags or REQUIRED_NODE_TAG in tags) and allocation.traits.pinned():
-            self.nodes.pin(node, allocation.amounts, sign)
+            self.nodes.pin(node, allocation.room, sign)
             if sign > 0:
                 self.holds.drop_futile(node)
 
-    def grant_one(self, app: Application, ask: Ask, node: Node) -> Allocation:
+    def grant_one(self, app: Application, ask: Ask, node: Node, seat: Seat | None) -> Allocation:
         """Gives the ask one allocation, in room that is already booked."""
         key = app.next_key(ask)
-        allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits)
+        allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits, seat)
         if app.holds:
             self._drop_spare_holds(app, ask, ask.remaining - 1)
         app.set_remaining(ask, ask.remaining - 1)
@@ -209,17 +237,19 @@ class Partition:
             self.holds.clear_waiting(node)
         return allocation
 
-    def grant(self, app: Application, ask: Ask, nodes: Sequence[Node]) -> list[Allocation]:
+    def grant(
+        self, app: Application, ask: Ask, nodes: Sequence[tuple[Node, Seat | None]]
+    ) -> list[Allocation]:
         """The same on each of the nodes, as part of a change that ends with `app_changed`."""
         shape, priority, traits = ask.shape, ask.priority, ask.traits
         granted = []
-        for node in nodes:
-            granted.append(self.record(app, app.next_key(ask), node, shape, priority, traits))
+        for node, seat in nodes:
+            granted.append(self.record(app, app.next_key(ask), node, shape, priority, traits, seat))
         if app.holds:
             self._drop_spare_holds(app, ask, ask.remaining - len(nodes))
         app.set_remaining(ask, ask.remaining - len(nodes), review=False)
         if shape.required_node:
-            self.holds.clear_waiting(nodes[0])
+            self.holds.clear_waiting(nodes[0][0])
         return granted
 
     def free(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
@@ -234,8 +264,8 @@ class Partition:
         owned = app.allocations if app else self.foreign
         for allocation in allocations:
             del owned[allocation.key]
-            if allocation.traits.task_group and app:
-                app.enrol(allocation, -1)
+            if allocation.traits.task_group or allocation.seat:
+                self.enrol(app, allocation, -1)
             if self.spared:
                 self.spared.pop(allocation.seq, None)
         if app and app.quorum:
@@ -253,6 +283,8 @@ class Partition:
             for name, amount in allocation.amounts:
                 free[name] = free.get(name, 0) + amount
                 freed[name] = freed.get(name, 0) + amount
+            if allocation.seat:
+                add((free,), allocation.seat.room, 1)
             if allocation.memberships:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
             if allocation.end_ns or allocation.traits.tags:
@@ -276,7 +308,7 @@ class Partition:
         """Changes a live allocation in place."""
         node = self.nodes.by_id[old.node_id]
         self.enrol(app, old, -1)
-        resized = (old.amounts, old.memberships) != (new.amounts, new.memberships)
+        resized = (old.room, old.memberships) != (new.room, new.memberships)
         if resized:
             order = list(node.allocations)
             self.vacate(app, [old])

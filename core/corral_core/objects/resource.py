@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from corral_core.messages import Amounts, Constraints, RuleKind
 
 # A running sum. A missing type is 0, and zeros are not kept.
@@ -63,8 +65,9 @@ class Shape:
     """All that decides where something fits. Equal asks share one, and compare by identity."""
 
     __slots__ = (
-        "__weakref__", "amounts", "checked", "constraints", "filtered", "limit_ns", "memberships",
-        "need", "required_node", "too_big_at", "weight",
+        "__weakref__", "_bare", "amounts", "checked", "constraints", "devices", "filtered",
+        "limit_ns", "memberships", "need", "required_node", "seated", "too_big_at", "topology",
+        "weight",
     )  # fmt: skip
 
     def __init__(
@@ -86,13 +89,23 @@ class Shape:
         self.limit_ns = limit_ns  # How long it may run. 0 if that is not known.
         self.constraints = constraints
         self.memberships = constraints.memberships if constraints else ()
-        # The constraints again, unless they rule out no node and prefer none.
-        self.filtered = (
-            constraints if constraints and (constraints.class_id or constraints.rules) else None
-        )
+        self.devices = constraints.devices if constraints else None
+        self.topology = constraints.topology if constraints else None
+        self.seated = bool(self.devices or self.topology)  # Its allocations have seats.
+        # The constraints again, unless they rule out no node and prefer none, devices apart.
+        picky = constraints and (constraints.class_id or constraints.rules or self.topology)
+        self.filtered = constraints if picky else None
+        self._bare: Shape | None = None
         self.checked = False  # Intake has found it valid, and need not look again.
         # When it was last found too large to hold any node, in NodeCollection.openings.
         self.too_big_at = -1
+
+    def bare(self) -> "Shape":
+        """Without its topology, for when that is seen to for the whole set."""
+        if self._bare is None and self.constraints and self.topology:
+            constraints = replace(self.constraints, topology=None)
+            self._bare = Shape(self.amounts, self.required_node, constraints, self.limit_ns)
+        return self._bare or self
 
     def has_vetoes(self) -> bool:
         """Whether other placements can rule out a node that has room for it."""

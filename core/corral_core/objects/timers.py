@@ -28,6 +28,8 @@ class Timer(IntEnum):
     RETRY = 13  # Those who found no victims look again.
     PREEMPT = 14  # An application looks for victims.
 
+    KEPT = 15  # Not a chore. The nodes of a gang that a fault has stopped are kept no longer.
+
 
 class Timers:
     """At most one timer of each kind per owner. An owner is None, or has a `seq`."""

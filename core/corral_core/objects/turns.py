@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from corral_core.messages import Membership
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Gang
@@ -11,7 +9,7 @@ from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
-from corral_core.objects.resource import GangShape, Shape, slots
+from corral_core.objects.resource import GangShape, Shape
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
@@ -151,9 +149,8 @@ class Turns:
         """Other holds are left out, as the gang may have precedence over them."""
         assert isinstance(shape, GangShape)
         columns, member = self._nodes.columns(), shape.member
-        rows = columns.having(columns.reachable, member.need, columns.schedulable)
-        each = [columns.reachable(name)[rows] // amount for name, amount in member.need]
-        return bool(np.minimum.reduce(each).sum(dtype=float) >= shape.count)
+        rows = columns.taking(member, "reachable", columns.schedulable)
+        return bool(columns.slots(member, "reachable", rows).sum(dtype=float) >= shape.count)
 
 
 def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> int:
@@ -162,7 +159,7 @@ def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> in
         return nodes.room_for(shape, most, held_too=True)
     count = nodes.room_for(shape, most)
     for node in right.held_nodes(nodes, shape) if count < most else ():
-        count += slots(shape.need, right.room(node)) - slots(shape.need, node.free)
+        count += node.slots(shape, right.room(node)) - node.slots(shape, node.free)
         if count >= most:
             return most
     return count

@@ -47,6 +47,8 @@ def fire_timers(partition: Partition, budget: int) -> int:
                 evictions.mark_overdue(partition)
             case Timer.MAINTENANCE, window:
                 partition.holds.end_maintenance(window)
+            case Timer.KEPT, app:
+                lifecycle.end_kept_nodes(partition, app)
             case Timer.USAGE, _:
                 _report_usage(partition)
     return budget

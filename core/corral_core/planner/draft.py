@@ -1,13 +1,15 @@
 """A preemption plan in the making, and putting back the victims that it can do without."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Totals, summed
 from corral_core.planner import packing
+from corral_core.planner.making_way import Leaver, Rung
 from corral_core.planner.members import Members
 from corral_core.planner.offers import Clearing
 from corral_core.planner.trial import Place, Trial
@@ -45,7 +47,7 @@ class Draft:
         victims = sorted(_whole_gangs(self.victims), key=lambda v: (v.cost, -v.allocations[0].seq))
         needed = [v for v in reversed(victims) if not self._stays(v, repack=False)]
         needed = [part for v in needed for part in (self._extras_of(v) if v.whole else (v,))]
-        if members.vetoes or len(members.shapes) > 1:
+        if members.vetoes or members.seated or len(members.shapes) > 1:
             most = max(1, _REPACKED_MEMBERS // members.count)
             needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
         self.victims = needed
@@ -76,7 +78,11 @@ class Draft:
         if not repack and members.vetoes and any(a.memberships for a in victim.allocations):
             return False
         crowded = self._crowded(victim)
-        if not repack and crowded and (members.vetoes or not self._has_spare_room()):
+        if (
+            not repack
+            and crowded
+            and (members.vetoes or members.in_sets or not self._has_spare_room())
+        ):
             return False
         rule.take(victim, -1)
         mark, trial.budget = trial.mark(), 2 * members.count + len(victim.allocations)
@@ -93,13 +99,14 @@ class Draft:
         """The members' nodes that could not take it back."""
         if self._on_node is None:
             self._on_node = {}
-            for ask, node in self.places:
-                self._on_node.setdefault(node.id, (node, set()))[1].update(dict(ask.shape.need))
+            for ask, node, seat in self.clearing.trial.seated(self.places):
+                used = ask.shape.need + seat.room if seat else ask.shape.need
+                self._on_node.setdefault(node.id, (node, set()))[1].update(dict(used))
         back: dict[str, Totals] = {}
         for allocation in victim.allocations:
             if allocation.node_id in self._on_node:
                 totals = back.setdefault(allocation.node_id, {})
-                for name, amount in allocation.amounts:
+                for name, amount in allocation.room:
                     totals[name] = totals.get(name, 0) + amount
         crowded = []
         for node_id, totals in back.items():
@@ -119,7 +126,9 @@ class Draft:
         """Finds other nodes for as many members as these no longer have room for."""
         places, moved = list(self.places) if crowded else [], []
         for index, (ask, node) in enumerate(places):
-            if node in crowded and any(node.free.get(name, 0) < 0 for name, _ in ask.shape.need):
+            if node in crowded and any(
+                node.free.get(name, 0) < 0 for name in self._uses(ask, node)
+            ):
                 trial.place(ask, node, -1)
                 moved.append(index)
         for index in moved:
@@ -132,6 +141,10 @@ class Draft:
             self.places, self._on_node = places, None
         return True
 
+    def _uses(self, ask: Ask, node: Node) -> Iterable[str]:
+        assert self._on_node
+        return self._on_node[node.id][1] if ask.shape.devices else dict(ask.shape.need)
+
     def repack(self, steps: int) -> bool:
         """Places the members anew: as before if that still works, or else by a search."""
         trial = self.clearing.trial
@@ -139,14 +152,40 @@ class Draft:
         for ask, node in self.places:
             trial.place(ask, node, -1)
         mark, trial.budget = trial.mark(), steps
-        whole = len(self.places) == self._members.count
+        whole = len(self.places) == self._members.count and not self._members.in_sets
         if (whole and packing.place_as_planned(trial, nodes, self.places)) or packing.pack(
-            trial, nodes, self._members
+            trial, nodes, self._members, near=[node for _, node in self.places]
         ):
             self.places, self._on_node = trial.places(mark), None
             return True
         trial.undo_to(start)
         return False
+
+
+class Evictable:
+    """A draft's victims, as those who may leave for a formation."""
+
+    survey_steps = 10_000
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._counts: list[int] = []  # Of the draft's victims, before each rung.
+
+    def candidates(self, node: Node) -> list[Leaver]:
+        clearing = self._draft.clearing
+        return clearing.leavers(node) if clearing.open(node) else []
+
+    def take(self, rung: Rung) -> None:
+        draft, rule = self._draft, self._draft.clearing.rule
+        self._counts.append(len(draft.victims))
+        for cost, allocation in rung.leavers:
+            if allocation.seq not in rule.gone:
+                draft.take(rule.victim(allocation, cost))
+
+    def give_back(self) -> None:
+        draft, count = self._draft, self._counts.pop()
+        while len(draft.victims) > count:
+            draft.clearing.rule.take(draft.victims.pop(), -1)
 
 
 def _whole_gangs(victims: list[Victim]) -> list[Victim]:

@@ -75,7 +75,7 @@ def node_for(nodes: NodeCollection, shape: Shape, right: Right) -> Node | None:
     if right.own and right.own.kept:
         node = next(held, None)
         return node if node in right.own.kept else nodes.find(shape) or node
-    if right.may_backfill(nodes) and not nodes.is_choosy(shape.filtered):
+    if right.may_backfill(nodes) and not nodes.is_choosy(shape):
         return next(held, None) or nodes.find(shape)
     return nodes.find(shape) or next(held, None)
 

@@ -187,8 +187,8 @@ class _Play:
                 break  # Of two holders that want the same room, the earlier has it.
         if not future.start(job, promises):
             return False
-        # What rules will allow by then is not known.
-        known = not any(part.shape.has_vetoes() for part in job.parts)
+        # What rules, devices and domains will allow by then is not known.
+        known = not any(part.shape.has_vetoes() or part.shape.seated for part in job.parts)
         later = future.now_ns > self._partition.now_ns
         self.starts.setdefault(job.app.seq, future.now_ns if known and later else 0)
         return True

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from corral_core.messages import Amounts
+from corral_core.messages import Amounts, Seat
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang
@@ -15,9 +15,9 @@ from corral_core.objects.resource import Shape, summed
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, fit, mending, packing, preemptors, reservations
-from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.members import Members, choices, complete, whole_sets
 from corral_core.planner.promise import stands
-from corral_core.planner.trial import Place, Trial
+from corral_core.planner.trial import Place, Seated, Trial
 
 _SEARCH_STEPS_PER_STEP = 20
 
@@ -168,7 +168,9 @@ class _Attempt:
                 Members(partition, list(Counter(ask for ask, _ in planned).items())),
                 *options,
             ]
-        budget = packing.SEARCH_STEPS
+        if options and options[0].in_sets:
+            options, planned = [*whole_sets(partition, self._app), *options], []
+        budget, near = packing.SEARCH_STEPS, own.needs if own else {}
         for members in options:
             shape = members.standard
             right = self._bid.right(shape) if self._bid else Right(shape, partition.now_ns, own)
@@ -181,22 +183,22 @@ class _Attempt:
                     planned
                     and members is options[0]
                     and packing.place_as_planned(trial, nodes, planned, right)
-                ) or packing.pack(trial, nodes, members, right):
+                ) or packing.pack(trial, nodes, members, right, near):
                     self._grant(trial.commit(self._app))
                     return True
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
                 budget = trial.budget
         return False
 
-    def _grant(self, places: Sequence[Place]) -> None:
+    def _grant(self, places: Sequence[Seated]) -> None:
         partition, app, own = self._partition, self._app, self._own
         if own:
             partition.holds.drop(own, used=True)
-        by_ask: dict[Ask, list[Node]] = {}
+        by_ask: dict[Ask, list[tuple[Node, Seat | None]]] = {}
         later: dict[Node, Amounts] = {}
-        for ask, node in places:
+        for ask, node, seat in places:
             if ask.key:
-                by_ask.setdefault(ask, []).append(node)
+                by_ask.setdefault(ask, []).append((node, seat))
             else:
                 later[node] = summed(later.get(node, ()), ask.shape.need)
         granted = [

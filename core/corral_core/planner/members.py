@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from itertools import islice
 
-from corral_core.messages import NO_TRAITS, Amounts, Constraints
+from corral_core.messages import NO_TRAITS, Amounts, Constraints, Strategy, Topology
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import GangShape, Shape, Totals, fits, lacking, summed, total
+from corral_core.planner.formations import Formation
 
 MAX_CHOICES = 64
 MAX_PIECES = 256
+MAX_WHOLE_SET = 10_000
 
 Picks = list[tuple[Ask, int]]
 
@@ -21,9 +24,11 @@ class Members:
     """Asks that are placed together, each so many times; those with the least choice first.
 
     An ask without a key is a piece of the gang's declared minimum, to be held for later asks.
+    An ask that is no `gang`'s keeps to its topology as a constraint, and has no formation.
     """
 
-    def __init__(self, partition: Partition, picks: Picks) -> None:
+    def __init__(self, partition: Partition, picks: Picks, *, gang: bool = True) -> None:
+        self._partition = partition
         self.shapes: dict[Shape, int] = {}
         for ask, count in picks:
             self.shapes[ask.shape] = self.shapes.get(ask.shape, 0) + count
@@ -32,6 +37,11 @@ class Members:
         self.priority = max([ask.priority for ask, _ in picks])
         self.created_ns = min([ask.created_ns for ask, _ in picks])
         self.vetoes = any(shape.has_vetoes() for shape in self.shapes)
+        self.seated = any(shape.seated for shape in self.shapes)
+        self.in_sets = gang and self.seated and any(shape.topology for shape in self.shapes)
+        if self.in_sets:  # Others' marks count as their groups do for rules.
+            strategies = {shape.topology.strategy for shape in self.shapes if shape.topology}
+            self.vetoes |= not strategies.isdisjoint((Strategy.ROWS, Strategy.SHARING))
         shape = self.first.shape
         # With rules, one member's place decides where the next may go, as with mixed shapes.
         if len(self.shapes) == 1 and not (shape.filtered and shape.filtered.rules):
@@ -49,6 +59,25 @@ class Members:
         limits = [shape.limit_ns for shape in self.shapes]
         amounts = tuple(sorted(total(self.shapes.items()).items()))
         self.total = partition.shapes.of(amounts, limit_ns=min(limits) and max(limits))
+
+    def formations(self, nodes: NodeCollection, *, loose_too: bool = False) -> list[Formation]:
+        """One for each set, as it runs now. Members in no set can have one for each shape."""
+        sets: dict[str, tuple[Topology, Picks]] = {}
+        loose: dict[Shape, Picks] = {}
+        for pick in self.picks:
+            if self.in_sets and (topology := pick[0].shape.topology):
+                sets.setdefault(topology.name, (topology, []))[1].append(pick)
+            elif loose_too:
+                loose.setdefault(pick[0].shape, []).append(pick)
+        found = [Formation(nodes, topology, picks) for topology, picks in sets.values()]
+        return found + [Formation(nodes, None, picks) for picks in loose.values()]
+
+    def loose(self) -> "Members | None":
+        """Those that are in no set."""
+        if not self.in_sets:
+            return self
+        picks = [pick for pick in self.picks if not pick[0].shape.topology]
+        return Members(self._partition, picks) if picks else None
 
     @property
     def uniform(self) -> bool:
@@ -96,6 +125,21 @@ def choices(partition: Partition, app: Application) -> list[Members]:
         else []
     )
     return found
+
+
+def whole_sets(partition: Partition, app: Application) -> list[Members]:
+    """All that a new gang has asked for, if that is more than its minimum and has a topology.
+
+    A domain that was chosen for the minimum alone might have no room for the rest.
+    """
+    if app.allocations or not (app.quorum and app.short) or app.quorum.terms.min_resources:
+        return []
+    if not app.missing() < app.waiting <= MAX_WHOLE_SET:
+        return []
+    if not any(shape.topology for shape, _ in app.wanted):
+        return []
+    asks = sorted((ask for run in app.runs.values() for ask in run.asks), key=Ask.rank)
+    return [Members(partition, [(ask, ask.remaining) for ask in asks])]
 
 
 def _choices(partition: Partition, app: Application) -> list[Members]:

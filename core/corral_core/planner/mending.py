@@ -10,7 +10,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.resource import lacking, summed, times
 from corral_core.planner import fit
 from corral_core.planner.members import MAX_PIECES, pieces
-from corral_core.planner.promise import Promise
+from corral_core.planner.outlook import Promise
 from corral_core.planner.reservations import adopt
 
 
@@ -18,10 +18,10 @@ def keep_lost_room(partition: Partition, hold: Hold) -> None:
     """Until replacements are asked for, it keeps what room it can for members like the lost."""
     app = hold.app
     assert app.quorum
-    size = app.quorum.lost or next(iter(app.allocations.values())).amounts
+    size = app.quorum.lost or next((each.amounts for each in app.allocations.values()), ())
     size = tuple(pair for pair in size if pair[1])
     adopt(partition, hold, Promise({}, {}, 0, 0), times(size, app.missing()))
-    for _ in range(app.missing()):
+    for _ in range(0 if app.quorum.terms.kept else app.missing()):
         if not _keep_more(partition, hold, size, urgent=True):
             break
 

@@ -13,6 +13,7 @@ from corral_core.objects.hold import FREED, MINIMUM, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, Totals, lacking
+from corral_core.planner.making_way import Leaver, make_way, price
 from corral_core.planner.trial import Trial
 from corral_core.planner.victims import Cost, Victim, Victims, combined
 
@@ -57,6 +58,10 @@ class Clearing:
             found = self._candidates[node] = self.rule.candidates(node.allocations.values())
             self.trial.spend(len(found) + len(node.allocations) // _REJECTS_PER_STEP)
         return self._candidates[node]
+
+    def leavers(self, node: Node) -> list[Leaver]:
+        """Those of its candidates that have not been taken."""
+        return [(cost, a) for cost, _, a in self.candidates(node) if a.seq not in self.rule.gone]
 
     def evict(self, victims: list[Victim], sign: int = 1) -> None:
         """On the nodes only. The rule has counted them already."""
@@ -142,8 +147,8 @@ class Offers:
         columns = nodes.columns()
         usable = columns.schedulable
         if shape.filtered:
-            usable = usable & nodes.filters.predicate_class(shape.filtered.class_id).passes(columns)
-        rows = columns.having(columns.reachable, shape.need, usable)
+            usable = usable & nodes.filters.suited(shape.filtered, columns)
+        rows = columns.taking(shape, "reachable", usable)
         short = np.zeros(len(rows))
         for name, amount in shape.need:
             room = columns.free(name)[rows] + columns.leaving(name)[rows]
@@ -157,6 +162,9 @@ class Offers:
 
     def _choose(self, node: Node) -> list[tuple[Cost, Allocation]] | None:
         """The cheapest that make room, less those that later ones make needless."""
+        if self._shape.devices:
+            clearing = self._clearing
+            return make_way(clearing.trial, self._shape, node, node.free, clearing.leavers(node))
         short, gone = dict(lacking(self._shape.need, node.free)), self._clearing.rule.gone
         # Members mostly take a node each, so its choice has not changed since it was ranked.
         if (
@@ -194,13 +202,40 @@ class Offers:
         chosen = self._choose(node)
         if chosen is None:
             return None
-        # Members of one gang have one cost between them.
-        cost = combined(list({a.app_id if each[4] else a.seq: each for each, a in chosen}.values()))
+        cost = price(chosen)
         heappush(self._heap, (cost, node.id, False, node))
         return cost
 
     def _clear(self, node: Node, victims: list[Victim]) -> bool:
         """Evicts until the shape fits and is allowed. `victims` has those taken, either way."""
+        if not (self._free_devices if self._shape.devices else self._free_amounts)(node, victims):
+            return False
+        return not self._shape.has_vetoes() or self._satisfy_rules(node, victims)
+
+    def _free_devices(self, node: Node, victims: list[Victim]) -> bool:
+        """If one of those chosen turns out to be protected, it chooses again."""
+        clearing, rule = self._clearing, self._clearing.rule
+        protected: set[int] = set()
+        while True:
+            leavers = [each for each in clearing.leavers(node) if each[1].seq not in protected]
+            chosen = make_way(clearing.trial, self._shape, node, node.free, leavers)
+            if not chosen:
+                return chosen is not None
+            mark, taken = clearing.trial.mark(), len(victims)
+            for cost, allocation in chosen:
+                if allocation.seq in rule.gone:
+                    continue
+                if (victim := rule.victim(allocation, cost)) is None:
+                    protected.add(allocation.seq)
+                    clearing.trial.undo_to(mark)
+                    while len(victims) > taken:
+                        rule.take(victims.pop(), -1)
+                    break
+                rule.take(victim)
+                victims.append(victim)
+                clearing.evict([victim])
+
+    def _free_amounts(self, node: Node, victims: list[Victim]) -> bool:
         clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
         short, candidates = dict(lacking(shape.need, node.free)), clearing.candidates(node)
         clearing.trial.spend(1 + len(candidates) // _REJECTS_PER_STEP)
@@ -220,7 +255,7 @@ class Offers:
         if short and max(short.values()) > 0:
             return False
         clearing.evict(victims)
-        return not shape.has_vetoes() or self._satisfy_rules(node, victims)
+        return True
 
     def _satisfy_rules(self, node: Node, victims: list[Victim]) -> bool:
         clearing, rule = self._clearing, self._clearing.rule

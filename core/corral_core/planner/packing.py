@@ -1,16 +1,17 @@
 """Finding nodes for all of a gang's members, on a trial."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import NO_RIGHT, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
-from corral_core.objects.resource import Shape, fits, slots
+from corral_core.objects.resource import Shape
 from corral_core.objects.turns import room_for
 from corral_core.planner.members import Members
+from corral_core.planner.seats import seat_of
 from corral_core.planner.trial import OverBudgetError, Place, Trial
 
 # Below this many members, simply trying is quicker than counting the room on every node.
@@ -38,8 +39,26 @@ def open_held(trial: Trial, nodes: NodeCollection, members: Members, right: Righ
         trial.open(node, right)
 
 
-def pack(trial: Trial, nodes: NodeCollection, members: Members, right: Right = NO_RIGHT) -> bool:
-    """Places all the members, or none."""
+def pack(
+    trial: Trial,
+    nodes: NodeCollection,
+    members: Members,
+    right: Right = NO_RIGHT,
+    near: Collection[Node] = (),
+) -> bool:
+    """Places all the members, or none. Sets go first, and by preference on the nodes `near`."""
+    if not members.in_sets:
+        return _pack_loose(trial, nodes, members, right)
+    mark, loose = trial.mark(), members.loose()
+    if all(each.place(trial, right, near=near) for each in members.formations(nodes)) and (
+        loose is None or _pack_loose(trial, nodes, loose, right)
+    ):
+        return True
+    trial.undo_to(mark)
+    return False
+
+
+def _pack_loose(trial: Trial, nodes: NodeCollection, members: Members, right: Right) -> bool:
     mark = trial.mark()
     if not place_greedily(trial, nodes, members, right):
         return True
@@ -68,15 +87,19 @@ def place_greedily(
         held, spare, node = right.held_nodes(nodes, shape), 0, None
         for ask, count in picks:
             for _ in range(count):
+                if shape.devices and spare and node:  # Which it took may have left fewer.
+                    spare = node.slots(shape, right.room(node))
                 while not (spare and node and nodes.allows(shape, node)):
                     node = next(held, None)
-                    spare = slots(shape.need, right.room(node)) if node else 0
+                    spare = node.slots(shape, right.room(node)) if node else 0
                     if node is None:
                         break
                 spare -= bool(node)
                 if (target := node or nodes.find(shape)) is None:
                     return shape
-                trial.place(ask, target)
+                trial.place(
+                    ask, target, 1, seat_of(nodes, ask, target, right) if shape.seated else None
+                )
     return None
 
 
@@ -92,10 +115,10 @@ def place_as_planned(
     for ask, node in places:
         shape = ask.shape
         eligible = node.is_open_to(shape)
-        if not (eligible and fits(shape.need, right.room(node)) and nodes.allows(shape, node)):
+        if not (eligible and node.takes(shape, right.room(node)) and nodes.allows(shape, node)):
             trial.undo_to(mark)
             return False
-        trial.place(ask, node)
+        trial.place(ask, node, 1, seat_of(nodes, ask, node, right) if shape.seated else None)
     return True
 
 
@@ -106,6 +129,7 @@ class _Search:
         self._trial = trial
         self._nodes = nodes
         self._vetoes = members.vetoes
+        self._seated = members.seated
         self._left: dict[Shape, list[Ask]] = {shape: [] for shape in members.shapes}
         for ask, count in reversed(members.picks):
             self._left[ask.shape] += [ask] * count
@@ -138,7 +162,7 @@ class _Search:
             if shape.required_node:
                 found = [node] if (node := nodes.by_id.get(shape.required_node)) else []
             else:
-                rows = columns.with_room(shape.need)
+                rows = columns.taking(shape, "free", columns.schedulable)
                 if shape.filtered:
                     wanted = nodes.filters.predicate_class(shape.filtered.class_id)
                     rows = rows[wanted.passes(columns)[rows]]
@@ -160,8 +184,9 @@ class _Search:
         if state in self._seen or not all(map(self._has_room, shapes)):
             return
         self._seen.add(state)
-        # With rules, a member may be allowed only after another.
-        for shape in shapes if self._vetoes else shapes[:1]:
+        # With rules, a member may be allowed only after another. With devices, which it gets
+        # depends on who came before.
+        for shape in shapes if self._vetoes or self._seated else shapes[:1]:
             ask = self._left[shape].pop()
             for node in self._distinct_nodes(shape):
                 trial.spend(_STEPS_PER_PLACEMENT)
@@ -180,20 +205,21 @@ class _Search:
         rooms = Counter(map(self._kind, self._suits))
         return frozenset((*rooms.items(), self._placed.total()))
 
-    def _kind(self, node: Node) -> tuple[int, ...]:
-        return self._suits[node], *[node.free.get(name, 0) for name in self._types]
+    def _kind(self, node: Node) -> tuple[object, ...]:
+        devices = (node.layout.model, node.layout.left(node.free)) if self._seated else ()
+        return self._suits[node], devices, *[node.free.get(name, 0) for name in self._types]
 
     def _has_room(self, shape: Shape) -> bool:
         wanted = len(self._left[shape])
         for node in self._suited[shape]:
-            wanted -= slots(shape.need, node.free)
+            wanted -= node.slots(shape, node.free)
             if wanted <= 0:
                 return True
         return False
 
     def _distinct_nodes(self, shape: Shape) -> list[Node]:
         nodes = self._nodes
-        found = [node for node in self._suited[shape] if fits(shape.need, node.free)]
+        found = [node for node in self._suited[shape] if node.takes(shape, node.free)]
         if shape.filtered and (self._vetoes or shape.required_node):
             self._trial.spend(_STEPS_PER_RULE_CHECK)
             columns = nodes.columns()

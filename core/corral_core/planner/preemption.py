@@ -5,6 +5,8 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from corral_core.config.model import PreemptionPolicy
 from corral_core.messages import Allocation
 from corral_core.objects.application import Application
@@ -16,10 +18,11 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, lacking
 from corral_core.planner import fit, packing
-from corral_core.planner.draft import REPACK_STEPS, Draft
+from corral_core.planner.clearance import Clearance
+from corral_core.planner.draft import REPACK_STEPS, Draft, Evictable
 from corral_core.planner.members import Members
 from corral_core.planner.offers import Clearing, Offers
-from corral_core.planner.trial import OverBudgetError, Place, Trial
+from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
 from corral_core.planner.victims import ForAsk, Victim
 
 # A step is about the work of weighing one victim.
@@ -32,6 +35,7 @@ class Plan(NamedTuple):
     places: list[Place]
     victims: list[Victim]
     grounds: str
+    seated: list[Seated]  # The places again.
 
 
 class Refusal(NamedTuple):
@@ -74,8 +78,9 @@ class Planner:
             if found:
                 draft.spare()
                 found = self._holds_up(draft)
+            seated = trial.seated(draft.places) if found else []
         if found:
-            return Plan(draft.places, draft.victims, self._grounds(draft))
+            return Plan(draft.places, draft.victims, self._grounds(draft), seated)
         obstacles = ", ".join(sorted(self._rule.obstacles))
         cause = "evicting all that it may would not make room"
         return Refusal(f"{cause}, given {obstacles}" if obstacles else cause, self._rule.ripe_ns)
@@ -179,8 +184,11 @@ class Planner:
         for leaving in self._partition.departures.by_seq.values() if members.vetoes else ():
             if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
                 clearing.open(nodes.by_id[leaving.allocation.node_id])
+        if members.in_sets and not self._clear_domains(draft):
+            return False
         offers: dict[Shape, Offers] = {}
-        waiting = [ask for ask, count in members.picks for _ in range(count)]
+        loose = members.loose()
+        waiting = [ask for ask, count in (loose.picks if loose else ()) for _ in range(count)]
         while waiting:
             # With rules, one that finds no node may do so once the others have theirs.
             failed: dict[Shape, list[Ask]] = {}
@@ -202,6 +210,25 @@ class Planner:
             if left and (not members.vetoes or len(left) == len(waiting)):
                 return not members.uniform and members.count > 1 and self._clear_all(draft)
             waiting, offers = left, {}
+        return True
+
+    def _clear_domains(self, draft: Draft) -> bool:
+        nodes, clearing, trial = self._partition.nodes, draft.clearing, draft.clearing.trial
+        columns = nodes.columns()
+        # Ahead of the search, which undoes what it does not need.
+        opening = [columns.nodes[row] for row in columns.held.nonzero()[0].tolist()]
+        opening += [
+            nodes.by_id[each.allocation.node_id]
+            for each in self._partition.departures.by_seq.values()
+        ]
+        trial.budget += 2 * len(opening)
+        for node in opening:
+            clearing.open(node)
+        mark, among = trial.mark(), np.ones(len(columns.nodes), bool)
+        for formation in self._members.formations(nodes):
+            if not Clearance(trial, nodes, formation, Evictable(draft)).place(among):
+                return False
+        draft.places = trial.places(mark)
         return True
 
     def _clear_all(self, draft: Draft) -> bool:

@@ -5,11 +5,12 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from corral_core.config.model import SECOND_NS
-from corral_core.messages import Allocation, Cause
+from corral_core.messages import Allocation, Amounts, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import GANG_RANK, NO_SHAPE, Ask, Run
 from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
+from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.ranking import Key
@@ -119,11 +120,15 @@ def _on_course(partition: Partition, hold: Hold, *, stuck_too: bool) -> bool:
         if ask.shape.filtered and partition.nodes.refused(ask.shape.filtered, node.id):
             return False
     going = partition.departures.by_seq
+    whole = {node for ask, node in hold.places if ask.shape.has_vetoes()}
     for node in hold.needs:
         room, leaving = right.room(node), dict(node.leaving)
         for seq, allocation in node.allocations.items() if stuck_too else ():
             if seq in going and going[seq].stuck:
-                add((leaving,), allocation.amounts, 1)
+                add((leaving,), allocation.room, 1)
+        if devices := local_part(hold.needs[node]):
+            needs.get(node, {}).update(() if node in whole else devices)
+            add((leaving,), _lingering(partition, hold, node), 1)
         add((room,), leaving.items(), 1)
         if not fits(tuple(needs[node].items()) if node in needs else hold.needs[node], room):
             return False
@@ -137,6 +142,18 @@ def _on_course(partition: Partition, hold: Hold, *, stuck_too: bool) -> bool:
                 return False
             awaited = True
     return awaited
+
+
+def _lingering(partition: Partition, hold: Hold, node: Node) -> Amounts:
+    """Its devices that are reported as taken, as a victim's may be for a moment after it has gone.
+
+    It waits for those as long as it would for a victim.
+    """
+    held = dict(hold.needs[node])
+    if taken := tuple(pair for pair in node.layout.taken if pair[0] in held):
+        wait_ns = hold.app.queue.settings.preemption_timeout_ns
+        partition.timers.set_by(Timer.HOLD, hold, partition.now_ns + wait_ns)
+    return taken
 
 
 def _claimants(app: Application) -> Iterator[_Claimant]:
@@ -201,7 +218,7 @@ class _Attempt:
         if fit.without_slot(app) or (not self._hold and fit.out_of_turn(app)):
             return Refusal("")
         if ask:
-            options = [Members(partition, [(ask, 1)])]
+            options = [Members(partition, [(ask, 1)], gang=False)]
         else:
             options = choices(partition, app)[:_MAX_CHOICES] if complete(app) else []
         options = [m for m in options if all(may_preempt(a) for a, _ in m.picks if a.key)]
@@ -262,7 +279,7 @@ class _Attempt:
         hold.rounds = self._rounds + bool(plan.victims)
         hold.planned_ns = partition.now_ns + _PAUSE_NS
         partition.holds.add(hold)
-        partition.holds.set_places(hold, plan.places)
+        partition.holds.set_places(hold, plan.seated)
         if any(each.shape.has_vetoes() for each, _ in plan.places):
             partition.turns.setback()  # It holds its nodes whole.
         partition.holds.announce(app, [*earlier, *(each for each, _ in hold.places)])

@@ -19,6 +19,7 @@ from corral_core.planner.node_reasons import no_gang_room, no_node
 from corral_core.planner.refusals import Kind, Reason, Shortfall
 
 _OVER_MAX = {Holder.QUEUE: Kind.QUEUE_MAX, Holder.USER: Kind.USER_MAX, Holder.GROUP: Kind.GROUP_MAX}
+_NO_LIMIT_IN_THE_WAY = (Kind.GANG_NO_ROOM, Kind.GANG_NO_DOMAIN, Kind.IN_LINE)
 _NO_SLOT = {
     Holder.QUEUE: Kind.QUEUE_MAX_APPLICATIONS,
     Holder.USER: Kind.USER_MAX_APPLICATIONS,
@@ -126,7 +127,7 @@ def _gang_reason(
             return known[members.total]
 
         reasons.append(_refusal(app, members.total, right, nodes_say))
-    return reasons[0] if reasons[0].kind in (Kind.GANG_NO_ROOM, Kind.IN_LINE) else reasons[-1]
+    return reasons[0] if reasons[0].kind in _NO_LIMIT_IN_THE_WAY else reasons[-1]
 
 
 def _victims_leaving(partition: Partition, hold: Hold) -> Reason:

@@ -22,6 +22,7 @@ class Kind(Enum):
     GANG_NO_ROOM = auto()
     PLACEHOLDER = auto()
     VICTIMS_LEAVING = auto()
+    GANG_NO_DOMAIN = auto()
 
 
 class Shortfall(Struct, frozen=True):
@@ -51,3 +52,4 @@ class Reason(Struct, frozen=True):
     projected: bool = False  # The limit is reached only once the asks ahead are counted.
     preemption: str = ""
     declared: bool = False  # What lacks a node is a piece of a gang's declared minimum.
+    rule: str = ""  # What a gang's topology asks for, in words.

@@ -7,11 +7,12 @@ exceeds all that is free) holds room only as one of its leaf's first blocked job
 from collections.abc import Sequence
 
 from corral_core.config.model import SECOND_NS
-from corral_core.messages import Amounts
+from corral_core.messages import Amounts, KeptNodes
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang, Run
-from corral_core.objects.hold import FREED, MINIMUM, REQUIRED, WAITING, Hold, Right
+from corral_core.objects.hold import FREED, MENDING, MINIMUM, REQUIRED, WAITING, Hold, Right
 from corral_core.objects.holds import claimed, to_keep
+from corral_core.objects.layouts import local_part
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key
@@ -20,13 +21,8 @@ from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import fit
 from corral_core.planner.members import Members
-from corral_core.planner.promise import (
-    Promise,
-    ends_in_time,
-    node_start_ns,
-    promise,
-    quota_start_ns,
-)
+from corral_core.planner.outlook import Promise
+from corral_core.planner.promise import ends_in_time, node_start_ns, promise, quota_start_ns
 
 REVIEW_NS = 3600 * SECOND_NS
 _REVIEW_AGAIN_NS = 600 * SECOND_NS
@@ -167,6 +163,8 @@ def _short_of_quota(found: Promise, quota_ns: int, own: Hold | None) -> Promise:
 
 
 def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> None:
+    if hold.purpose is MENDING and hold.app.quorum and (kept := hold.app.quorum.terms.kept):
+        found = _with_kept_nodes(partition, found, kept)
     now_ns, later = partition.now_ns, found.start_ns > hold.start_ns
     partition.holds.set_room(hold, found.needs, found.start_ns, found.kept)
     partition.holds.set_quota(hold, quota, again=later)
@@ -182,6 +180,18 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
         partition.timers.cancel(Timer.REPLAN, hold)
 
 
+def _with_kept_nodes(partition: Partition, found: Promise, kept: KeptNodes) -> Promise:
+    """Its members may be back at any moment, so nothing is let in for being short."""
+    needs = dict(found.needs)
+    for node in filter(None, map(partition.nodes.by_id.get, kept.node_ids)):
+        room = [pair for pair in node.reachable.items() if pair[1] > 0]
+        if kept.resources:
+            room = [*local_part(room), *(pair for pair in room if pair[0] in kept.resources)]
+        if room:
+            needs[node] = tuple(sorted({**dict(needs.get(node, ())), **dict(room)}.items()))
+    return Promise(needs, needs, 0, found.steps + len(needs))
+
+
 def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
     """An ask stays with the node that it has reserved, but when that will be free can change.
 
@@ -190,13 +200,16 @@ def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
     stale, hold.stale = hold.stale and hold.purpose is WAITING, False
     if stale and not hold.needs:
         right = Right(NO_SHAPE, partition.now_ns, hold)
-        found = plan(partition, hold.app, [Members(partition, [(ask, 1)])], right, gang=False)
+        found = plan(
+            partition, hold.app, [Members(partition, [(ask, 1)], gang=False)], right, gang=False
+        )
         if found:
             adopt(partition, hold, *found)
         return bool(found)
     if stale and (partition.endings or hold.start_ns or partition.nodes.windows):
         ((node, need),) = hold.needs.items()
-        start_ns = node_start_ns(node, hold.shape.need, partition.now_ns)
+        devices = () if hold.shape.has_vetoes() else local_part(need)
+        start_ns = node_start_ns(node, hold.shape.need + devices, partition.now_ns)
         if not ends_in_time([node], max(start_ns, partition.now_ns) + hold.shape.limit_ns):
             return False
         kept = {node: left} if (left := to_keep(start_ns, node, need)) else {}

@@ -1,5 +1,6 @@
 """The turn of one ask: in its queue, or through a hold."""
 
+from corral_core.messages import Seat
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Run
@@ -7,11 +8,11 @@ from corral_core.objects.hold import FREED, Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
-from corral_core.objects.resource import fits
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, fit, preemptors, reservations
 from corral_core.planner.members import Members
+from corral_core.planner.seats import seat_of
 
 
 def take_turn(partition: Partition, run: Run) -> bool:
@@ -27,10 +28,11 @@ def take_turn(partition: Partition, run: Run) -> bool:
         quota = fit.without_room(app, shape, right)
         node = None if quota else fit.node_for(partition.nodes, shape, right)
     else:  # The same, for an ask that may pass no hold.
-        quota = fit.without_room(app, shape)
+        right, quota = None, fit.without_room(app, shape)
         node = None if quota else partition.nodes.find(shape)
     if node:
-        _place(partition, app, ask, node)
+        seat = seat_of(partition.nodes, ask, node, right) if shape.seated else None
+        _place(partition, app, ask, node, seat)
         return True
     gates = _blocked(partition, run, ask, quota)
     if gates is not None:
@@ -42,11 +44,12 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     app, shape, nodes, lane = hold.app, hold.shape, partition.nodes, partition.turns.held
     possible = reservations.renew(partition, hold, ask)
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
-    roomy = own is not None and fits(shape.need, right.room(own))
+    roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
     if not quota and not no_slot and (node := fit.node_for(nodes, shape, right)):
+        seat = seat_of(nodes, ask, node, right)
         partition.holds.drop(hold, used=True)
-        _place(partition, app, ask, node)
+        _place(partition, app, ask, node, seat)
         return
     if hold.purpose is FREED:
         stays = preemptors.still_waits(partition, hold)
@@ -88,11 +91,11 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
         if not fit.without_room(app, shape, right) and (
             node := fit.node_for(partition.nodes, shape, right)
         ):
-            _place(partition, app, ask, node)
+            _place(partition, app, ask, node, seat_of(partition.nodes, ask, node, right))
             bid.passed()
             return None
     if (bid.over or partition.nodes.could_hold(shape)) and bid.hold(
-        [Members(partition, [(ask, 1)])], ask, counted
+        [Members(partition, [(ask, 1)], gang=False)], ask, counted
     ):
         return None
     if bid.over:
@@ -101,10 +104,10 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
     return [turns.holdable] if all(each.could_admit(shape) for each in app.quotas[:-1]) else []
 
 
-def _place(partition: Partition, app: Application, ask: Ask, node: Node) -> None:
-    partition.book(app, node, ask.shape, 1)
+def _place(partition: Partition, app: Application, ask: Ask, node: Node, seat: Seat | None) -> None:
+    partition.book(app, node, ask.shape, 1, seat)
     partition.nodes.turn += 1
-    lifecycle.allocated(partition, app, partition.grant_one(app, ask, node))
+    lifecycle.allocated(partition, app, partition.grant_one(app, ask, node, seat))
 
 
 def _sleep(partition: Partition, run: Run, quota: Quota | None, gates: list[Gate]) -> None:

@@ -13,7 +13,7 @@ def carry_on(partition: Partition, run: Run, budget: int) -> int:
     """Returns the number of allocations that it made."""
     app, shape, asks, nodes = run.app, run.shape, run.asks, partition.nodes
     # Placing these may wake other entries.
-    if shape.memberships or shape.required_node or not app.is_next_again(run):
+    if shape.memberships or shape.topology or shape.required_node or not app.is_next_again(run):
         return 0
     if shape.limit_ns and nodes.hold_starts.top:  # These may go to held room first.
         return 0
@@ -21,10 +21,13 @@ def carry_on(partition: Partition, run: Run, budget: int) -> int:
     most = fit.quota_for(app, shape, min(budget, app.wanted[shape, run.priority] - 1))
     made = 0
     while made < most and (ask := asks.first) and (node := nodes.find(shape)):
-        partition.book(None, node, shape, 1)
+        seat = nodes.devices_for(shape, node, node.free) if shape.devices else None
+        partition.book(None, node, shape, 1, seat)
         nodes.turn += 1
         key = app.next_key(ask)
-        partition.effects.append(partition.record(app, key, node, shape, ask.priority, ask.traits))
+        partition.effects.append(
+            partition.record(app, key, node, shape, ask.priority, ask.traits, seat)
+        )
         ask.remaining -= 1
         if not ask.remaining:
             ask.in_run = False

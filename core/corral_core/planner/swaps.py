@@ -1,8 +1,11 @@
 """Real asks taking the places of their task group's placeholders."""
 
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice
 
-from corral_core.messages import Allocation, Cause
+from msgspec.structs import replace
+
+from corral_core.messages import Allocation, Cause, Seat
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -10,8 +13,9 @@ from corral_core.objects.hold import MAINTENANCE, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders, TaskGroup
-from corral_core.objects.resource import fits
+from corral_core.objects.resource import fits, summed
 from corral_core.objects.spelling import spell
+from corral_core.planner.seats import in_set, seat_of
 from corral_core.planner.trial import Trial
 
 _AT_ONCE = 256
@@ -34,15 +38,16 @@ def take_turn(partition: Partition, placeholders: Placeholders) -> int:
 
 def _swap(partition: Partition, app: Application, group: TaskGroup, ask: Ask) -> None:
     shape, nodes, first = ask.shape, partition.nodes, None
-    for placeholder in group.held.values():
+    for placeholder in _own_rank_first(group, ask):
         if placeholder.amounts is shape.amounts or fits(shape.need, dict(placeholder.amounts)):
             first = first or placeholder
             node = nodes.by_id[placeholder.node_id]
-            if _suits(partition, app, ask, placeholder, node):
-                evictions.begin_swap(partition, app, placeholder, ask, node)
+            seat = _seat_after(partition, ask, placeholder, node) if shape.seated else None
+            if (seat or not shape.seated) and _suits(partition, app, ask, placeholder, node):
+                evictions.begin_swap(partition, app, placeholder, ask, node, seat)
                 return
     if first and (elsewhere := nodes.find(shape)):
-        evictions.begin_swap(partition, app, first, ask, elsewhere)
+        evictions.begin_swap(partition, app, first, ask, elsewhere, seat_of(nodes, ask, elsewhere))
         return
     # Its placeholders are of no use to it, and may be all that keeps it from a node.
     spare = list(islice(group.held.values(), ask.remaining - ask.swapping))
@@ -55,16 +60,44 @@ def _swap(partition: Partition, app: Application, group: TaskGroup, ask: Ask) ->
     evictions.evict(partition, app, spare, Cause.TIMEOUT, message)
 
 
+def _own_rank_first(group: TaskGroup, ask: Ask) -> Iterable[Allocation]:
+    held, rank = group.held.values(), ask.traits.rank
+    if rank is None or rank.index is None:
+        return held
+    own = next((each for each in held if each.seat and each.seat.rank == rank.index), None)
+    return chain((own,), held) if own else held
+
+
+def _seat_after(partition: Partition, ask: Ask, placeholder: Allocation, node: Node) -> Seat | None:
+    """The placeholder's devices if those will do, and its rank and marks."""
+    old, seat = placeholder.seat, None
+    if ask.shape.devices:
+        theirs = old.room if old else ()
+        devices = dict(summed(node.free.items(), theirs))
+        own = {name: devices.get(name, 0) for name, _ in theirs}
+        seat = node.seat(ask.shape.devices, own) or partition.nodes.devices_for(
+            ask.shape, node, devices
+        )
+    seat = in_set(ask, seat)
+    if seat and old and ask.shape.topology:
+        return replace(seat, marks=old.marks, rank=old.rank if seat.rank is None else seat.rank)
+    return seat
+
+
 def _suits(
     partition: Partition, app: Application, ask: Ask, placeholder: Allocation, node: Node
 ) -> bool:
-    shape = ask.shape
+    # A placeholder of its own set is where the topology has put it.
+    placed = placeholder.seat and placeholder.seat.set_name
+    shape = (
+        ask.shape.bare() if ask.shape.topology and ask.shape.topology.name == placed else ask.shape
+    )
     if not node.is_open_to(shape):
         return False
     windows = [claim for claim in node.holds if claim.purpose is MAINTENANCE] if node.holds else ()
     if windows and not Right(shape, partition.now_ns).passes(windows[0], node):
         return False
-    if not shape.has_vetoes():
+    if not (shape.has_vetoes() or shape.topology):
         return not shape.filtered or not partition.nodes.refused(shape.filtered, node.id)
     # Placeholders that are on their way out must not count against the asks that replace them.
     going = app.all_leaving()

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from corral_core.messages import Allocation, Amounts, Membership
+from corral_core.messages import Allocation, Amounts, Membership, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals, add
+from corral_core.planner.seats import seat_of
 
 Place = tuple[Ask, Node]
+Seated = tuple[Ask, Node, Seat | None]
 
 
 class OverBudgetError(Exception):
@@ -33,6 +35,7 @@ class _Placed(Struct, gc=False):
     ask: Ask
     node: Node
     sign: int
+    seat: Seat | None
 
 
 class Trial:
@@ -50,6 +53,7 @@ class Trial:
         self._partition = partition
         self._log: list[_Lent | _Placed] = []
         self._opened: set[Node] = set()
+        self._seats: dict[Place, list[Seat]] = {}
 
     def __enter__(self) -> "Trial":
         return self
@@ -74,21 +78,26 @@ class Trial:
         while len(self._log) > mark:
             self._apply(self._log.pop(), -1)
 
-    def place(self, ask: Ask, node: Node, sign: int = 1) -> None:
-        """With -1, takes an earlier placement away again."""
+    def place(self, ask: Ask, node: Node, sign: int = 1, seat: Seat | None = None) -> None:
+        """With -1, takes an earlier placement away again. By default it gets free devices."""
         self.budget -= 1  # As `_take` does, spelt out for the step that every member takes.
         if self.budget < 0:
             raise OverBudgetError
-        self._partition.book(None, node, ask.shape, sign)
+        if ask.shape.seated:
+            nodes = self._partition.nodes
+            seat = self._seats[ask, node][-1] if sign < 0 else seat or seat_of(nodes, ask, node)
+            assert seat
+            self._count_seat(ask, node, seat, sign)
+        self._partition.book(None, node, ask.shape, sign, seat)
         self._partition.nodes.turn += sign
-        self._log.append(_Placed(ask, node, sign))
+        self._log.append(_Placed(ask, node, sign, seat))
 
     def evict(self, node: Node, allocations: Iterable[Allocation], sign: int = 1) -> None:
         """With -1, puts them back."""
         freed: Totals = {}
         memberships = []
         for allocation in allocations:
-            for name, amount in allocation.amounts:
+            for name, amount in allocation.room if allocation.seat else allocation.amounts:
                 freed[name] = freed.get(name, 0) + amount
             if allocation.memberships:
                 memberships.append(allocation.memberships)
@@ -104,7 +113,15 @@ class Trial:
     def places(self, mark: int = 0) -> list[Place]:
         return [(step.ask, step.node) for step in self._log[mark:] if isinstance(step, _Placed)]
 
-    def commit(self, app: Application) -> list[Place]:
+    def seated(self, places: Iterable[Place]) -> list[Seated]:
+        """Each of the placements that stand, with its seat."""
+        seats = {place: iter(found) for place, found in self._seats.items()}
+        return [
+            (ask, node, next(seats[ask, node]) if ask.shape.seated else None)
+            for ask, node in places
+        ]
+
+    def commit(self, app: Application) -> list[Seated]:
         """Keeps the placements booked, charges them to the application, and returns them.
 
         Room that was only borrowed goes back. A placement without a key stands for asks that are
@@ -119,18 +136,26 @@ class Trial:
             else:
                 self._apply(step, -1)
         add(app.used_totals, charged.items(), 1)
-        return [(step.ask, step.node) for step in log if isinstance(step, _Placed)]
+        return [(step.ask, step.node, step.seat) for step in log if isinstance(step, _Placed)]
 
     def _take(self, step: _Lent | _Placed) -> None:
         self.spend(1)
         self._apply(step, 1)
         self._log.append(step)
 
+    def _count_seat(self, ask: Ask, node: Node, seat: Seat, sign: int) -> None:
+        if sign > 0:
+            self._seats.setdefault((ask, node), []).append(seat)
+        else:
+            self._seats[ask, node].pop()
+
     def _apply(self, step: _Lent | _Placed, sign: int) -> None:
         nodes = self._partition.nodes
         sign *= step.sign
         if isinstance(step, _Placed):
-            self._partition.book(None, step.node, step.ask.shape, sign)
+            self._partition.book(None, step.node, step.ask.shape, sign, step.seat)
+            if step.seat:
+                self._count_seat(step.ask, step.node, step.seat, sign)
             nodes.turn += sign
             return
         add((step.node.free,), step.amounts, sign)

@@ -19,19 +19,23 @@ from corral_core.messages import (
     Disruption,
     GangTerms,
     Input,
+    KeptNodes,
     NodeAction,
     PutAsk,
+    Rank,
     RefuseEviction,
     Release,
     RemoveApplication,
     Rule,
     RuleKind,
     Scope,
+    Seat,
     SetAttributes,
     Traits,
     Usage,
     Verdict,
 )
+from corral_core.server import device_codec
 from corral_proto import pb, rules, si
 
 PARTITION_ATTRIBUTE = "si/node-partition"
@@ -98,13 +102,15 @@ def application(
 def _terms(owner: pb.Application | pb.GangChange) -> GangTerms:
     if not owner.HasField("terms"):
         return NO_TERMS
-    terms = owner.terms
+    terms, kept = owner.terms, owner.terms.kept
+    node_ids = tuple(dict.fromkeys(kept.node_ids))
     return GangTerms(
         terms.succeeded,
         _amounts(terms.min_resources),
         tuple(sorted(pair for pair in terms.role_minimums.items() if pair[1])),
         terms.mend_timeout_ns,
         terms.short_since_ns,
+        KeptNodes(node_ids, tuple(kept.resources), kept.until_ns) if node_ids else None,
     )
 
 
@@ -141,11 +147,13 @@ def ask(
     constraints: Constraints | None = None,
     name: str = "",
     disruption: Disruption | None = None,
+    rank: Rank | None = None,
+    seat: Seat | None = None,
 ) -> PutAsk:
     traits, tags = NO_TRAITS, message.allocationTags
     has_policy, task_group = message.HasField("preemptionPolicy"), message.taskGroupName
     placeholder, originator = message.placeholder, message.originator
-    if task_group or has_policy or tags or placeholder or originator or name or disruption:
+    if task_group or has_policy or tags or placeholder or originator or name or disruption or rank:
         policy = message.preemptionPolicy if has_policy else None
         traits = Traits(
             _text_map(tags) if tags else NO_TRAITS.tags,
@@ -155,6 +163,7 @@ def ask(
             (policy.allowPreemptSelf, policy.allowPreemptOther) if policy else None,
             name,
             disruption,
+            rank,
         )
     return PutAsk(
         message.partitionName,
@@ -167,6 +176,7 @@ def ask(
         count,
         first_index,
         constraints,
+        seat,
     )
 
 
@@ -184,7 +194,13 @@ def _constraints(message: rules.Constraints) -> Constraints | None:
 def _read_constraints(data: bytes) -> Constraints:
     message = rules.Constraints.FromString(data)
     memberships = tuple(sorted((m.group, tuple(sorted(set(m.items)))) for m in message.memberships))
-    return Constraints(message.class_id, tuple(map(_rule, message.rules)), memberships)
+    return Constraints(
+        message.class_id,
+        tuple(map(_rule, message.rules)),
+        memberships,
+        device_codec.request(message.devices) if message.HasField("devices") else None,
+        device_codec.read_topology(message.topology) if message.HasField("topology") else None,
+    )
 
 
 def _rule(rule: rules.Rule) -> Rule:
@@ -246,7 +262,12 @@ def change(message: pb.Change) -> Input | None:
             count = wish.count if wish.HasField("count") else None
             constraints = _constraints(wish.constraints) if wish.HasField("constraints") else None
             disruption = _disruption(wish.disruption) if wish.HasField("disruption") else None
-            return ask(wish.allocation, count, wish.first_index, constraints, wish.name, disruption)
+            rank = device_codec.rank(wish.rank) if wish.HasField("rank") else None
+            seat = device_codec.read_seat(wish.seat) if wish.HasField("seat") else None
+            index, name = wish.first_index, wish.name
+            return ask(wish.allocation, count, index, constraints, name, disruption, rank, seat)
+        case "devices":
+            return device_codec.node_devices(message.devices)
         case "predicate_class":
             return _class_change(message.predicate_class)
         case "attributes":

@@ -18,6 +18,7 @@ from corral_core.messages import (
     StateChanged,
     Usage,
 )
+from corral_core.server.device_codec import write_seat
 from corral_proto import pb, si
 
 # An effect, or an event about the stream itself.
@@ -148,12 +149,16 @@ def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
         case Allocation():
             _allocation(event.allocated, effect)
+            if effect.seat:
+                write_seat(event.seats.add(), effect.key, effect.seat)
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():
             add = event.gang_allocated.members.add
             for member in effect.members:
                 _allocation(add(), member)
+                if member.seat:
+                    write_seat(event.seats.add(), member.key, member.seat)
         case Accepted(what="node"):
             event.node_accepted.nodeID = effect.name
         case Accepted():

@@ -22,7 +22,7 @@ _PAUSE_S = 0.25
 _SLICE_S = 0.005
 _REST_PER_WORK = 9  # So that reporting takes at most a tenth of the time.
 _KEYS_PER_EVENT = 1000
-_LACKS_NODES = (Kind.NO_NODE, Kind.GANG_NO_ROOM)
+_LACKS_NODES = (Kind.NO_NODE, Kind.GANG_NO_ROOM, Kind.GANG_NO_DOMAIN)
 
 _MAX_CAUSES = 32
 

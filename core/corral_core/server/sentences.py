@@ -43,6 +43,12 @@ def _sentence(reason: Reason) -> str:
         case Kind.VICTIMS_LEAVING:
             there = f": {shortfalls[0].needed} on its nodes" if shortfalls[0].needed else ""
             return f"room is held for it, and evicted work has yet to leave{there}"
+        case Kind.GANG_NO_DOMAIN:
+            needed, most = shortfalls[0].needed, shortfalls[0].free
+            return (
+                f"there is room for the gang's {needed} members, but not {reason.rule};"
+                f" one {subject} has room for {most} at most"
+            )
         case Kind.GANG_NO_ROOM:
             needed, placed = shortfalls[0].needed, shortfalls[0].free
             rest = _nodes(reason, shortfalls[1:])

@@ -12,6 +12,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import Hold
+from corral_core.objects.layouts import local_name, resources_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
@@ -20,6 +21,7 @@ from corral_core.objects.timers import Timer
 from corral_core.planner.forecast import Forecast, forecast
 from corral_core.planner.reasons import explain, incomplete, situation
 from corral_core.planner.refusals import Kind, Reason
+from corral_core.server.device_codec import device_message
 from corral_core.server.sentences import sentence
 from corral_proto import query
 
@@ -73,8 +75,8 @@ class View:
         for allocation in node.allocations.values():
             if not allocation.app_id:
                 add((occupied,), allocation.amounts, 1)
-        allocated = dict(node.capacity)
-        add((allocated,), (*node.unused().items(), *occupied.items()), -1)
+        allocated, unused = dict(node.capacity), resources_of(node.unused())
+        add((allocated,), (*unused.items(), *occupied.items()), -1)
         return query.NodeInfo(
             rm_id=self.rm_id,
             partition=self.partition.name,
@@ -85,7 +87,7 @@ class View:
             capacity=node.capacity,
             allocated=allocated,
             occupied=occupied,
-            available=dict.fromkeys(node.capacity, 0) | node.unused(),
+            available=dict.fromkeys(node.capacity, 0) | unused,
             allocations=len(ours),
             reservations=[
                 query.Reservation(
@@ -94,6 +96,7 @@ class View:
                 for hold in node.holds
                 if isinstance(hold, Hold)
             ],
+            devices=_devices(node),
         )
 
     def application(self, app: Application | Finished) -> query.ApplicationInfo:
@@ -163,6 +166,23 @@ class View:
         if reason not in self._messages:
             self._messages[reason] = _reason_message(reason)
         return self._messages[reason]
+
+
+def _devices(node: Node) -> Iterator[query.DeviceInfo]:
+    users: dict[str, dict[str, None]] = {}
+    for allocation in node.allocations.values() if node.layout.devices else ():
+        for use in allocation.seat.devices if allocation.seat else ():
+            users.setdefault(use.device_id, {})[allocation.key] = None
+    unused = node.unused()
+    for device in node.layout.devices:
+        parts = device.capacity if unused.get(local_name(device.id), 0) > 0 else ()
+        yield query.DeviceInfo(
+            device=device_message(device),
+            allocation_keys=users.get(device.id, ()),
+            available={
+                part: max(0, unused.get(local_name(device.id, part), 0)) for part, _ in parts
+            },
+        )
 
 
 def _recent_forecast(partition: Partition) -> Forecast:

@@ -6,7 +6,7 @@ migrate in `decode`.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +17,7 @@ FORMAT = "corral-snapshot"
 VERSION = 1
 
 Resources = dict[str, int]
+Pairs = tuple[tuple[str, int], ...]
 Memberships = tuple[tuple[int, tuple[str, ...]], ...]
 
 
@@ -48,11 +49,20 @@ class Queue(Record):
     group_limits: dict[str, Limit]
 
 
+class Device(Record):
+    id: str
+    capacity: Pairs = ()
+    tags: tuple[str, ...] = ()
+    groups: tuple[tuple[str, str], ...] = ()
+    state: int = 0
+
+
 class Node(Record):
     id: str
     capacity: Resources
     attributes: dict[str, str]
     schedulable: bool
+    devices: list[Device] = []
 
 
 class Disruption(Record):
@@ -63,6 +73,12 @@ class Disruption(Record):
     rounds: int = 0
 
 
+class Rank(Record):
+    index: int | None = None
+    home: str = ""
+    slot: int | None = None
+
+
 class Traits(Record):
     tags: dict[str, str] = {}
     task_group: str = ""
@@ -71,6 +87,7 @@ class Traits(Record):
     preemption: tuple[bool, bool] | None = None
     name: str = ""
     disruption: Disruption | None = None
+    rank: Rank | None = None
 
 
 class Rule(Record):
@@ -86,10 +103,78 @@ class Rule(Record):
     refusal: str
 
 
+class Part(Record):
+    name: str
+    amount: int
+    thousandths: int
+
+
+class Selection(Record):
+    count: int
+    all: bool
+    slice: list[Part]
+    tags: list[str]
+    excluded_tags: list[str]
+    grouping: int
+    level: str
+    best_free: list[int]
+    spread: bool
+    weights: dict[str, int]
+
+
+class Match(Record):
+    level: str
+    selections: list[int]
+
+
+class Alternative(Record):
+    selections: list[Selection]
+    matches: list[Match]
+    cost: int
+
+
+class DeviceRequest(Record):
+    alternatives: list[Alternative]
+    refusal: str
+
+
+class Topology(Record):
+    name: str
+    levels: list[str]
+    required: str
+    preferred: str
+    chunk: int
+    chunk_level: str
+    strategy: int
+    width: int
+    spanning: int
+    slot: str
+    order: str
+    shared: int
+    spares: int
+    owner: str
+
+
 class Constraints(Record):
     class_id: int
     rules: list[Rule]
     memberships: Memberships
+    devices: DeviceRequest | None = None
+    topology: Topology | None = None
+
+
+class DeviceUse(Record):
+    device_id: str
+    slice: Pairs = ()
+    selection: int = 0
+
+
+class Seat(Record):
+    devices: list[DeviceUse] = []
+    alternative: int = 0
+    rank: int | None = None
+    marks: list[int] = []
+    set_name: str | None = None
 
 
 class PredicateClass(Record):
@@ -103,6 +188,7 @@ class Swap(Record):
     resources: Resources
     memberships: Memberships
     node_id: str
+    seat: Seat | None = None
 
 
 class Leaving(Record):
@@ -125,6 +211,7 @@ class Allocation(Record):
     end_ns: int = 0
     leaving: Leaving | None = None
     spared_ns: int = 0
+    seat: Seat | None = None
 
 
 class Hold(Record):
@@ -165,12 +252,19 @@ class Ask(Record):
     rounds: int = 0
 
 
+class KeptNodes(Record):
+    node_ids: list[str]
+    resources: list[str]
+    until_ns: int
+
+
 class Terms(Record):
     succeeded: int = 0
     min_resources: tuple[tuple[str, int], ...] = ()
     role_minimums: tuple[tuple[str, int], ...] = ()
     mend_timeout_ns: int = 0
     short_since_ns: int = 0
+    kept: KeptNodes | None = None
 
 
 class Quorum(Record):
@@ -262,6 +356,7 @@ class Partition(Record):
     classes: list[PredicateClass] = []
     preemption: Preemption | None = None
     usage: Usage | None = None
+    packing: dict[str, Any] = {}  # As objects/fragmentation.py writes it.
 
 
 class Tenant(Record):

@@ -1,5 +1,7 @@
 """From records to a partition."""
 
+from msgspec.structs import replace
+
 from corral_core.config.model import Limit, QueueConfig
 from corral_core.messages import (
     NO_TERMS,
@@ -7,7 +9,9 @@ from corral_core.messages import (
     Allocation,
     Cause,
     Constraints,
+    Device,
     GangTerms,
+    Seat,
     Traits,
     Verdict,
 )
@@ -19,6 +23,7 @@ from corral_core.objects.departures import Leaving, Swap
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import REQUIRED, WAITING, Hold, Purpose
 from corral_core.objects.holds import claimed
+from corral_core.objects.layouts import layout_of, seat_on
 from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -37,6 +42,11 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         _load_queue(partition, queue)
     for node in record.nodes:
         partition.nodes.add(Node(node.id, node.capacity, node.attributes, node.schedulable))
+        if node.devices:
+            layout = layout_of(saved.recast(node.devices, tuple[Device, ...]))
+            partition.nodes.set_layout(partition.nodes.by_id[node.id], layout)
+    if fragmentation := partition.nodes.ranking.fragmentation:
+        fragmentation.load(record.packing)
     for entry in record.classes:
         wanted = partition.nodes.filters.classes[entry.id] = PredicateClass(
             Verdict(*entry.otherwise)
@@ -110,6 +120,8 @@ def _load_application(
     lifecycle.enter(partition, app)
     if record.state_ends_ns is not None:
         partition.timers.set(Timer.STATE, app, record.state_ends_ns)
+    if app.quorum and (kept := app.quorum.terms.kept):
+        partition.timers.set(Timer.KEPT, app, kept.until_ns)
     if record.backoff_ends_ns is not None:
         app.backing_off = True
         partition.timers.set(Timer.BACKOFF, app, record.backoff_ends_ns)
@@ -194,6 +206,7 @@ def _load_allocation(partition: Partition, record: saved.Allocation, asks: dict[
         record.seq,
         record.memberships,
         record.end_ns,
+        _seat(record.seat),
     )
     partition.book(app, node, allocation, 1)
     partition.index(allocation, node, 1)
@@ -214,7 +227,14 @@ def _load_allocation(partition: Partition, record: saved.Allocation, asks: dict[
 def _swap(record: saved.Swap, asks: dict[int, Ask]) -> Swap:
     shape = Shape(tuple(record.resources.items()), "", Constraints(memberships=record.memberships))
     ask = asks.get(abs(record.ask_seq)) or Ask("", shape, 0, 0, 0, NO_TRAITS)
-    return Swap(ask, ask.shape if record.ask_seq > 0 else shape, record.node_id)
+    return Swap(ask, ask.shape if record.ask_seq > 0 else shape, record.node_id, _seat(record.seat))
+
+
+def _seat(record: saved.Seat | None) -> Seat | None:
+    if record is None:
+        return None
+    seat = saved.recast(record, Seat)
+    return replace(seat, room=seat_on(seat.devices).room)
 
 
 def _load_preemption(partition: Partition, record: saved.Preemption) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from corral_core.config.model import Limit
-from corral_core.messages import NO_TRAITS, Allocation, Traits
+from corral_core.messages import NO_TRAITS, Allocation, Seat, Traits
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
 from corral_core.objects.departures import Leaving
 from corral_core.objects.hold import Hold
+from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quorum import Placeholders, Quorum
@@ -25,7 +26,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         partition.nodes.turn,
         partition.timers.due_ns(Timer.SWEEP, None),
         [_queue(queue) for queue in queues if queue.draining or not queue.managed],
-        [saved.Node(n.id, n.capacity, dict(n.attributes), n.schedulable) for n in nodes],
+        [_node(node) for node in nodes],
         [_application(partition, app) for app in partition.apps.values()],
         [
             _allocation(partition, allocation)
@@ -35,7 +36,17 @@ def save_partition(partition: Partition) -> saved.Partition:
         [_class(id, known) for id, known in sorted(partition.nodes.filters.classes.items())],
         _preemption(partition),
         _usage(partition),
+        fragmentation.save() if (fragmentation := partition.nodes.ranking.fragmentation) else {},
     )
+
+
+def _node(node: Node) -> saved.Node:
+    devices = saved.recast(node.layout.devices, list[saved.Device]) if node.layout.devices else []
+    return saved.Node(node.id, node.capacity, dict(node.attributes), node.schedulable, devices)
+
+
+def _seat(seat: Seat | None) -> saved.Seat | None:
+    return saved.recast(seat, saved.Seat) if seat else None
 
 
 def _preemption(partition: Partition) -> saved.Preemption:
@@ -183,6 +194,7 @@ def _allocation(partition: Partition, allocation: Allocation) -> saved.Allocatio
         allocation.end_ns,
         _leaving(partition, leaving) if leaving else None,
         partition.spared.get(allocation.seq, 0),
+        _seat(allocation.seat),
     )
 
 
@@ -192,7 +204,9 @@ def _leaving(partition: Partition, leaving: Leaving) -> saved.Leaving:
         ask, shape = swap.ask, swap.shape
         live = partition.apps[leaving.allocation.app_id].asks.get(ask.key) is ask
         seq = (ask.seq if ask.shape is shape else -ask.seq) if live else 0
-        record.swap = saved.Swap(seq, dict(shape.amounts), shape.memberships, swap.node_id)
+        record.swap = saved.Swap(
+            seq, dict(shape.amounts), shape.memberships, swap.node_id, _seat(swap.seat)
+        )
     return record
 
 

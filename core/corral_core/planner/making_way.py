@@ -1,0 +1,112 @@
+"""Who has to leave one node for a shape to fit there, when sums alone do not tell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from corral_core.messages import Allocation, DeviceRequest, Grouping
+from corral_core.objects.layouts import Layout
+from corral_core.objects.node import Node
+from corral_core.objects.resource import Shape, Totals, add
+from corral_core.planner.trial import Trial
+from corral_core.planner.victims import Cost, combined
+
+Leaver = tuple[Cost, Allocation]
+
+_MAX_CLUSTERS = 32
+_MAX_RUNGS = 256
+
+
+class Rung(NamedTuple):
+    """Those who have to leave a node, after those of its earlier rungs, for `gain` more members."""
+
+    node: Node
+    leavers: list[Leaver]
+    gain: int
+
+
+def price(leavers: Sequence[Leaver]) -> Cost:
+    """Members of one gang have one cost between them."""
+    return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
+
+
+def make_way(
+    trial: Trial, shape: Shape, node: Node, room: Totals, candidates: Sequence[Leaver]
+) -> list[Leaver] | None:
+    """The cheapest that it finds, with none to spare. Candidates come with the cheapest first."""
+    if node.takes(shape, room):
+        return []
+    if (best := _fewest(trial, shape, node, room, candidates)) is None:
+        return None
+    # The cheapest may be scattered, where one dearer victim would free a ring or a slice.
+    for ids in _clusters(shape.devices, node.layout) if shape.devices and len(best) > 1 else ():
+        ordered = sorted(candidates, key=lambda leaver: not _uses(leaver[1], ids))
+        if _uses(ordered[0][1], ids) and (other := _fewest(trial, shape, node, room, ordered)):
+            best = min(best, other, key=price)
+    return best
+
+
+def ladder(
+    trial: Trial, shapes: Mapping[Shape, int], node: Node, candidates: list[Leaver]
+) -> list[Rung]:
+    """For up to so many of each shape. Those that need nobody to leave have no rung."""
+    room, rungs = dict(node.free), list[Rung]()
+    for shape, count in shapes.items():
+        for _ in range(min(count, _MAX_RUNGS)):
+            if (leavers := make_way(trial, shape, node, room, candidates)) is None:
+                break
+            if leavers:
+                rungs.append(Rung(node, leavers, 0))
+                going = {allocation.seq for _, allocation in leavers}
+                candidates = [each for each in candidates if each[1].seq not in going]
+            for _, allocation in leavers:
+                add((room,), allocation.room, 1)
+            seat = node.seat(shape.devices, room) if shape.devices else None
+            add((room,), shape.need + seat.room if seat else shape.need, -1)
+            if rungs:
+                rungs[-1] = Rung(node, rungs[-1].leavers, rungs[-1].gain + 1)
+    return rungs
+
+
+def _fewest(
+    trial: Trial, shape: Shape, node: Node, room: Totals, candidates: Sequence[Leaver]
+) -> list[Leaver] | None:
+    room, types, chosen = dict(room), dict(shape.need), list[Leaver]()
+    for leaver in candidates:
+        allocation = leaver[1]
+        if (shape.devices and allocation.seat) or any(
+            amount and types.get(name, 0) > room.get(name, 0) for name, amount in allocation.amounts
+        ):
+            chosen.append(leaver)
+            add((room,), allocation.room, 1)
+            if node.takes(shape, room):
+                break
+    else:
+        trial.spend(1 + len(chosen))
+        return None
+    trial.spend(2 * len(chosen))
+    needed = chosen[-1:]
+    for leaver in sorted(chosen[:-1], key=lambda leaver: leaver[0], reverse=True):
+        add((room,), leaver[1].room, -1)
+        if not node.takes(shape, room):
+            add((room,), leaver[1].room, 1)
+            needed.append(leaver)
+    return needed[::-1]
+
+
+def _clusters(request: DeviceRequest, layout: Layout) -> Iterator[set[str]]:
+    """The ids of devices that are of use together: a group's or, for a slice, one device's."""
+    found: dict[tuple[str, str], set[str]] = {}
+    for alternative in request.alternatives:
+        selections = alternative.selections
+        levels = {each.level for each in selections if each.grouping is not Grouping.ANY}
+        levels |= {match.level for match in alternative.matches}
+        for device in layout.devices:
+            groups = [pair for pair in device.groups if pair[0] in levels]
+            for group in groups or [("", device.id)]:
+                found.setdefault(group, set()).add(device.id)
+    yield from list(found.values())[:_MAX_CLUSTERS]
+
+
+def _uses(allocation: Allocation, ids: set[str]) -> bool:
+    uses = allocation.seat.devices if allocation.seat else ()
+    return any(use.device_id in ids for use in uses)

@@ -1,0 +1,153 @@
+"""The outlook for members with devices or a topology. Sums do not tell when those fit, so the work
+that runs is made to end on a trial."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from corral_core.messages import Allocation, Amounts
+from corral_core.objects.columns import Mask
+from corral_core.objects.hold import Right
+from corral_core.objects.holds import claimed, to_keep
+from corral_core.objects.node import Node
+from corral_core.objects.partition import Partition
+from corral_core.planner.clearance import Clearance, climb
+from corral_core.planner.making_way import Leaver, Rung
+from corral_core.planner.members import Members
+from corral_core.planner.outlook import Needs, Promise
+from corral_core.planner.trial import OverBudgetError, Trial
+from corral_core.planner.victims import NO_COST, Cost
+
+_STEPS = 200_000
+_STEPS_PER_MEMBER = 400
+_WAIT: Cost = (*NO_COST[:5], 1.0)  # Each allocation that has to end counts the same.
+
+
+class SeatedOutlook:
+    def __init__(
+        self, partition: Partition, members: Members, right: Right, holdable: Mask, own: Mask
+    ) -> None:
+        self.steps = 0
+        self.cut_short = False
+        self._partition = partition
+        self._right = right
+        self._holdable = holdable
+        self._own = own
+        self._budget = _STEPS + _STEPS_PER_MEMBER * members.count
+        self._formations = members.formations(partition.nodes, loose_too=True)
+
+    def timed(self, horizon: int) -> Promise | None:
+        if not all(formation.could_ever_fit(self._holdable) for formation in self._formations):
+            return None
+        found = None
+        with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
+            self._open(trial)
+            found = self._earliest(trial, horizon)
+        self._charge(trial)
+        if found is None:
+            return None
+        start_ns, needs = found
+        kept = {
+            node: left for node, need in needs.items() if (left := to_keep(start_ns, node, need))
+        }
+        return Promise(needs, kept, start_ns, self.steps)
+
+    def untimed(self) -> Needs | None:
+        """It stays with the nodes that it holds while those will do, or it might never start."""
+        own = self._own & self._holdable
+        for among in (own, self._holdable) if own.any() else (self._holdable,):
+            needs = None
+            with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
+                self._open(trial)
+                nodes, waited = self._partition.nodes, _Waited(self._partition, trial)
+                for formation in self._formations:
+                    formation.liking = None
+                if all(Clearance(trial, nodes, f, waited).place(among) for f in self._formations):
+                    needs = _needs(trial)
+            self._charge(trial)
+            if needs:
+                return needs
+        return None
+
+    def _earliest(self, trial: Trial, horizon: int) -> tuple[int, Needs] | None:
+        partition, formations = self._partition, self._formations
+        nodes = partition.nodes.by_id
+
+        def end(ending: tuple[int, list[Allocation]]) -> None:
+            for allocation in ending[1]:
+                trial.evict(nodes[allocation.node_id], [allocation])
+
+        def fits() -> bool:
+            if len(formations) == 1:
+                return formations[0].fits(trial, self._holdable)
+            mark = trial.mark()
+            placed = all(each.place(trial, among=self._holdable) for each in formations)
+            trial.undo_to(mark)
+            return placed
+
+        now = [formation.slots("free", self._holdable) for formation in formations]
+        last = None if fits() else climb(trial, self._endings(horizon), end, fits)
+        # Work that has overrun may end at any moment, or never.
+        if last is None or last[0] <= partition.now_ns:
+            return None
+        for formation, before in zip(formations, now, strict=True):
+            # Room that is busy until the start anyway comes first, which leaves the rest to others.
+            busy = formation.slots("free", self._holdable) > before
+            formation.liking = 2.0 * busy + self._own
+            if not formation.place(trial, among=self._holdable):
+                return None
+        return last[0], _needs(trial)
+
+    def _endings(self, horizon: int) -> Iterator[tuple[int, list[Allocation]]]:
+        for end_ns, allocations in self._partition.endings:
+            if horizon <= 0:
+                self.cut_short = True
+                return
+            ending = [each for each in allocations if not each.traits.pinned()]
+            horizon -= len(ending)
+            yield end_ns, ending
+
+    def _open(self, trial: Trial) -> None:
+        columns = self._partition.nodes.columns()
+        for row in np.flatnonzero(self._holdable & columns.held).tolist():
+            trial.open(columns.nodes[row], self._right)
+
+    def _charge(self, trial: Trial) -> None:
+        self.steps += 64 + 2 * max(0, self._budget - trial.budget)
+
+
+class _Waited:
+    """All that runs and is not pinned will end some time."""
+
+    survey_steps = 200
+
+    def __init__(self, partition: Partition, trial: Trial) -> None:
+        self._going = partition.departures.by_seq
+        self._trial = trial
+        self._gone: set[int] = set()
+        self._taken: list[list[Allocation]] = []
+
+    def candidates(self, node: Node) -> list[Leaver]:
+        going = self._going
+        found = [
+            (NO_COST if seq in going and not going[seq].stuck else _WAIT, allocation)
+            for seq, allocation in node.allocations.items()
+            if seq not in self._gone and not allocation.traits.pinned()
+        ]
+        return sorted(found, key=lambda leaver: leaver[0])
+
+    def take(self, rung: Rung) -> None:
+        self._taken.append([allocation for _, allocation in rung.leavers])
+        self._gone.update(allocation.seq for allocation in self._taken[-1])
+        self._trial.evict(rung.node, self._taken[-1])
+
+    def give_back(self) -> None:
+        self._gone.difference_update(allocation.seq for allocation in self._taken.pop())
+
+
+def _needs(trial: Trial) -> Needs:
+    needs: dict[Node, Amounts] = {}
+    for ask, node, seat in trial.seated(trial.places()):
+        needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node, seat)
+    return needs
