@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from corral_core import messages as m
-from corral_core.objects import counters, node_collection, waiting
+from corral_core.objects import counters, node_collection, shortlists, waiting
 from corral_core.objects.partition import Partition
 from corral_core.planner import packing
 from corral_core.scheduler import Scheduler
@@ -128,8 +128,9 @@ def no_preemption(monkeypatch):
 def caches(request, monkeypatch):
     """Histories are small, so only tiny thresholds reach the paths meant for large clusters."""
     if request.param == "tiny caches":
-        monkeypatch.setattr(node_collection, "_SHORTLIST", 2)
-        monkeypatch.setattr(node_collection, "_JOURNAL", 3)
+        monkeypatch.setattr(shortlists, "_LENGTH", 2)
+        monkeypatch.setattr(shortlists, "JOURNAL", 3)
+        monkeypatch.setattr(node_collection, "JOURNAL", 3)
         monkeypatch.setattr(counters, "_KEEP_COLUMN_FROM", 2)
         monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
         monkeypatch.setattr(packing, "_WORTH_COUNTING", 1)
