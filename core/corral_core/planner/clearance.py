@@ -5,7 +5,7 @@ nodes are weighed domain by domain, so that what comes free lies together.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -100,7 +100,7 @@ class Clearance:
         if topology and topology.required:
             scopes = self._required_domains(among, topology.down_to(topology.required))
         else:
-            scopes = iter([(among, self._by_cell(among))])
+            scopes = iter([(among, self._by_cell(self._cells(among)))])
         for scope, rungs in scopes:
 
             def fits(scope: Mask = scope) -> bool:
@@ -121,19 +121,19 @@ class Clearance:
         waiting = possible[(-free[possible]).argsort(kind="stable")].tolist()[::-1]
         while waiting:
             stop_at = trial.budget - self._leavers.survey_steps
-            weighed: list[tuple[Cost, int, Mask, list[Rung]]] = []
+            weighed: list[tuple[Cost, int, Mask, Iterator[Rung]]] = []
             while waiting and (trial.budget > stop_at or len(weighed) < _SCOPES_AT_ONCE):
                 domain = waiting.pop()
                 scope = among & (domains == domain)
-                rungs = self._in_order(self._cells(scope), whole=True)
-                if (cost := _cost_of(rungs, count - int(free[domain]))) is not None:
-                    weighed.append((cost, len(weighed), scope, rungs))
-            for *_, scope, rungs in sorted(weighed, key=lambda each: each[:2]):
-                yield scope, iter(rungs)
+                cells, missing = self._cells(scope), count - int(free[domain])
+                rungs = self._in_order(cells, missing)
+                if (cost := _cost_of(rungs, missing)) is not None:
+                    weighed.append((cost, len(weighed), scope, chain(rungs, self._by_cell(cells))))
+            for *_, scope, later in sorted(weighed, key=lambda each: each[:2]):
+                yield scope, later
 
-    def _by_cell(self, among: Mask) -> Iterator[Rung]:
-        cells = self._cells(among)
-        while rungs := self._in_order(cells, whole=False):
+    def _by_cell(self, cells: Iterator[tuple[Rows, int]]) -> Iterator[Rung]:
+        while rungs := self._in_order(cells, self._formation.count):
             yield from rungs
 
     def _cells(self, among: Mask) -> Iterator[tuple[Rows, int]]:
@@ -157,8 +157,11 @@ class Clearance:
         for cell in np.split(order, np.diff(domains[order]).nonzero()[0] + 1) if len(rows) else ():
             yield rows[cell], int(room[domains[cell[0]]])
 
-    def _in_order(self, cells: Iterator[tuple[Rows, int]], *, whole: bool) -> list[Rung]:
-        """The rungs of the next cells, or of all: by kind of victim, and then cell by cell."""
+    def _in_order(self, cells: Iterator[tuple[Rows, int]], wanted: int) -> list[Rung]:
+        """The rungs of the next cells, enough for so many more members and some to choose from.
+
+        They are in order of the kind of victim, and then cell by cell.
+        """
         trial, keyed, gain = self._trial, list[tuple[tuple[object, ...], Rung]](), 0
         stop_at = trial.budget - self._leavers.survey_steps
         for number, (rows, free) in enumerate(cells):
@@ -167,7 +170,7 @@ class Clearance:
             each = sum(cost[-1] for cost, _ in rungs) / max(1, free + more)
             keyed += [((c[:-1], each, number, not rung.gain, c[-1]), rung) for c, rung in rungs]
             gain += more
-            if not whole and trial.budget <= stop_at and gain >= 2 * self._formation.count:
+            if trial.budget <= stop_at and gain > max(0, wanted + wanted // 4):
                 break
         return [rung for _, rung in sorted(keyed, key=lambda pair: pair[0])]
 

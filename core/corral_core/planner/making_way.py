@@ -1,6 +1,7 @@
 """Who has to leave one node for a shape to fit there, when sums alone do not tell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from corral_core.messages import Allocation, DeviceRequest, Grouping
@@ -37,11 +38,15 @@ def make_way(
         return []
     if (best := _fewest(trial, shape, node, room, candidates)) is None:
         return None
+    if not shape.devices or len(best) in (1, len(candidates)):
+        return best
     # The cheapest may be scattered, where one dearer victim would free a ring or a slice.
-    for ids in _clusters(shape.devices, node.layout) if shape.devices and len(best) > 1 else ():
-        ordered = sorted(candidates, key=lambda leaver: not _uses(leaver[1], ids))
-        if _uses(ordered[0][1], ids) and (other := _fewest(trial, shape, node, room, ordered)):
-            best = min(best, other, key=price)
+    used = [{use.device_id for use in a.seat.devices} if a.seat else set() for _, a in candidates]
+    clusters = _clusters(shape.devices, node.layout)
+    for apart in dict.fromkeys(tuple([ids.isdisjoint(each) for each in used]) for ids in clusters):
+        if list(apart) != sorted(apart):  # Or it is the order that has been tried.
+            ordered = [candidates[at] for at in sorted(range(len(apart)), key=apart.__getitem__)]
+            best = min(best, _fewest(trial, shape, node, room, ordered) or best, key=price)
     return best
 
 
@@ -51,19 +56,20 @@ def ladder(
     """For up to so many of each shape. Those that need nobody to leave have no rung."""
     room, rungs = dict(node.free), list[Rung]()
     for shape, count in shapes.items():
-        for _ in range(min(count, _MAX_RUNGS)):
+        for left in reversed(range(min(count, _MAX_RUNGS))):
             if (leavers := make_way(trial, shape, node, room, candidates)) is None:
                 break
             if leavers:
                 rungs.append(Rung(node, leavers, 0))
                 going = {allocation.seq for _, allocation in leavers}
                 candidates = [each for each in candidates if each[1].seq not in going]
-            for _, allocation in leavers:
-                add((room,), allocation.room, 1)
-            seat = node.seat(shape.devices, room) if shape.devices else None
-            add((room,), shape.need + seat.room if seat else shape.need, -1)
             if rungs:
                 rungs[-1] = Rung(node, rungs[-1].leavers, rungs[-1].gain + 1)
+            if left or len(shapes) > 1:
+                for _, allocation in leavers:
+                    add((room,), allocation.room, 1)
+                seat = node.seat(shape.devices, room) if shape.devices else None
+                add((room,), shape.need + seat.room if seat else shape.need, -1)
     return rungs
 
 
@@ -93,7 +99,8 @@ def _fewest(
     return needed[::-1]
 
 
-def _clusters(request: DeviceRequest, layout: Layout) -> Iterator[set[str]]:
+@lru_cache(maxsize=256)
+def _clusters(request: DeviceRequest, layout: Layout) -> list[set[str]]:
     """The ids of devices that are of use together: a group's or, for a slice, one device's."""
     found: dict[tuple[str, str], set[str]] = {}
     for alternative in request.alternatives:
@@ -104,9 +111,4 @@ def _clusters(request: DeviceRequest, layout: Layout) -> Iterator[set[str]]:
             groups = [pair for pair in device.groups if pair[0] in levels]
             for group in groups or [("", device.id)]:
                 found.setdefault(group, set()).add(device.id)
-    yield from list(found.values())[:_MAX_CLUSTERS]
-
-
-def _uses(allocation: Allocation, ids: set[str]) -> bool:
-    uses = allocation.seat.devices if allocation.seat else ()
-    return any(use.device_id in ids for use in uses)
+    return list(found.values())[:_MAX_CLUSTERS]

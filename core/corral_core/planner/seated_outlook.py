@@ -8,10 +8,11 @@ import numpy as np
 
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import Mask
-from corral_core.objects.hold import Right
+from corral_core.objects.hold import Hold, Right
 from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
+from corral_core.objects.resource import fits
 from corral_core.planner.clearance import Clearance, climb
 from corral_core.planner.making_way import Leaver, Rung
 from corral_core.planner.members import Members
@@ -19,8 +20,10 @@ from corral_core.planner.outlook import Needs, Promise
 from corral_core.planner.trial import OverBudgetError, Trial
 from corral_core.planner.victims import NO_COST, Cost
 
+_ROAMING_MEMBERS = 64  # For more, looking for better nodes after every release costs too much.
 _STEPS = 200_000
 _STEPS_PER_MEMBER = 400
+_COST_PER_STEP = 8  # A step on the trial takes as long as so many of a plan by sums.
 _WAIT: Cost = (*NO_COST[:5], 1.0)  # Each allocation that has to end counts the same.
 
 
@@ -34,6 +37,7 @@ class SeatedOutlook:
         self._right = right
         self._holdable = holdable
         self._own = own
+        self._count = members.count
         self._budget = _STEPS + _STEPS_PER_MEMBER * members.count
         self._formations = members.formations(partition.nodes, loose_too=True)
 
@@ -54,21 +58,36 @@ class SeatedOutlook:
         return Promise(needs, kept, start_ns, self.steps)
 
     def untimed(self) -> Needs | None:
-        """It stays with the nodes that it holds while those will do, or it might never start."""
-        own = self._own & self._holdable
-        for among in (own, self._holdable) if own.any() else (self._holdable,):
-            needs = None
-            with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
-                self._open(trial)
-                nodes, waited = self._partition.nodes, _Waited(self._partition, trial)
-                for formation in self._formations:
-                    formation.liking = None
-                if all(Clearance(trial, nodes, f, waited).place(among) for f in self._formations):
-                    needs = _needs(trial)
-            self._charge(trial)
-            if needs:
-                return needs
-        return None
+        """It moves only to nodes where it has less to wait for, or it might never start."""
+        own, hold = self._own & self._holdable, self._right.own
+        staying = None
+        if hold and own.any():
+            if self._count > _ROAMING_MEMBERS and self._is_intact(hold, own):
+                return dict(hold.needs)
+            staying = self._wait_among(own)
+        found = [each for each in (staying, self._wait_among(self._holdable)) if each]
+        return min(found, key=lambda each: each[0])[1] if found else None
+
+    def _is_intact(self, hold: Hold, own: Mask) -> bool:
+        """Whether its plan stands, and is only waiting for work to end."""
+        return (
+            bool(hold.planned_ns)
+            and not all(fits(need, node.unused()) for node, need in hold.needs.items())
+            and all(formation.could_ever_fit(own) for formation in self._formations)
+        )
+
+    def _wait_among(self, among: Mask) -> tuple[int, Needs] | None:
+        """Also says how many allocations have to end."""
+        found = None
+        with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
+            self._open(trial)
+            nodes, waited = self._partition.nodes, _Waited(self._partition, trial)
+            for formation in self._formations:
+                formation.liking = None
+            if all(Clearance(trial, nodes, f, waited).place(among) for f in self._formations):
+                found = len(waited.gone), _needs(trial)
+        self._charge(trial)
+        return found
 
     def _earliest(self, trial: Trial, horizon: int) -> tuple[int, Needs] | None:
         partition, formations = self._partition, self._formations
@@ -78,7 +97,7 @@ class SeatedOutlook:
             for allocation in ending[1]:
                 trial.evict(nodes[allocation.node_id], [allocation])
 
-        def fits() -> bool:
+        def enough() -> bool:
             if len(formations) == 1:
                 return formations[0].fits(trial, self._holdable)
             mark = trial.mark()
@@ -87,7 +106,7 @@ class SeatedOutlook:
             return placed
 
         now = [formation.slots("free", self._holdable) for formation in formations]
-        last = None if fits() else climb(trial, self._endings(horizon), end, fits)
+        last = None if enough() else climb(trial, self._endings(horizon), end, enough)
         # Work that has overrun may end at any moment, or never.
         if last is None or last[0] <= partition.now_ns:
             return None
@@ -114,7 +133,7 @@ class SeatedOutlook:
             trial.open(columns.nodes[row], self._right)
 
     def _charge(self, trial: Trial) -> None:
-        self.steps += 64 + 2 * max(0, self._budget - trial.budget)
+        self.steps += _COST_PER_STEP * (8 + self._count + self._budget - trial.budget)
 
 
 class _Waited:
@@ -125,7 +144,7 @@ class _Waited:
     def __init__(self, partition: Partition, trial: Trial) -> None:
         self._going = partition.departures.by_seq
         self._trial = trial
-        self._gone: set[int] = set()
+        self.gone: set[int] = set()
         self._taken: list[list[Allocation]] = []
 
     def candidates(self, node: Node) -> list[Leaver]:
@@ -133,17 +152,17 @@ class _Waited:
         found = [
             (NO_COST if seq in going and not going[seq].stuck else _WAIT, allocation)
             for seq, allocation in node.allocations.items()
-            if seq not in self._gone and not allocation.traits.pinned()
+            if seq not in self.gone and not allocation.traits.pinned()
         ]
         return sorted(found, key=lambda leaver: leaver[0])
 
     def take(self, rung: Rung) -> None:
         self._taken.append([allocation for _, allocation in rung.leavers])
-        self._gone.update(allocation.seq for allocation in self._taken[-1])
+        self.gone.update(allocation.seq for allocation in self._taken[-1])
         self._trial.evict(rung.node, self._taken[-1])
 
     def give_back(self) -> None:
-        self._gone.difference_update(allocation.seq for allocation in self._taken.pop())
+        self.gone.difference_update(allocation.seq for allocation in self._taken.pop())
 
 
 def _needs(trial: Trial) -> Needs:
