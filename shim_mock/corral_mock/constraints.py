@@ -1,4 +1,4 @@
-"""Where an ask may go: selectors, which become predicate classes, and counter rules."""
+"""Where an ask may go: selectors, which become predicate classes, counter rules and hardware."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from corral_proto import pb, rules
+from corral_proto.corral.v1.devices_pb2 import DeviceRequest
+from corral_proto.corral.v1.topology_pb2 import Topology
 from corral_proto.predicates import PASS, PredicateCache, Verdict
 
 Attributes = Mapping[str, str]
@@ -39,15 +41,19 @@ class Constraints(Struct, frozen=True):
 
 
 def constraints(
-    selector: Selector | None, counter_rules: Sequence[rules.Rule], memberships: Memberships
+    selector: Selector | None,
+    counter_rules: Sequence[rules.Rule],
+    memberships: Memberships,
+    devices: DeviceRequest | None = None,
+    topology: Topology | None = None,
 ) -> Constraints | None:
-    if not (selector or counter_rules or memberships):
+    if not (selector or counter_rules or memberships or devices or topology):
         return None
     filters = tuple(
         OneOf(attribute, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
         for attribute, values in sorted((selector or {}).items())
     )
-    counters = rules.Constraints(rules=counter_rules)
+    counters = rules.Constraints(rules=counter_rules, devices=devices, topology=topology)
     for group in memberships:
         items = memberships[group] if isinstance(memberships, Mapping) else ()
         counters.memberships.add(group=group, items=[items] if isinstance(items, str) else items)

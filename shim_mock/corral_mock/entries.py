@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from corral_mock.constraints import Constraints
 from corral_proto import pb, si
+from corral_proto.corral.v1.topology_pb2 import Rank
 
 # An application id and a key. Foreign allocations have an empty application id.
 Name = tuple[str, str]
@@ -39,6 +40,7 @@ class Node(Struct, eq=False):
     draining: bool
     accepted: bool = False
     removed: bool = False
+    devices: pb.Change | None = None
 
     def creation(self) -> pb.Change:
         action = si.NodeInfo.CREATE_DRAIN if self.draining else si.NodeInfo.CREATE
@@ -77,6 +79,7 @@ class Gang(Struct, frozen=True):
     role_minimums: Mapping[str, int] = {}
     mend_timeout_ns: int = 0
     succeeded: int = 0
+    kept: pb.KeptNodes | None = None
 
     def after_success(self, roles: Sequence[str]) -> "Gang":
         """Once members with these task groups have ended well."""
@@ -93,6 +96,8 @@ class Gang(Struct, frozen=True):
             message.terms.mend_timeout_ns = self.mend_timeout_ns
         if self.succeeded:
             message.terms.succeeded = self.succeeded
+        if self.kept:
+            message.terms.kept.CopyFrom(self.kept)
 
 
 class Application(Struct, eq=False):
@@ -158,6 +163,8 @@ class Spec(Struct, frozen=True):
     placeholder: bool = False
     originator: bool = False
     disruption: Disruption = Disruption()
+    rank: Rank | None = None
+    seat: pb.Seat | None = None
     # Of an allocation. 0 if its creation time stands for it.
     started_s: int = 0
 
@@ -178,11 +185,20 @@ class Spec(Struct, frozen=True):
         fill(message.resourcePerAlloc, self.resources)
         if self.constraints:
             self.constraints.write(change.ask.constraints, class_id)
+        if self.rank:
+            change.ask.rank.CopyFrom(self.rank)
+        if self.seat:
+            change.ask.seat.CopyFrom(self.seat)
         return change
 
     def resent_as(self, new: "Spec") -> "Spec":
         return replace(
-            self, resources=new.resources, constraints=new.constraints, disruption=new.disruption
+            self,
+            resources=new.resources,
+            constraints=new.constraints,
+            disruption=new.disruption,
+            rank=new.rank,
+            seat=new.seat or self.seat,
         )
 
     def dated(self, change: pb.Change) -> pb.Change:

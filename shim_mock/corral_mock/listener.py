@@ -2,7 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from corral_mock.entries import Application, Name, Node, Spec
 from corral_mock.outcome import Allocation, Outcome, Rejection, Release, StateChange
@@ -58,9 +61,9 @@ class Listener:
                 case "released":
                     self._released(event.released)
                 case "allocated":
-                    self._allocated(event.partition, [event.allocated])
+                    self._allocated(event, [event.allocated])
                 case "gang_allocated":
-                    self._allocated(event.partition, event.gang_allocated.members)
+                    self._allocated(event, event.gang_allocated.members)
                 case "application_updated":
                     self._application_updated(event.application_updated)
                 case "settled":
@@ -87,37 +90,44 @@ class Listener:
                     reason = event.change_rejected.reason
                     self.outcome.rejected.append(Rejection("change", "", reason))
 
-    def _allocated(self, partition: str, messages: Sequence[si.Allocation]) -> None:
+    def _allocated(self, event: pb.Event, messages: Sequence[si.Allocation]) -> None:
         """All are of one application."""
         record, outcome = self._record, self.outcome
         application, now_s = messages[0].applicationID, self._now_ns // 10**9
+        seats = _seats(event) if event.seats else None
         for message in messages:
             name, node = (application, message.allocationKey), message.nodeID
+            seat = seats.get(name[1]) if seats else None
             if self.old_attempts and self._is_about_old_attempt(name):
-                outcome.recovered.append(Allocation(*name, node, _resources(message)))
+                outcome.recovered.append(Allocation(*name, node, _resources(message), seat))
             elif name in record.specs and (booked := record.running(name)):
                 outcome.recovered.append(booked)
             else:
-                allocation = record.fulfil(name, node, now_s) or self._crossed(partition, message)
+                allocation = record.fulfil(name, node, now_s, seat)
+                allocation = allocation or self._crossed(event.partition, message, seat)
                 outcome.allocated.append(allocation)
                 if node not in record.nodes:
                     record.drop(name)
                 if name in self.replaced:
-                    self._placed_before_change(name, node)
+                    self._placed_before_change(name, node, seat)
         record.review_gang(application, self._now_ns)
 
-    def _crossed(self, partition: str, message: si.Allocation) -> Allocation:
+    def _crossed(self, partition: str, message: si.Allocation, seat: pb.Seat | None) -> Allocation:
         """A decision that crossed with a change of ours. If that ends it, a release follows."""
         name, resources = (message.applicationID, message.allocationKey), _resources(message)
         if application := self._record.applications.get(name[0]):
-            spec = Spec(partition, resources, message.priority, {}, application.created_s)
+            spec = Spec(
+                partition, resources, message.priority, {}, application.created_s, seat=seat
+            )
             self._record.put_allocation(name, message.nodeID, spec)
-        return Allocation(*name, message.nodeID, resources)
+        return Allocation(*name, message.nodeID, resources, seat)
 
-    def _placed_before_change(self, name: Name, node: str) -> None:
+    def _placed_before_change(self, name: Name, node: str, seat: pb.Seat | None) -> None:
         """If the change to the ask is now rejected, there is no going back to waiting."""
         self.replaced[name] = [
-            Version(None, 0, 0, node, version.ask.spec) if version.ask else version
+            Version(None, 0, 0, node, replace(version.ask.spec, seat=seat))
+            if version.ask
+            else version
             for version in self.replaced[name]
         ]
 
@@ -211,6 +221,11 @@ class Listener:
         self.settled_id = message.id
         has_timer = message.HasField("next_timer_ns")
         self.outcome.next_timer_ns = message.next_timer_ns if has_timer else None
+
+
+def _seats(event: pb.Event) -> dict[str, pb.Seat]:
+    """Copies, since a part of a message keeps the whole update in memory."""
+    return {seat.allocation_key: deepcopy(seat) for seat in event.seats}
 
 
 def _resources(message: si.Allocation) -> dict[str, int]:

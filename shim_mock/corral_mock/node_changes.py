@@ -1,6 +1,6 @@
 """What a script does to nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -8,7 +8,8 @@ from corral_mock.conversation import Conversation
 from corral_mock.entries import MAINTENANCE_ATTRIBUTE, PARTITION_ATTRIBUTE, Node, node_change
 from corral_mock.outcome import Allocation
 from corral_mock.quantities import Resources, wire_units
-from corral_proto import si
+from corral_proto import pb, si
+from corral_proto.corral.v1.devices_pb2 import Device, NodeDevices
 
 
 class NodeChanges(Conversation):
@@ -20,6 +21,7 @@ class NodeChanges(Conversation):
         partition: str = "",
         attributes: Mapping[str, str] | None = None,
         draining: bool = False,
+        devices: Sequence[Device] = (),
     ) -> None:
         attributes = dict(attributes or {})
         partition = attributes.get(PARTITION_ATTRIBUTE, partition)
@@ -31,6 +33,17 @@ class NodeChanges(Conversation):
         self._buffer(creation)
         if self._link:
             self._listener.offered_nodes.append(node)
+        if devices:
+            node.devices = _devices_change(partition, node_id, devices)
+            # The core refuses a second node of one id, but would give its devices to the first.
+            if self._record.nodes[node_id] is node:
+                self._buffer(node.devices)
+
+    def set_devices(self, node_id: str, devices: Sequence[Device]) -> None:
+        """Replaces all the node's devices. Nothing is evicted. Raises KeyError if unknown."""
+        node = self._record.nodes[node_id]
+        node.devices = _devices_change(node.partition, node_id, devices)
+        self._buffer(node.devices)
 
     def update_node(self, node_id: str, resources: Resources) -> None:
         """Replaces the node's capacity. Nothing is evicted."""
@@ -88,3 +101,7 @@ class NodeChanges(Conversation):
         node = self._record.nodes.get(node_id)
         self._buffer(node_change(node_id, node.partition if node else "", action, resources))
         return node
+
+
+def _devices_change(partition: str, node_id: str, devices: Sequence[Device]) -> pb.Change:
+    return pb.Change(devices=NodeDevices(partition=partition, node_id=node_id, devices=devices))

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from corral_proto import pb
+
 
 class Allocation(Struct, frozen=True, gc=False):
     """Work on a node. `resources` is in wire units."""
@@ -13,6 +15,12 @@ class Allocation(Struct, frozen=True, gc=False):
     key: str
     node: str
     resources: Mapping[str, int]
+    seat: pb.Seat | None = None
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """The ids of the devices that it uses, in the order of its seat."""
+        return tuple(use.device_id for use in self.seat.devices) if self.seat else ()
 
 
 class Release(Struct, frozen=True, gc=False):

@@ -97,7 +97,7 @@ class Record:
     def put_allocation(self, name: Name, node: str, spec: Spec) -> Allocation:
         """The name must not be in use."""
         application, key = name
-        allocation = Allocation(application, key, node, spec.resources)
+        allocation = Allocation(application, key, node, spec.resources, spec.seat)
         (self.allocations if application else self.foreign)[name] = allocation
         self.specs[name] = spec
         self._running_in[application][name] = None
@@ -106,7 +106,7 @@ class Record:
             self._count_running(application, spec, 1)
         return allocation
 
-    def fulfil(self, name: Name, node: str, now_s: int) -> Allocation | None:
+    def fulfil(self, name: Name, node: str, now_s: int, seat: pb.Seat | None) -> Allocation | None:
         """Turns one wait into the allocation `name`. None if no ask of ours explains it."""
         if name in self.asks:
             ask = self.asks[name]
@@ -126,7 +126,8 @@ class Record:
                 ask.use_nomination(node)
         if ask.started is None or ask.started.started_s != now_s:
             ask.started = replace(ask.spec, started_s=now_s)
-        return self.put_allocation(name, node, ask.started)
+        spec = replace(ask.started, seat=seat) if seat else ask.started
+        return self.put_allocation(name, node, spec)
 
     def begin_leaving(self, name: Name, release: Release) -> None:
         spec = self.specs[name]

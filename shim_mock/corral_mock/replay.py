@@ -13,6 +13,8 @@ def replay(record: Record) -> Iterator[pb.Change]:
         yield pb.Change(budget=budget)
     for node in record.nodes.values():
         yield node.creation()
+        if node.devices:
+            yield node.devices
     running = {application for application, _ in (*record.allocations, *record.leaving.releases)}
     for application in record.applications.values():
         yield application.recovery(running=application.id in running)

@@ -1,6 +1,7 @@
 """What a script does to applications, asks and allocations."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from msgspec.structs import replace
 
@@ -22,7 +23,9 @@ from corral_mock.entries import (
 )
 from corral_mock.quantities import Resources, wire_units
 from corral_proto import pb, si
+from corral_proto.corral.v1.devices_pb2 import DeviceRequest
 from corral_proto.corral.v1.predicates_pb2 import Rule
+from corral_proto.corral.v1.topology_pb2 import Rank, Topology
 
 
 class WorkChanges(Conversation):
@@ -88,6 +91,20 @@ class WorkChanges(Conversation):
         self._set_gang(application, replace(gang, min_members=min_members))
         self._record.review_gang(application, self._clock())
 
+    def keep_nodes(
+        self,
+        application: str,
+        node_ids: Sequence[str],
+        until_s: float = 0,
+        resources: Sequence[str] = (),
+    ) -> None:
+        """Has the nodes held for a gang that a fault has stopped. No ids ends that."""
+        entry, kept = self._record.applications.get(application), None
+        if node_ids:
+            until_ns = nanoseconds(until_s)
+            kept = pb.KeptNodes(node_ids=node_ids, resources=resources, until_ns=until_ns)
+        self._set_gang(application, replace(entry.gang if entry else Gang(), kept=kept))
+
     def ask(
         self,
         application: str,
@@ -110,16 +127,22 @@ class WorkChanges(Conversation):
         run_limit_s: int | None = None,
         grace_s: float | None = None,
         budgets: Sequence[int] = (),
+        devices: DeviceRequest | None = None,
+        topology: Topology | None = None,
+        rank: Rank | int | None = None,
+        seat: pb.Seat | None = None,
     ) -> None:
         """Asks for one allocation named `key`, or for `count` of them named `key#0` and so on.
 
-        With `node` it reports an allocation that is already running there. `selector` names node
-        attributes, and the values that will do. `rules` count the members of numbered groups, and
-        `memberships` are the groups that this ask counts in. `budgets` are the ids that evicting it
-        draws on, and `grace_s` is how long it may then take to stop.
+        With `node` it reports an allocation that is already running there, in `seat`. `selector`
+        names node attributes, and the values that will do. `rules` count the members of numbered
+        groups, and `memberships` are the groups that this ask counts in. `budgets` are the ids that
+        evicting it draws on, and `grace_s` is how long it may then take to stop.
         """
         if node and count is not None:
             raise ValueError("an allocation that is already on a node cannot have a count")
+        if seat and not node:
+            raise ValueError("only an allocation that is already on a node can have a seat")
         tags = dict(tags or {})
         if required_node:
             tags[REQUIRED_NODE_TAG] = required_node
@@ -132,11 +155,13 @@ class WorkChanges(Conversation):
             priority,
             tags,
             self._now_s(),
-            constraints(selector, rules, memberships),
+            constraints(selector, rules, memberships, devices, topology),
             task_group,
             placeholder,
             originator,
             Disruption(may_preempt, preemptible, grace_ns, tuple(budgets)),
+            Rank(index=rank) if isinstance(rank, int) else rank and deepcopy(rank),
+            seat and deepcopy(seat),
         )
         self._put((application, key), spec, count, node)
 
@@ -181,12 +206,20 @@ class WorkChanges(Conversation):
             self._listener.futile[name] += 1
 
     def add_foreign(
-        self, key: str, node: str, resources: Resources, *, memberships: Memberships = ()
+        self,
+        key: str,
+        node: str,
+        resources: Resources,
+        *,
+        memberships: Memberships = (),
+        seat: pb.Seat | None = None,
     ) -> None:
         """Reports, or resizes, another scheduler's work. `release("", key)` ends it."""
         partition = self._record.nodes[node].partition if node in self._record.nodes else ""
+        old = self._record.foreign.get(("", key))
+        seat = deepcopy(seat) if seat else old.seat if old else None
         tags, where = {"foreign": "default"}, constraints(None, (), memberships)
-        spec = Spec(partition, wire_units(resources), 0, tags, self._now_s(), where)
+        spec = Spec(partition, wire_units(resources), 0, tags, self._now_s(), where, seat=seat)
         self._put(("", key), spec, None, node)
 
     def release(self, application: str, key: str = "", succeeded: bool = False) -> None:
