@@ -1,5 +1,5 @@
-from corral_k8s.hardware.family import Family
+"""Sharing NVIDIA GPUs through HAMi's device plugin. docs/kubernetes-gpus.md has the rules."""
 
+from corral_k8s.gpu_sharing.family import GpuSharing
 
-class GpuSharing(Family):
-    pass
+__all__ = ["GpuSharing"]
