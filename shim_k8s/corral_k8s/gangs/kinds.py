@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
+
 from corral_k8s import contract
 from corral_k8s.gangs import members
 from corral_k8s.gangs.members import MAX_NAME_CHARS, GroupKey
@@ -45,6 +47,16 @@ class _Part(Object, frozen=True):
 
 class _Topology(Object, frozen=True):
     mode: str = "hard"
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
+class _Level(Object, frozen=True):
+    key: str = ""
+
+
+class _Constraints(Object, frozen=True, forbid_unknown_fields=True):
+    topology: tuple[_Level, ...] = ()
 
 
 class _Spec(Object, frozen=True):
@@ -57,10 +69,10 @@ class _Spec(Object, frozen=True):
     priority_class_name: str = ""
     scheduling_policy: _Policy = _Policy()
     pod_groups: tuple[_Part, ...] = ()
-    # These cannot be honoured.
     network_topology: _Topology | None = None
-    sub_group_policy: Any = None
     scheduling_constraints: Any = None
+    # These cannot be honoured.
+    sub_group_policy: Any = None
     resource_claims: Any = None
     parent_composite_pod_group_name: Any = None
 
@@ -79,6 +91,15 @@ class GroupObject(Object, frozen=True):
     status: GroupStatus = GroupStatus()
 
 
+class Reach(NamedTuple):
+    """How far apart all its pods may be, in the terms of the group's own spec."""
+
+    source: str
+    hard: bool
+    level: str = ""
+    tier: int = 0  # In place of a level. Volcano counts from 1, outwards.
+
+
 class GangSpec(NamedTuple):
     min_members: int = 0
     role_minimums: Pairs = ()
@@ -86,6 +107,7 @@ class GangSpec(NamedTuple):
     queue: str = ""
     priority_class: str = ""
     fault: str = ""  # Why none of its pods may be placed.
+    reach: Reach | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -123,6 +145,10 @@ def _read(item: GroupObject, minimum: int) -> GangSpec:
     named = GangSpec(queue=queue, priority_class=spec.priority_class_name)
     if unsupported := _unsupported(spec):
         return named._replace(fault=f"uses spec.{unsupported}, which Corral does not support")
+    try:
+        named = named._replace(reach=_reach(spec))
+    except ValueError as error:
+        return named._replace(fault=f"has a bad {error}")
     if not 0 <= minimum <= MAX_MEMBERS:
         return named._replace(fault=f"has a minimum of {minimum}, outside 0 to {MAX_MEMBERS}")
     try:
@@ -139,13 +165,36 @@ def _read(item: GroupObject, minimum: int) -> GangSpec:
 
 def _unsupported(spec: _Spec) -> str:
     fields = {
-        "networkTopology": spec.network_topology and spec.network_topology.mode != "soft",
         "subGroupPolicy": spec.sub_group_policy,
-        "schedulingConstraints": spec.scheduling_constraints,
         "resourceClaims": spec.resource_claims,
         "parentCompositePodGroupName": spec.parent_composite_pod_group_name,
     }
     return next((name for name, used in fields.items() if used), "")
+
+
+def _reach(spec: _Spec) -> Reach | None:
+    """Raises ValueError."""
+    if spec.scheduling_constraints:
+        source = "spec.schedulingConstraints"
+        try:
+            levels = msgspec.convert(spec.scheduling_constraints, _Constraints).topology
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{source}: {error}") from None
+        if len(levels) > 1 or not all(level.key for level in levels):
+            raise ValueError(f"{source}: its topology must be one entry with a key")
+        return Reach(source, True, levels[0].key) if levels else None
+    if (network := spec.network_topology) is None:
+        return None
+    source, tier = "spec.networkTopology", network.highest_tier_allowed
+    mode = network.mode.strip().lower() or "hard"
+    if mode not in ("hard", "soft"):
+        raise ValueError(f"{source}: its mode must be hard or soft")
+    if network.highest_tier_name:
+        return Reach(source, mode == "hard", network.highest_tier_name)
+    # With no tier, Volcano sets no limit either.
+    return (
+        Reach(source, False, tier=1) if tier is None else Reach(source, mode == "hard", tier=tier)
+    )
 
 
 def _requests(quantities: Mapping[str, Quantity]) -> Pairs:

@@ -1,5 +1,6 @@
 """What a pod says about its gang."""
 
+from collections.abc import Mapping
 from sys import intern
 from typing import NamedTuple
 
@@ -15,6 +16,18 @@ MENDING = "corral.io/gang-mending"
 ATTEMPT = "corral.io/gang-attempt"
 NOTE = "corral.io/gang-state"
 
+KUEUE = "kueue.x-k8s.io/"
+REQUIRED = KUEUE + "podset-required-topology"
+PREFERRED = KUEUE + "podset-preferred-topology"
+UNCONSTRAINED = KUEUE + "podset-unconstrained-topology"
+SLICE_LEVEL = KUEUE + "podset-slice-required-topology"
+SLICE_SIZE = KUEUE + "podset-slice-size"
+SLICE_LAYERS = KUEUE + "podset-slice-required-topology-constraints"
+SET_GROUP = KUEUE + "podset-group-name"
+TOPOLOGY_KEYS = frozenset(
+    {REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, SLICE_SIZE, SLICE_LAYERS, SET_GROUP}
+)
+
 VOLCANO = "Volcano PodGroup"
 PLUGINS = "scheduler-plugins PodGroup"
 WORKLOAD = "Workload"
@@ -28,6 +41,9 @@ _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _VOLCANO_VICTIM = "volcano.sh/preemptable"
 _PLUGIN_GROUPS = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io")
 _ANNOTATIONS = frozenset({TASK_GROUPS, TASK_GROUP_NAME, PLACEHOLDER, ATTEMPT, *_VOLCANO_GROUPS})
+
+
+Notes = tuple[tuple[str, str], ...]
 
 
 class GroupKey(NamedTuple):
@@ -68,6 +84,7 @@ class Member(NamedTuple):
     owner: str
     owner_uid: str
     running: bool
+    topology: Notes = ()
 
 
 def member_of(pod: Pod) -> Member | None:
@@ -104,6 +121,16 @@ def member_of(pod: Pod) -> Member | None:
         intern(f"{owner.kind}/{owner.name}") if owner else "",
         intern(owner.uid) if owner else "",
         pod.status.phase == "Running",
+        topology_notes(annotations),
+    )
+
+
+def topology_notes(annotations: Mapping[str, str]) -> Notes:
+    """Kueue's annotations, unparsed."""
+    if TOPOLOGY_KEYS.isdisjoint(annotations):
+        return ()
+    return tuple(
+        sorted((key, intern(annotations[key])) for key in TOPOLOGY_KEYS & annotations.keys())
     )
 
 

@@ -5,11 +5,13 @@ import re
 import string
 from typing import Any
 
+from corral_k8s.cluster import Cluster
 from corral_k8s.contract import APP_ID, QUEUE, Identity
 from corral_k8s.gangs import members
 from corral_k8s.gangs.members import Definition
 from corral_k8s.gangs.task_groups import TaskGroup
-from corral_k8s.objects import Pod
+from corral_k8s.objects import Container, Meta, Pod, PodSpec, Resources
+from corral_k8s.records import PodRecord
 from corral_k8s.settings import Settings
 
 _NOT_IN_A_NAME = re.compile(r"[^a-z0-9]")
@@ -20,6 +22,28 @@ def new_name(app_id: str, role: str) -> str:
     ending = "".join(random.choices(string.ascii_lowercase + string.digits, k=10))
     words = ("tg", app_id.lower()[:28], role.lower()[:20], ending)
     return "-".join(_NOT_IN_A_NAME.sub("-", word) for word in words)
+
+
+def completed(
+    cluster: Cluster, groups: dict[str, TaskGroup], first: PodRecord, pods: list[PodRecord]
+) -> dict[str, TaskGroup]:
+    """The groups with what their placeholders will count as asking for, and with a topology.
+
+    One that states no topology takes that of its earliest of `pods` or, with none, that of `first`.
+    """
+    notes = {each.member.role: each.member.topology for each in reversed(pods) if each.member}
+    hardware, done = cluster.hardware, {}
+    for role, group in groups.items():
+        annotations = group.annotations
+        if not members.topology_notes(annotations) and first.member:
+            annotations = annotations | dict(notes.get(role, first.member.topology))
+        container = Container(resources=Resources(dict(group.requests)))
+        meta = Meta(labels=group.labels, annotations=annotations)
+        sample = Pod(meta, PodSpec(min(cluster.scheduler_names), containers=(container,)))
+        amounts = tuple(sorted(group.amounts.items()))
+        amounts = hardware.amounts(hardware.following(sample, ()), sample, amounts)
+        done[role] = group._replace(annotations=annotations, amounts=dict(amounts))
+    return done
 
 
 def metadata(

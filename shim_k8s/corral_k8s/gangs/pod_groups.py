@@ -1,6 +1,7 @@
 """Gangs that an object defines. Each incarnation of the object is an application of its own."""
 
 import logging
+from collections.abc import Iterable
 
 from corral_k8s import applications
 from corral_k8s.cluster import Cluster
@@ -28,9 +29,6 @@ def put_group(cluster: Cluster, kind: str, api: str, item: GroupObject) -> None:
     group.api, group.version, group.status = api, meta.resource_version, item.status
     relabelled = (group.meta.labels, group.meta.annotations) != (meta.labels, meta.annotations)
     group.meta = meta
-    for record in gangs.linked.get(group.key, ()) if relabelled else ():
-        for family in record.families:
-            family.group_changed(record)
     gangs.unreported.add(group)
     if any(each.get("transitionID") for each in item.status.conditions or ()):
         if not gangs.volcanos and VOLCANO_SCHEDULER not in cluster.scheduler_names:
@@ -43,6 +41,15 @@ def put_group(cluster: Cluster, kind: str, api: str, item: GroupObject) -> None:
     if (specs := read_specs(item)) != group.specs:
         group.specs = specs
         _assign_all(cluster, group.key)
+    elif relabelled:
+        tell_families(gangs.linked.get(group.key, ()))
+
+
+def tell_families(records: Iterable[PodRecord]) -> None:
+    """What defines these pods' gang has changed."""
+    for record in list(records):
+        for family in record.families:
+            family.group_changed(record)
 
 
 def delete_group(cluster: Cluster, uid: str) -> None:
@@ -149,6 +156,7 @@ def _assign_all(cluster: Cluster, key: GroupKey) -> None:
         if record.waiting:
             cluster.touch(record)
         cluster.recount(record)
+    tell_families(cluster.gangs.linked.get(key, ()))
 
 
 def _app_id(link: Link, uid: str) -> str:

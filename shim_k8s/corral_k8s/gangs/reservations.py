@@ -6,7 +6,7 @@ from collections import Counter
 from corral_k8s import applications
 from corral_k8s.cluster import Cluster
 from corral_k8s.contract import Identity
-from corral_k8s.gangs import placeholder_pod
+from corral_k8s.gangs import placeholder_pod, pod_groups
 from corral_k8s.gangs.kinds import GangSpec
 from corral_k8s.gangs.members import TASK_GROUPS, Definition
 from corral_k8s.gangs.state import Gang, Order, Reservation, Stage
@@ -179,6 +179,9 @@ def _plan(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservation
         applications.set_gang(cluster, app, None)
         return
     app.identity, app.originator = first.identity, first.uid
+    models = [*reservation.placeholders.pods, *live]
+    reservation.groups = placeholder_pod.completed(cluster, reservation.groups, first, models)
+    pod_groups.tell_families(live)
     running = any(each.node for each in live)
     started = reservation.begun = running or any(nominations.node_of(cluster, p) for p in live)
     reservation.stage = Stage.RUNNING if started else Stage.RESERVING

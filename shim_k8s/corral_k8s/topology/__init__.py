@@ -1,5 +1,5 @@
-from corral_k8s.hardware.family import Family
+"""Keeping a job's pods in one rack, block or zone. docs/kubernetes-topology.md has the rules."""
 
+from corral_k8s.topology.family import Topology
 
-class Topology(Family):
-    pass
+__all__ = ["Topology"]

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from corral_k8s import times
-from corral_k8s.gangs.kinds import GangSpec, GroupObject, read_specs
+from corral_k8s.gangs.kinds import GangSpec, GroupObject, Reach, read_specs
 from corral_k8s.gangs.members import Definition
 from corral_k8s.gangs.placeholder_pod import new_name
 from corral_k8s.gangs.task_groups import Policy, read_policy, read_task_groups, total
@@ -103,10 +103,29 @@ SPECS = {
         {"minResources": {"requests.cpu": 1, "limits.cpu": 2, "count/pods": 1, "memory": "1500m"}},
         GangSpec(min_resources=(("memory", 2), ("vcore", 1000))),
     ),
-    "a soft topology is only a wish": ({"networkTopology": {"mode": "soft"}}, GangSpec()),
-    "a hard one is not": (
-        {"networkTopology": {}},
-        GangSpec(fault="uses spec.networkTopology, which Corral does not support"),
+    "a tier": (
+        {"networkTopology": {"highestTierAllowed": 2}},
+        GangSpec(reach=Reach("spec.networkTopology", True, tier=2)),
+    ),
+    "with no tier, a topology is only a wish": (
+        {"networkTopology": {"mode": "hard"}},
+        GangSpec(reach=Reach("spec.networkTopology", False, tier=1)),
+    ),
+    "an unknown mode": (
+        {"networkTopology": {"mode": "firm"}},
+        GangSpec(fault="has a bad spec.networkTopology: its mode must be hard or soft"),
+    ),
+    "Kubernetes' own constraint": (
+        {"schedulingConstraints": {"topology": [{"key": "rack"}]}},
+        GangSpec(reach=Reach("spec.schedulingConstraints", True, "rack")),
+    ),
+    "a kind of constraint that is yet to come": (
+        {"schedulingConstraints": {"dra": []}},
+        GangSpec(fault="has a bad spec.schedulingConstraints: Object contains unknown field `dra`"),
+    ),
+    "subgroups": (
+        {"subGroupPolicy": [{"name": "w"}]},
+        GangSpec(fault="uses spec.subGroupPolicy, which Corral does not support"),
     ),
     "a negative minimum": (
         {"minMember": -1},

@@ -144,14 +144,14 @@ async def test_kubernetes_own_gangs_through_a_stand_in(batch, tmp_path):
     await batch.add_group("w", old, "Workload", podGroups=parts)
     group = await batch.add_group("g", new, schedulingPolicy=pair)
     racked = {"topology": [{"key": "rack"}]}
-    await batch.add_group("racked", new, schedulingPolicy=pair, schedulingConstraints=racked)
+    await batch.add_group("racked", new, schedulingConstraints=racked)
     await batch.add_nodes(1, cpu="16")
     await batch.add(replica("a0", "a"), replica("a1", "a"), replica("b0", "b"), grouped("g0", "g"))
     await batch.add(replica("solo", "", "solo"), replica("lost", "", "x"), grouped("r0", "racked"))
     async with proxy(batch.kube.client, tmp_path, paths=paths, edit=edit) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.waits("lost", "SchedulingSkipped", "has no pod group 'x'")
-        await batch.waits("r0", "SchedulingSkipped", "spec.schedulingConstraints")
+        await batch.waits("r0", "Unschedulable", "lack rack")
         assert set(await batch.bound_in_all(3)) == {"a0", "a1", "solo"}
         await batch.add(replica("b1", "b"), grouped("g1", "g"))
         await batch.all_bound("b0", "b1", "g0", "g1")
