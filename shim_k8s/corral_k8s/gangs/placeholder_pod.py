@@ -29,14 +29,17 @@ def completed(
 ) -> dict[str, TaskGroup]:
     """The groups with what their placeholders will count as asking for, and with a topology.
 
-    One that states no topology takes that of its earliest of `pods` or, with none, that of `first`.
+    One that states no topology takes that of its earliest of `pods`. It follows `first` if it has
+    no pod yet, or if `first` names a group of sets.
     """
     notes = {each.member.role: each.member.topology for each in reversed(pods) if each.member}
+    leading = first.member.topology if first.member else ()
     hardware, done = cluster.hardware, {}
     for role, group in groups.items():
         annotations = group.annotations
-        if not members.topology_notes(annotations) and first.member:
-            annotations = annotations | dict(notes.get(role, first.member.topology))
+        if not members.topology_notes(annotations):
+            follows = role not in notes or members.SET_GROUP in dict(leading)
+            annotations = annotations | dict(notes.get(role) or (leading if follows else ()))
         container = Container(resources=Resources(dict(group.requests)))
         meta = Meta(labels=group.labels, annotations=annotations)
         sample = Pod(meta, PodSpec(min(cluster.scheduler_names), containers=(container,)))

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from corral_k8s.gpu_sharing.register import MAX_GPUS, MAX_NUMBER, MIG, MODES, Gpu, words
-from corral_k8s.objects import Container, Pod
+from corral_k8s.objects import Container, Pod, Quantity
 from corral_k8s.quantities import parse_quantity
 from corral_k8s.typed_text import trimmed, truth
 
@@ -133,8 +134,9 @@ def is_alone(pod: Pod) -> bool:
     return "mutex" in words(pod.metadata.annotations.get(_GPU_POLICY, ""))
 
 
+@lru_cache(maxsize=4096)
 def totals(containers: tuple[tuple[Life, Want], ...]) -> Counter[str]:
-    """Over all its GPUs. A container states what it wants of each."""
+    """Over all its GPUs. A container states what it wants of each. Do not change it."""
     return at_once(
         [
             (life, Counter({MEMORY: n * memory_mib, PERCENT: n * percent, CORES: n * cores}))
@@ -157,13 +159,22 @@ def at_once(uses: list[tuple[Life, Counter[str]]]) -> Counter[str]:
 
 def _want(container: Container) -> Want:
     requests = container.resources.requests if container.resources else {}
+    asked = tuple([pair for pair in requests.items() if pair[0] in RESOURCES])
+    try:
+        return _read_want(asked)
+    except ValueError as error:
+        raise ValueError(f"container {container.name} {error}") from None
+
+
+@lru_cache(maxsize=4096)
+def _read_want(asked: tuple[tuple[str, Quantity], ...]) -> Want:
+    requests = dict(asked)
 
     def number(name: str, most: int, unit: str) -> int:
         value = math.ceil(parse_quantity(requests[name])) if name in requests else 0
         if not 0 <= value <= most:
             raise ValueError(
-                f"container {container.name} asks for {requests[name]} of {name}, which must be"
-                f" {unit} from 0 to {most}"
+                f"asks for {requests[name]} of {name}, which must be {unit} from 0 to {most}"
             )
         return value
 
@@ -173,9 +184,7 @@ def _want(container: Container) -> Want:
     cores = min(number(CORES, MAX_NUMBER, "a percentage"), 100)
     if GPU not in requests and (memory_mib or percent or cores):
         # The kubelet would never call the plugin for it.
-        raise ValueError(
-            f"container {container.name} asks for part of a GPU, so it needs {GPU} too"
-        )
+        raise ValueError(f"asks for part of a GPU, so it needs {GPU} too")
     if not count:
         return Want()
     percent = 0 if memory_mib else percent or 100

@@ -193,6 +193,8 @@ async def test_restarts_amid_the_placeholders_binds_and_amid_a_swap(batch, tmp_p
                 await asyncio.Event().wait()
         return await forward()
 
+    # Early, as the server's admission takes a moment to hear of it.
+    await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
     await batch.add(*tasks("job", "driver", 1, DRIVER, WORKERS))
     async with proxy(batch.kube.client, tmp_path, bind_only_one) as kubeconfig:
@@ -202,7 +204,6 @@ async def test_restarts_amid_the_placeholders_binds_and_amid_a_swap(batch, tmp_p
     await batch.start()
     await batch.bound("job-driver0")
     held = names(await batch.placeholders(2))
-    await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add(job("rival", priorityClassName="high"))
 
     for name in held:

@@ -1,5 +1,7 @@
 """Sets, ranks and domains, from a real core and no API server."""
 
+import json
+
 import msgspec
 import pytest
 
@@ -8,7 +10,7 @@ from corral_k8s.topology.levels import TopologyObject
 from corral_k8s.topology.places import Place, place_of
 from corral_k8s.topology.ranks import Numbering
 from tests.k8s.gpu_sharing.offline import offline
-from tests.k8s.shim.batch import job, members, names
+from tests.k8s.shim.batch import job, members, names, task_group, tasks
 from tests.k8s.shim.world import pod
 from tests.k8s.topology.racks import (
     BLOCK,
@@ -56,13 +58,7 @@ GANGS = {
     "a wish falls back on the block": (workers(6, preferred(RACK)), {}, {}, "b3 b3 b3 b3 b1 b1"),
     "slices": (workers(4, required(BLOCK) | slices(RACK, 2)), {}, {}, "b3 b3 b3 b3"),
     "slices as a list": (
-        workers(
-            6,
-            {
-                K
-                + "podset-slice-required-topology-constraints": f'[{{"topology": "{RACK}", "size": 3}}]'
-            },
-        ),
+        workers(6, {LAYERS: json.dumps([{"topology": RACK, "size": 3}])}),
         {},
         {},
         "a2 a2 a2 b3 b3 b3",
@@ -206,6 +202,29 @@ async def test_a_pod_that_kueue_has_placed_is_left_to_its_node_selector():
             *(job(n, app="x", annotations=notes, nodeSelector={RACK: n}) for n in ("a1", "a2"))
         )
         assert len(await site.settle()) == 2
+
+
+X = required(RACK) | grouped("x")
+# The first pod's annotations, the workers' in the definition and on a pod if there is one, and
+# what the workers' placeholders get.
+PLACEHOLDERS = {
+    "the definition comes first": (X, preferred(BLOCK), required(BLOCK), preferred(BLOCK)),
+    "then a pod of their own": (X, {}, required(BLOCK), required(BLOCK)),
+    "with none, the first pod": (required(RACK), {}, None, required(RACK)),
+    "a pod that says nothing is free": (required(RACK), {}, {}, {}),
+    "unless the first names a group": (X, {}, {}, X),
+}
+
+
+@pytest.mark.parametrize("case", PLACEHOLDERS.values(), ids=list(PLACEHOLDERS))
+async def test_placeholders_take_a_topology(case):
+    first, defined, own, want = case
+    groups = task_group("d", 1), task_group("w", 2, annotations=defined)
+    async with offline(*racks(a1=3)) as site:
+        site.put_pods(*tasks("job", "d", 1, *groups, annotations=first))
+        site.put_pods(*tasks("job", "w", int(own is not None), annotations=own))
+        await site.exchange()
+        assert site.cluster.apps["job"].gang.reservation.groups["w"].annotations == want
 
 
 TREES = {
