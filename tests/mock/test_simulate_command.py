@@ -84,7 +84,7 @@ def test_output_is_the_same_under_any_hash_seed(simulate, mode):
     assert first == second
     report = json.loads(first)
     assert report["started"] > 0
-    assert len(report["notes"]) == 1
+    assert report["notes"] == []
     assert ("gpu_allocation_percent" in report) == bool(mode)
 
 

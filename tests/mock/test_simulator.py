@@ -204,6 +204,48 @@ async def test_fill(share, percent, want):
     assert report.unplaced == report.jobs - report.started
 
 
+# Pods that come together to one node of two GPUs; then how many run at once.
+SHARES = {
+    "a share does not span two GPUs": ([(600, 1)] * 3, 2),
+    "shares fill one GPU and leave the other whole": ([(500, 1), (500, 1), (1000, 1)], 3),
+    "two halves are not a whole": ([(1000, 2), (1000, 1)], 1),
+    "a pod's shares are on different GPUs": ([(1000, 1), (200, 2)], 1),
+    "without a count it takes as few as hold it": ([(1400, 0), (300, 0), (300, 0), (1, 0)], 3),
+}
+
+
+@pytest.mark.parametrize(("wants", "at_once"), SHARES.values(), ids=list(SHARES))
+async def test_a_share_is_of_one_gpu(wants, at_once):
+    pods = [
+        job(f"p{number}", 0, 100, 1, {"gpu_milli": milli}, gpus=gpus)
+        for number, (milli, gpus) in enumerate(wants)
+    ]
+    report = await run(replay, [Node("n", {"gpu_milli": 2000})], pods)
+    assert report.completed == len(pods)
+    assert report.mean_wait_s == pytest.approx(100 * (1 - at_once / len(pods)), abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("members", "milli", "gpus", "reason"),
+    [
+        (1, 300, 3, "a member needs more GPUs than the largest node has"),
+        (3, 600, 1, "more members than the 2 of that size that the empty cluster holds"),
+    ],
+)
+async def test_too_large_counts_gpus_one_by_one(members, milli, gpus, reason):
+    jobs = [job("j", 0, 1, members, {"gpu_milli": milli}, gpus=gpus)]
+    report = await run(replay, [Node("n", {"gpu_milli": 2000})], jobs)
+    assert [(entry.fate, entry.reason) for entry in report.reasons] == [("too_large", reason)]
+
+
+async def test_the_seed_orders_equal_nodes():
+    nodes = [Node("a", {"gpu_milli": 1000}), Node("b", {"gpu_milli": 2000})]
+    # Both are offered, the small one first. The large one then fits only if that went to a.
+    pods = [pod("small", 1000), pod("large", 2000)]
+    seeds = [seed for seed in range(16) if draw_offers(pods, 3000, seed) == pods]
+    assert {(await run(fill, nodes, pods, 100, seed)).started for seed in seeds} == {1, 2}
+
+
 async def test_packing_neither_reserves_nor_evicts():
     leaf = "{name: default, properties: {corral.preemption.priority: enabled}}"
     pods = [pod(f"p{share}", share, priority=share) for share in (100, 300, 1000)]
@@ -223,8 +265,7 @@ def test_offers_are_the_whole_list_and_then_draws():
 
 async def test_what_is_not_modelled_is_said():
     report = await run(fill, GPU_NODES, [pod("p", 500, gpu_models=("T4",))], 10)
-    assert "per-node counter" in report.notes[0]
-    assert "gpu_spec is not enforced" in report.notes[1]
+    assert "gpu_spec is not enforced" in report.notes[0]
     assert report.started == report.jobs
 
 
@@ -234,7 +275,7 @@ MODEL_NODES = [Node("a", {"gpu_milli": 1000}, "T4"), Node("b", {"gpu_milli": 400
 async def test_a_pod_waits_for_its_gpu_model():
     pods = [job(name, 0, 100, 1, {"gpu_milli": 1000}, gpu_models=("T4", "G2")) for name in "pq"]
     report = await run(replay, MODEL_NODES, pods)
-    assert (report.completed, report.max_wait_s, len(report.notes)) == (2, 100, 1)
+    assert (report.completed, report.max_wait_s, len(report.notes)) == (2, 100, 0)
 
 
 async def test_packing_keeps_to_the_gpu_model():

@@ -55,11 +55,12 @@ JOBS = {
             {"vcore": 500, "memory": 2 * 2**20, "gpu_milli": 250},
             gang=False,
             gpu_models=("T4", "A10"),
+            gpus=1,
         ),
     ),
     "a pod that was never scheduled wants its lifetime": (
         POD_HEADER + "p,500,0,2,1000,,10,100,\n",
-        Job("p", 10 * S, 90 * S, {"vcore": 500, "gpu_milli": 2000}, gang=False),
+        Job("p", 10 * S, 90 * S, {"vcore": 500, "gpu_milli": 2000}, gang=False, gpus=2),
     ),
     "without resource columns a member is one slot": (
         "job,submit_s,run_s\nj,0.25,3\n",

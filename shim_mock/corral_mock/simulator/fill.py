@@ -1,5 +1,6 @@
 """The packing experiment of Weng and others, "Beware of Fragmentation" (USENIX ATC 2023)."""
 
+import dataclasses
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from corral_mock.simulator.capacity import Capacity
+from corral_mock.simulator.gpus import Requests
 from corral_mock.simulator.report import Report, Tally, caveats
 from corral_mock.simulator.session import (
     Setup,
@@ -19,7 +21,7 @@ from corral_mock.simulator.session import (
     is_placed,
     rejections,
 )
-from corral_mock.traces.model import GPU_MILLI, Job
+from corral_mock.traces.model import GPU_MILLI, Job, Node
 
 MAX_OFFERS = 1_000_000
 
@@ -37,6 +39,8 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
     if not gpus:
         raise SimulationError(f"--fill packs GPUs, and no node has any ({GPU_MILLI})")
     offers = draw_offers(enforceable(setup.nodes, jobs), gpus * percent // 100, seed)
+    setup = dataclasses.replace(setup, nodes=_in_random_order(setup.nodes, seed))
+    requests = Requests(setup.nodes)
     tally = Tally()
     used: Counter[str] = Counter()
     arrived = 0
@@ -49,7 +53,7 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
                 tally.give_up(job.id, "too_large", reason)
             else:
                 add_application(manager, offer, _TAGS)
-                ask(manager, offer, may_preempt=False)
+                ask(manager, offer, requests, may_preempt=False)
                 if rejected := rejections(await manager.sync()):
                     tally.give_up(job.id, "rejected", rejected[offer.id])
                     manager.remove_application(offer.id)
@@ -86,6 +90,12 @@ def draw_offers(jobs: Sequence[Job], demand_limit: int, seed: int) -> list[Job]:
             raise SimulationError(f"--fill would have to offer more than {MAX_OFFERS:,} jobs")
         offers.append(job)
     return offers
+
+
+def _in_random_order(nodes: Sequence[Node], seed: int) -> list[Node]:
+    """The core breaks ties by name, and a list's names often go with its kinds of node."""
+    shuffled = random.Random(f"nodes {seed}").sample(nodes, len(nodes))
+    return [replace(node, id=f"{place:06}~{node.id}") for place, node in enumerate(shuffled)]
 
 
 def _shuffled_then_drawn(jobs: Sequence[Job], generator: random.Random) -> Iterator[Job]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
 from corral_mock.simulator.capacity import Capacity
+from corral_mock.simulator.gpus import Requests
 from corral_mock.simulator.report import Report, Tally, caveats
 from corral_mock.simulator.session import (
     Setup,
@@ -39,6 +40,7 @@ class _Replay:
         self._manager = manager
         self._jobs = jobs
         self._capacity = Capacity(setup.nodes)
+        self._requests = Requests(setup.nodes)
         self._tally = Tally()
         self._arrivals = deque(
             sorted(enforceable(setup.nodes, jobs), key=lambda job: job.submit_ns)
@@ -129,7 +131,7 @@ class _Replay:
             else:
                 self._waiting[job.id] = job
                 add_application(self._manager, job)
-                ask(self._manager, job, may_preempt=True)
+                ask(self._manager, job, self._requests, may_preempt=True)
 
     def _take(self, outcome: Outcome, now_ns: int) -> None:
         for job_id, reason in rejections(outcome).items():
@@ -154,7 +156,7 @@ class _Replay:
             _add_work(self._lost_ns, job, ran_ns)
         self._tally.evict(ran_ns)
         self._manager.release(job_id)
-        ask(self._manager, self._waiting[job_id], may_preempt=True)
+        ask(self._manager, self._waiting[job_id], self._requests, may_preempt=True)
 
 
 def _add_work(work_ns: Counter[str], job: Job, ran_ns: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from corral_mock.traces.model import GPU_MILLI, SECOND_NS, Job, Node
+from corral_mock.traces.model import SECOND_NS, Job, Node
 
 # The usual bound, which keeps very short jobs from dominating the mean.
 SLOWDOWN_BOUND_NS = 10 * SECOND_NS
@@ -120,11 +120,6 @@ class Tally:
 def caveats(nodes: Sequence[Node], jobs: Sequence[Job]) -> list[str]:
     """What the figures do not take into account."""
     notes = []
-    if any(GPU_MILLI in job.resources for job in jobs):
-        notes.append(
-            f"A GPU share is a plain per-node counter ({GPU_MILLI}). It may span devices, "
-            "so GPU allocation is overstated."
-        )
     restricted = sum(1 for job in jobs if job.gpu_models)
     if restricted and not any(node.gpu_model for node in nodes):
         notes.append(

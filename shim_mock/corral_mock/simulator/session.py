@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
-from corral_mock.traces.model import SECOND_NS, Job, Node
+from corral_mock.simulator.gpus import Requests, devices, gpus_of
+from corral_mock.traces.model import MAX_GPUS, SECOND_NS, Job, Node
 from corral_proto.connection import Connector
 
 # Any date would do, except zero, which the protocol reads as "not set".
@@ -53,8 +54,10 @@ class Setup:
 async def cluster(setup: Setup) -> AsyncIterator[ResourceManager]:
     async with ResourceManager(setup.connector, "simulator", clock=setup.clock) as manager:
         for node in setup.nodes:
+            if gpus_of(node) > MAX_GPUS:
+                raise SimulationError(f"node {node.id} has more than {MAX_GPUS:,} GPUs")
             attributes = {_MODEL: node.gpu_model} if node.gpu_model else None
-            manager.add_node(node.id, node.resources, attributes=attributes)
+            manager.add_node(node.id, node.resources, attributes=attributes, devices=devices(node))
         if rejected := (await manager.sync()).rejected:
             raise SimulationError(f"node {rejected[0].name} was rejected: {rejected[0].reason}")
         yield manager
@@ -80,15 +83,17 @@ def add_application(
     )
 
 
-def ask(manager: ResourceManager, job: Job, *, may_preempt: bool) -> None:
+def ask(manager: ResourceManager, job: Job, requests: Requests, *, may_preempt: bool) -> None:
     """Tells the core all that it may know of a job's members, which leaves out the run time."""
+    request = requests.of(job)
     manager.ask(
         job.id,
         job.id,
         job.resources,
         job.members if job.gang or job.members > 1 else None,
         priority=job.priority,
-        selector={_MODEL: job.gpu_models} if job.gpu_models else None,
+        selector={_MODEL: job.gpu_models} if job.gpu_models and not request else None,
+        devices=request,
         may_preempt=may_preempt,
         run_limit_s=job.limit_s,
     )

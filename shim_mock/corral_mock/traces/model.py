@@ -10,10 +10,12 @@ SECOND_NS = 10**9
 # A slot is one vcore, so that the quotas in an ordinary queues.yaml apply to it.
 SLOT: Mapping[str, int] = {"vcore": 1000}
 GPU_MILLI = "gpu_milli"
+WHOLE_GPU = 1000
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
 MAX_MEMBERS = 1_000_000
+MAX_GPUS = 1024  # Of one node.
 
 
 class TraceError(ValueError):
@@ -41,6 +43,8 @@ class Job(Struct, frozen=True, gc=False):
     gpu_models: tuple[str, ...] = ()
     # The time that its owner requested, which is all that the core is told. It may be too short.
     limit_s: int | None = None
+    # How many GPUs a member's GPU_MILLI is spread over. 0 for as few as hold it.
+    gpus: int = 0
 
 
 class Node(Struct, frozen=True, gc=False):

@@ -1,11 +1,11 @@
 """The node and pod lists of Alibaba's openb GPU trace."""
 
-from corral_mock.traces.model import GPU_MILLI, BadRowError, Job, Node
+from corral_mock.traces.model import GPU_MILLI, MAX_GPUS, WHOLE_GPU, BadRowError, Job, Node
 from corral_mock.traces.table import Layout, Row
 from corral_mock.traces.values import name, seconds_ns, whole
 
 _MAX_AMOUNT = 2**40
-_MAX_GPUS = 1_000_000
+_MAX_WANTED = 1_000_000
 _TIMES = ("creation_time", "deletion_time")
 
 
@@ -21,14 +21,14 @@ def _resources(row: Row, gpu_milli: int) -> dict[str, int]:
 
 
 def _read_node(row: Row) -> tuple[Node]:
-    gpus = whole("gpu", row["gpu"], 0, _MAX_GPUS)
+    gpus = whole("gpu", row["gpu"], 0, MAX_GPUS)
     model = _model("model", row["model"]) if row.get("model") else ""
-    return (Node(name("sn", row["sn"]), _resources(row, gpus * 1000), model),)
+    return (Node(name("sn", row["sn"]), _resources(row, gpus * WHOLE_GPU), model),)
 
 
 def _read_pod(row: Row) -> tuple[Job]:
-    gpus = whole("num_gpu", row["num_gpu"], 0, _MAX_GPUS)
-    share = whole("gpu_milli", row["gpu_milli"], 0, 1000)
+    gpus = whole("num_gpu", row["num_gpu"], 0, _MAX_WANTED)
+    share = whole("gpu_milli", row["gpu_milli"], 0, WHOLE_GPU)
     submit_ns, run_ns = _times(row) if all(column in row for column in _TIMES) else (0, 0)
     job = Job(
         id=name("name", row["name"]),
@@ -37,6 +37,7 @@ def _read_pod(row: Row) -> tuple[Job]:
         resources=_resources(row, gpus * share),
         gang=False,
         gpu_models=_models(row.get("gpu_spec", "")),
+        gpus=gpus if share else 0,
     )
     return (job,)
 
