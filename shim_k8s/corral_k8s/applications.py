@@ -111,6 +111,6 @@ def _unsend(app: AppRecord) -> None:
 
 
 def _drop_if_unused(cluster: Cluster, app: AppRecord) -> None:
-    if not app.pods and not app.sent:
+    if not (app.pods or app.sent or (app.gang and app.gang.kept)):
         del cluster.apps[app.identity.app_id]
         set_gang(cluster, app, None)

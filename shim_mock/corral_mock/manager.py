@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 from corral_mock.eviction_changes import EvictionChanges
-from corral_mock.node_changes import NodeChanges
+from corral_mock.fault_changes import FaultChanges
 from corral_mock.outcome import Allocation, Release
-from corral_mock.work_changes import WorkChanges
 
 
-class ResourceManager(NodeChanges, WorkChanges, EvictionChanges):
+class ResourceManager(FaultChanges, EvictionChanges):
     """Plain methods buffer changes; `sync` sends them and returns what came of them.
 
     It is the record: `reconnect` replays everything, including what changed while there was no

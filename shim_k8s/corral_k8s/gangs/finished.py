@@ -42,6 +42,8 @@ def put(cluster: Cluster, pod: Pod) -> None:
 
 def delete(cluster: Cluster, uid: str) -> None:
     gangs = cluster.gangs
+    for family in cluster.hardware.families:
+        family.remove_finished_pod(uid)
     if uid not in gangs.finished:
         return
     key, outcome = gangs.finished.pop(uid)

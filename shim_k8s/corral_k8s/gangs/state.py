@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from corral_k8s.records import AppRecord, PodRecord
 
 
+class Kept(NamedTuple):
+    """The nodes that are held for a gang that a fault has stopped."""
+
+    nodes: tuple[str, ...]
+    resources: tuple[str, ...]
+    until_s: int
+
+
 class Terms(NamedTuple):
     """What the core is told of a gang."""
 
@@ -25,6 +33,8 @@ class Terms(NamedTuple):
     role_minimums: Pairs = ()
     min_resources: Pairs = ()
     short_since_s: int = 0
+    mend_timeout_s: int = 0
+    kept: Kept | None = None
 
 
 NO_TERMS = Terms()
@@ -127,6 +137,9 @@ class Gang:
     vanished: Counter[str] = field(default_factory=Counter)  # Succeeded, and deleted since.
     short_since_s: float = 0
     terms: Terms = NO_TERMS
+    # Recovery sets these. With kept nodes, its application lives on without a pod.
+    mend_timeout_s: int = 0
+    kept: Kept | None = None
 
     note: str = ""  # What should outlive a restart.
     noted: dict[PodRecord, str] = field(default_factory=dict)  # What its pods carry.

@@ -51,13 +51,15 @@ def settle(cluster: Cluster, app: AppRecord, gang: Gang) -> None:
 
     gang.terms = NO_TERMS
     note = _Note()
-    if gang.minimum or spec.min_resources:
+    if gang.minimum or spec.min_resources or gang.kept:
         gang.terms = Terms(
             gang.minimum or 1,
             min(succeeded.total(), 2**32 - 1),
             tuple(sorted(roles.items())),
             spec.min_resources if gang.live and not (succeeded or growing) else (),
             int(gang.short_since_s) if lasting else 0,
+            gang.mend_timeout_s,
+            gang.kept,
         )
     if gang.bound and gang.minimum > 1:
         note = _Note(int(gang.short_since_s), dict(succeeded), gang.minimum if growing else 0)

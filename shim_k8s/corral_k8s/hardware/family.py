@@ -6,26 +6,19 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from corral_k8s.api import Client
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
 from corral_proto import devices, pb
+from corral_proto.recovery import Fault as Fault
 
 if TYPE_CHECKING:
     from corral_k8s.cluster import Cluster
     from corral_k8s.records import PodRecord
 
 Amounts = tuple[tuple[str, int], ...]
-
-
-class Fault(NamedTuple):
-    """Something that is wrong with a node, or with one of its devices."""
-
-    cause: str  # Such as "CardUnhealthy".
-    device: str = ""  # Empty for the whole node.
-    mild: bool = False  # Work can run on, though not at its best.
 
 
 @dataclass(slots=True)
@@ -95,6 +88,9 @@ class Family:
 
     def put_finished_pod(self, pod: Pod) -> None:
         """For every finished pod of ours, once there is a gang."""
+
+    def remove_finished_pod(self, uid: str) -> None:
+        pass
 
     def obstacle(self, record: PodRecord) -> str:
         """Why a waiting pod may not be asked for."""
