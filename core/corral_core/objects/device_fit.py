@@ -153,7 +153,7 @@ class _Search:
         selection = selections[position]
         takers, weights = _takers(selection, self._model), selection.weights
         for free in self._matching(position, self._free(selection), 0):
-            for choice in self._choices(selection, free):
+            for choice in self._choices(selection, free, last=position == len(selections) - 1):
                 self._steps -= 1
                 if self._steps < 0:
                     return
@@ -220,7 +220,7 @@ class _Search:
                     groups.setdefault(group, []).append(index)
         return groups
 
-    def _choices(self, selection: Selection, free: list[int]) -> Iterator[_Choice]:
+    def _choices(self, selection: Selection, free: list[int], *, last: bool) -> Iterator[_Choice]:
         count, grouping = self._count(selection), selection.grouping
         if len(free) < count:
             return
@@ -234,8 +234,19 @@ class _Search:
             for rank, group in _ranked(groups, count, selection.best_free):
                 for devices in self._any_of(group, count):
                     yield _Choice(devices, len(group) - count, rank)
-        elif choice := _ACROSS_GROUPS[grouping](groups, [*map(len, whole.values())], count):
-            yield choice
+            return
+        choose, sizes = _ACROSS_GROUPS[grouping], [*map(len, whole.values())]
+        if (best := choose(groups, sizes, count)) is None:
+            return
+        yield best
+        # A later selection may need one of those, and others may keep the rule as well.
+        for chosen in map(set, () if last else self._any_of(free, count)):
+            self._steps -= 1
+            if self._steps < 0:
+                return
+            among = [[index for index in group if index in chosen] for group in groups]
+            if chosen != set(best.devices) and (other := choose(among, sizes, count)):
+                yield best._replace(devices=other.devices)
 
     def _any_of(self, free: list[int], count: int) -> Iterator[Sequence[int]]:
         """The first, and then each other choice that would leave something different."""

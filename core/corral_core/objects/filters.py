@@ -40,15 +40,21 @@ class Filters:
                 mask &= passes
         return mask
 
-    def capped(self, constraints: Constraints, columns: Columns, slots: Column) -> Column:
-        """Cuts the slots down to what rules against members of its own group allow."""
+    def capped(
+        self, constraints: Constraints, columns: Columns, slots: Column, choices: Rows | None
+    ) -> Column:
+        """Cuts the slots down to what rules against members of its own group allow.
+
+        `choices` numbers parts of the cluster of which only one will be used, so each is cut alone.
+        """
         own = dict(constraints.memberships)
         for rule in constraints.rules:
             if rule.kind is RuleKind.AT_MOST and rule.group in own:
                 domains, counts = self._per_domain(rule, columns)
                 left = (rule.limit + 1 - counts).astype(np.int64)[domains]
-                order = domains.argsort(kind="stable")
-                before, ordered = np.empty_like(slots), domains[order]
+                cells = domains if choices is None else domains + len(counts) * choices
+                order = cells.argsort(kind="stable")
+                before, ordered = np.empty_like(slots), cells[order]
                 running = slots[order].cumsum() - slots[order]
                 before[order] = running - running[ordered.searchsorted(ordered)]
                 slots = np.where(domains > 0, np.clip(left - before, 0, slots), slots)

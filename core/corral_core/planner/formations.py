@@ -196,12 +196,35 @@ class Formation:
     def _slots(self, part: _Part, kind: RoomKind, among: Mask, right: Right) -> Column:
         """If so many of each shape fit, so do as many of any mix of them."""
         shapes = dict.fromkeys(map(self.shape_of, part.values()))
-        slots: Column = reduce(
-            np.minimum, [slots_of(self._nodes, shape, kind, among, right) for shape in shapes]
-        )
+        each = [self._slots_of(shape, kind, among, right) for shape in shapes]
+        slots: Column = reduce(np.minimum, each)
         if self.one_a_node:
             slots[list(self._settled.values())] = 0
         return np.minimum(slots, 1 if self.one_a_node else self.count)
+
+    def _slots_of(self, shape: Shape, kind: RoomKind, among: Mask, right: Right) -> Column:
+        """Rules count only for free room, since the work that trips them will end."""
+        nodes, topology = self._nodes, self.topology
+        columns, filters, constraints = nodes.columns(), nodes.filters, shape.filtered
+        if shape.required_node:
+            among = among & (np.arange(len(among)) == columns.row.get(shape.required_node, -1))
+        else:
+            among = among & columns.schedulable
+        if constraints:
+            passing = filters.allowed if kind == "free" else filters.suited
+            among = among & passing(constraints, columns)
+        slots, rows = np.zeros(len(among), np.int64), columns.taking(shape, kind, among)
+        slots[rows] = np.minimum(columns.slots(shape, kind, rows), 2**31)
+        for node in right.held_nodes(nodes, shape):
+            if among[row := columns.row[node.id]]:
+                slots[row] = min(node.slots(shape, right.room(node)), 2**31)
+        if not constraints or kind != "free":
+            return slots
+        required = topology and topology.required and topology.down_to(topology.required)
+        slots = np.minimum(slots, 1) if self.one_a_node else slots
+        return filters.capped(
+            constraints, columns, slots, columns.path(required) if required else None
+        )
 
     def _propose(
         self, part: _Part, slots: Column, settled: dict[int, int], counters: Counters | None = None
@@ -236,27 +259,6 @@ class Formation:
             if found := STRATEGIES[shape.topology.strategy](_with(site, returning)):
                 return Arrangement(found.rows | returning, found.marks)
         return None
-
-
-def slots_of(
-    nodes: NodeCollection, shape: Shape, kind: RoomKind, among: Mask, right: Right
-) -> Column:
-    """For every row. Rules count only for free room, since the work that trips them will end."""
-    columns, filters, constraints = nodes.columns(), nodes.filters, shape.filtered
-    if shape.required_node:
-        among = among & (np.arange(len(among)) == columns.row.get(shape.required_node, -1))
-    else:
-        among = among & columns.schedulable
-    if constraints:
-        among = among & (filters.allowed if kind == "free" else filters.suited)(
-            constraints, columns
-        )
-    slots, rows = np.zeros(len(among), np.int64), columns.taking(shape, kind, among)
-    slots[rows] = np.minimum(columns.slots(shape, kind, rows), 2**31)
-    for node in right.held_nodes(nodes, shape):
-        if among[row := columns.row[node.id]]:
-            slots[row] = min(node.slots(shape, right.room(node)), 2**31)
-    return filters.capped(constraints, columns, slots) if constraints and kind == "free" else slots
 
 
 def _homecomings(site: Site, homes: dict[int, int]) -> Iterator[dict[int, int]]:

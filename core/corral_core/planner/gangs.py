@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from corral_core.config.model import SECOND_NS
 from corral_core.messages import Amounts, Seat
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
@@ -75,6 +76,10 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         stays = preemptors.still_waits(partition, hold)
     else:
         stays = _plan_again(partition, hold, options)
+        if not stays and options[0].seated:
+            # A search that failed among its own nodes may succeed among others', and then fail
+            # again. Without a rest it could displace the same holds for ever.
+            app.rests_until_ns = max(app.rests_until_ns, partition.now_ns + SECOND_NS)
     if not stays:
         partition.holds.drop(hold)
         partition.app_changed(app)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from msgspec.structs import replace
 
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import Mask
@@ -81,6 +82,7 @@ class SeatedOutlook:
         found = None
         with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
             self._open(trial)
+            self._end_swaps(trial)
             nodes, waited = self._partition.nodes, _Waited(self._partition, trial)
             for formation in self._formations:
                 formation.liking = None
@@ -131,6 +133,16 @@ class SeatedOutlook:
         columns = self._partition.nodes.columns()
         for row in np.flatnonzero(self._holdable & columns.held).tolist():
             trial.open(columns.nodes[row], self._right)
+
+    def _end_swaps(self, trial: Trial) -> None:
+        """Asks that are taking placeholders' places have room but no allocation to wait for yet."""
+        for leaving in self._partition.departures.by_seq.values():
+            if swap := leaving.swap:
+                placeholder, node = leaving.allocation, self._partition.nodes.by_id[swap.node_id]
+                amounts = () if node.id == placeholder.node_id else swap.shape.amounts
+                if amounts or (swap.seat and swap.seat.room):
+                    booked = replace(placeholder, amounts=amounts, seat=swap.seat, memberships=())
+                    trial.evict(node, [booked])
 
     def _charge(self, trial: Trial) -> None:
         self.steps += _COST_PER_STEP * (8 + self._count + self._budget - trial.budget)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from corral_core.planner.domains.site import Arrangement, Free, Site, take
+from corral_core.planner.domains.site import Arrangement, Free, Site, smallest_holding, take
 
 
 def arrange(site: Site) -> Arrangement | None:
@@ -17,9 +17,14 @@ def arrange(site: Site) -> Arrangement | None:
         if len(rows) < len(ranks):
             return None
         placed.update(zip(ranks, rows, strict=True))
-    if sum(len(nodes) // size for nodes in free.values()) < len(fresh):
-        return None
-    for ranks, domain in zip(fresh, _hosts(site, free, size, len(fresh)), strict=True):
+    # A block that is short gets a whole one's room while there is any.
+    fresh.sort(key=len, reverse=True)
+    whole = min(len(fresh), sum(len(nodes) // size for nodes in free.values()))
+    hosts = list(_hosts(site, free, size, whole))
+    for index, ranks in enumerate(fresh):
+        domain = hosts[index] if index < whole else smallest_holding(free, len(ranks), free)
+        if domain is None:
+            return None
         placed.update(zip(ranks, take(free, [domain], len(ranks)), strict=True))
     return Arrangement(placed)
 
