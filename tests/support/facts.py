@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.support import device_rules
 from tests.support.reference_rules import Rules
 
 
@@ -15,6 +16,19 @@ def total(vectors):
 
 def within(need, room):
     return all(amount <= room.get(name, 0) for name, amount in dict(need).items() if amount)
+
+
+def on_devices(seat):
+    return device_rules.taken_by((use.device_id, use.slice) for use in seat.devices) if seat else {}
+
+
+def taken(allocations):
+    """Their resources and their devices."""
+    return total(part for a in allocations for part in (a.amounts, on_devices(a.seat)))
+
+
+def whole(node):
+    return total([node.capacity, device_rules.offered(node.layout.devices)])
 
 
 def booked(app):
@@ -42,12 +56,22 @@ def unused(partition):
     """Each node's room by its id, holds apart. An ask that swaps onto another node has its room."""
     room = {}
     for node in partition.nodes.by_id.values():
-        room[node.id] = Counter(node.capacity)
-        room[node.id].subtract(total(a.amounts for a in node.allocations.values()))
+        room[node.id] = whole(node)
+        room[node.id].subtract(taken(node.allocations.values()))
     for each in leaving(partition):
         if each.swap and each.swap.node_id != each.allocation.node_id:
             room[each.swap.node_id].subtract(dict(each.swap.shape.amounts))
+        if each.swap:
+            room[each.swap.node_id].subtract(on_devices(each.swap.seat))
     return room
+
+
+def slots(node, shape, room, most):
+    """How many times, up to `most`, the shape surely fits in this much of the node's room."""
+    count = max(0, min(most, *(room[name] // amount for name, amount in shape.need)))
+    if shape.devices:
+        return device_rules.sure_slots(shape.devices, node.layout.devices, room, count)
+    return count
 
 
 def memberships(partition, without=()):
@@ -59,6 +83,7 @@ def memberships(partition, without=()):
         if a.memberships and a.seq not in without
     ]
     swaps = [each.swap for each in leaving(partition) if each.swap]
+    placed += [(s.node_id, s.seat.memberships()) for s in swaps if s.seat and s.seat.marks]
     return placed + [(s.node_id, s.shape.memberships) for s in swaps if s.shape.memberships]
 
 

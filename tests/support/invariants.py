@@ -23,6 +23,7 @@ def check(scheduler):
             _queues(partition)
             _allowances(partition)
             _groups(partition)
+            _sets(partition)
             if tenant.synced and scheduler.settled(tenant.rm_id):
                 sleepers.check(partition, scheduler.now_ns)
 
@@ -38,8 +39,9 @@ def check_decision(partition, app_id, allocations):
         for claim in node.holds:
             if claim.purpose is MAINTENANCE and not required:
                 assert 0 < allocation.end_ns <= claim.start_ns, f"{node.id} is due for maintenance"
-        for name in total([allocation.amounts]):
+        for name in facts.taken([allocation]):
             assert room[node.id][name] >= 0, f"{node.id} is overbooked"
+        for name in total([allocation.amounts]):
             for most, apps in facts.maxima(partition, app):
                 assert used(apps)[name] <= most.get(name, float("inf")), "a limit is exceeded"
 
@@ -55,8 +57,8 @@ def _nodes(partition):
         kept = total(claim.kept.get(node, ()) for claim in node.holds)
         room[node.id].subtract(kept)
         assert (_plain(node.free), node.kept) == (_plain(room[node.id]), kept), node.id
-        reachable = Counter(node.capacity)
-        reachable.subtract(total(a.amounts for a in node.allocations.values() if a.traits.pinned()))
+        reachable = facts.whole(node)
+        reachable.subtract(facts.taken(a for a in node.allocations.values() if a.traits.pinned()))
         assert _plain(node.reachable) == _plain(reachable), node.id
         assert all(a.node_id == node.id for a in node.allocations.values())
         assert list(node.allocations) == sorted(node.allocations)
@@ -94,9 +96,7 @@ def _claims(partition):
             assert hold.stale or woken, "a plan would never be made again"
         for node, needs in hold.needs.items():
             kept = total([hold.kept.get(node, ())])
-            due = total(
-                a.amounts for a in node.allocations.values() if 0 < a.end_ns <= hold.start_ns
-            )
+            due = facts.taken(a for a in node.allocations.values() if 0 < a.end_ns <= hold.start_ns)
             assert kept <= total([needs]) <= kept + due, f"{hold.app.id} keeps the wrong amount"
 
 
@@ -106,7 +106,7 @@ def _departures(partition):
     expected = [each for each in records if each.deadline_ns and not each.stuck]
     for node in partition.nodes.by_id.values():
         here = [each.allocation for each in expected if each.allocation.node_id == node.id]
-        assert node.leaving == total(a.amounts for a in here), node.id
+        assert node.leaving == facts.taken(here), node.id
     due_ns = partition.timers.due_ns(Timer.STUCK, None)
     assert all(due_ns and due_ns <= each.deadline_ns for each in expected), "a deadline is lost"
 
@@ -126,7 +126,9 @@ def _application(partition, app):
     assert app.waiting == sum(ask.remaining for ask in app.asks.values())
     assert not app.asks.keys() & app.allocations.keys()
     assert app.state != "Starting" or app.queue.settings.sort_policy == "stateaware"
-    if not app.waiting and not booked(app):
+    if app.quorum and app.quorum.terms.kept:
+        assert partition.timers.due_ns(Timer.KEPT, app), "its nodes would be kept for ever"
+    elif not app.waiting and not booked(app):
         # After its placeholders have timed out, it waits for real asks as a new one does.
         resumed = app.state == "Accepted" and app.state_log[-2][0] == "Resuming"
         assert resumed or app.state in ("New", "Completing"), (app.id, app.state)
@@ -178,7 +180,8 @@ def _gang(partition, app):
     purpose = app.gang_hold and app.gang_hold.purpose
     partial = bool(app.quorum and app.short and app.allocations)
     assert partial == (partition.chores.due_ns(Timer.MEND, app) is not None), app.id
-    assert purpose in (MENDING, FREED) if partial else purpose is not MENDING, app.id
+    keeps = bool(app.quorum and app.short and app.quorum.terms.kept)
+    assert purpose in (MENDING, FREED) if partial or keeps else purpose is not MENDING, app.id
     assert purpose is not MINIMUM or (app.allocations and app.quorum.terms.min_resources)
 
 
@@ -238,6 +241,21 @@ def _allowances(partition):
         _quota(quotas[name], apps)
         assert quotas[name].max == limit.max_resources
         assert quotas[name].running == sum(app.started for app in apps)
+
+
+def _sets(partition):
+    sets, members = partition.nodes.filters.sets, {}
+    for app in partition.apps.values():
+        for each in app.allocations.values():
+            if each.seat and each.seat.set_name is not None:
+                members.setdefault((app.id, each.seat.set_name), {})[each.seq] = each
+    assert sets._members == members
+    places = Counter((name, a.node_id) for name, found in members.items() for a in found.values())
+    for each in facts.leaving(partition):
+        if each.swap and each.swap.seat and each.swap.seat.set_name is not None:
+            places[(each.allocation.app_id, each.swap.seat.set_name), each.swap.node_id] += 1
+    groups = sets._counts.groups
+    assert places == {(name, id): n for name in groups for id, n in groups[name].counts.items()}
 
 
 def _groups(partition):

@@ -6,7 +6,7 @@ from math import inf
 
 from corral_core.objects.hold import MAINTENANCE, REQUIRED, WAITING
 from corral_core.planner import preemption, preemptors, trimming
-from tests.support import brute_force, facts
+from tests.support import brute_force, domain_rules, facts
 from tests.support.facts import total
 
 _MOST_MEMBERS = 5  # For which every arrangement is tried.
@@ -202,7 +202,7 @@ class _Case:
         if not facts.within_maxima(partition, self.app, self.need, usage, held):
             return False
         for allocation in gone:
-            room[allocation.node_id].update(dict(allocation.amounts))
+            room[allocation.node_id].update(facts.taken([allocation]))
         for node in partition.nodes.by_id.values():
             room[node.id].subtract(total(c.kept.get(node, ()) for c in node.holds if stands(c)))
         shapes = self.shapes
@@ -214,4 +214,14 @@ class _Case:
                 shape.required_node = id
             shapes = [tied[ask.shape, node.id] for ask, node in self.places]
         rules = facts.rules(partition, {allocation.seq for allocation in gone})
-        return brute_force.fit(shapes, room, facts.open_ids(partition), rules)
+        open_ids, nodes, shape = facts.open_ids(partition), partition.nodes.by_id, shapes[0]
+        if as_planned or not any(each.topology for each in shapes):
+            return brute_force.fit(shapes, room, open_ids, rules, nodes)
+        if len(set(shapes)) > 1 or shape.has_vetoes():
+            return False
+        usable = [id for id in open_ids if rules.allows(shape.constraints, id)]
+        slots = {id: facts.slots(nodes[id], shape, room[id], len(shapes)) for id in usable}
+        alone = not self.app.gang
+        return domain_rules.surely_fits(
+            partition, self.app, shape.topology, slots, len(shapes), alone=alone, gone=gone
+        )

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import combinations
 
 from corral_core.objects.hold import MINIMUM
-from tests.support import brute_force, facts
+from tests.support import brute_force, domain_rules, facts
 
 # Gangs of mixed members are tried in every way only up to these sizes.
 _MOST_ASKS, _MOST_NODES = 5, 5
@@ -27,7 +27,9 @@ def check(partition, now_ns):
         kept_out = app.backing_off or _out_of_turn(app)
         if app.gang and (app.gang_hold or not kept_out):
             for shapes in _gangs(partition, app):
-                assert not view.could_start(app, shapes, app.gang_hold), f"gang {app.id} fits"
+                assert not view.could_start(app, shapes, app.gang_hold, alone=False), (
+                    f"gang {app.id} fits"
+                )
         for run in () if kept_out or app.short else app.runs.values():
             view.check_ask(app, min(run.asks, key=lambda ask: ask.rank()))
 
@@ -54,7 +56,7 @@ class _View:
         need = facts.total(shape.need for shape in shapes)
         return facts.within_maxima(self.partition, app, need, facts.used, held)
 
-    def could_start(self, app, shapes, own):
+    def could_start(self, app, shapes, own, *, alone=True):
         if not self.within_quota(app, shapes, own):
             return False
         room = dict(self.unused)
@@ -63,11 +65,17 @@ class _View:
                 room[node.id] = room[node.id].copy()
                 room[node.id].subtract(facts.total(kept))
         if not _alike(shapes):
-            return brute_force.fit(shapes, room, self.open_ids, self.rules)
-        need = shapes[0].need
-        return len(shapes) <= sum(
-            max(0, min(room[node.id][name] // amount for name, amount in need))
-            for node in self.eligible(shapes[0])
+            plain = not any(shape.devices or shape.topology for shape in shapes)
+            return plain and brute_force.fit(shapes, room, self.open_ids, self.rules)
+        shape, count = shapes[0], len(shapes)
+        slots = {n.id: facts.slots(n, shape, room[n.id], count) for n in self.eligible(shape)}
+        return self.holds(app, shape, slots, count, alone)
+
+    def holds(self, app, shape, slots, count, alone):
+        if not shape.topology:
+            return count <= sum(slots.values())
+        return domain_rules.surely_fits(
+            self.partition, app, shape.topology, slots, count, alone=alone
         )
 
     def eligible(self, shape):
@@ -86,8 +94,10 @@ class _View:
         may_hold = aged and not hold and app.queue.settings.reservation_jobs is None
         if (shape.required_node or may_hold) and self.within_quota(app, [shape], None):
             for node in self.eligible(shape):
-                most = node.capacity if shape.required_node else node.reachable
-                could = (shape.required_node or not node.holds) and facts.within(shape.need, most)
+                most = facts.whole(node) if shape.required_node else Counter(node.reachable)
+                slots = {node.id: facts.slots(node, shape, most, 1)}
+                free = shape.required_node or not node.holds
+                could = free and self.holds(app, shape, slots, 1, alone=True)
                 assert not could, f"{ask.key} sleeps but could reserve {node.id}"
 
 
