@@ -17,15 +17,18 @@ from typing import Any
 import uvloop
 
 from benchmarks import measure, report, targets, traces
+from benchmarks.hardware import measure as hardware_measure
+from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.verify import BenchmarkError
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
+NAMES = [*WORKLOADS, *HARDWARE]
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    add, known = parser.add_argument, ", ".join(WORKLOADS)
+    add, known = parser.add_argument, ", ".join(NAMES)
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all)")
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
@@ -33,7 +36,7 @@ def _arguments() -> argparse.Namespace:
     add("--kth", type=Path, metavar="FILE", help="also simulate KTH-SP2-1996-2.1-cln.swf")
     add("--openb", type=Path, metavar="DIR", help="also simulate the openb CSVs in DIR")
     arguments = parser.parse_intermixed_args()
-    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
+    if unknown := [name for name in arguments.workloads if name not in NAMES]:
         parser.error(f"no workload {unknown[0]!r}; choose from {known}")
     if arguments.repeat < 1:
         parser.error("--repeat must be at least 1")
@@ -52,21 +55,25 @@ async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, signal.raise_signal, signal.SIGINT)
-    work = WORKLOADS[name](scale)
+    work = WORKLOADS[name](scale) if name in WORKLOADS else HARDWARE[name](scale)
     runs: dict[str, list[measure.Figures]] = {scheduler: [] for scheduler in report.SCHEDULERS}
     for turn in range(repeat):
         print(f"{name}: run {turn + 1} of {repeat}", file=sys.stderr)
         # The client's own collections would count as the server's time.
         gc.collect()
         gc.disable()
-        runs["corral"].append(await measure.core(work))
-        runs["echo"].append(await measure.echo(work))
+        if isinstance(work, Workload):
+            runs["corral"].append(await measure.core(work))
+            runs["echo"].append(await measure.echo(work))
+        else:
+            runs["corral"].append(await hardware_measure.core(work))
         gc.enable()
         # It is run on a fixed list of asks, and answers no release.
-        if not (work.placeholders or work.preemptors):
+        if isinstance(work, Workload) and not (work.placeholders or work.preemptors):
             runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
     medians = {scheduler: _medians(figures) for scheduler, figures in runs.items() if figures}
-    sizes = {"nodes": len(work.nodes), "asks": len(work.every_ask())}
+    asks = work.every_ask() if isinstance(work, Workload) else work.asks
+    sizes = {"nodes": len(work.nodes), "asks": len(asks)}
     return {**sizes, **medians, "yunikorn_quoted": report.YUNIKORN.get(name), "runs": runs}
 
 
@@ -79,10 +86,10 @@ def _medians(runs: list[measure.Figures]) -> measure.Figures:
 
 def main() -> int:
     arguments = _arguments()
-    scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads or WORKLOADS)
+    scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads or NAMES)
     if "large" in names:
         names.add("identical")  # Its target is relative to that.
-    workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in WORKLOADS if name in names}
+    workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in NAMES if name in names}
     simulated: dict[str, traces.Run] = {}
     if arguments.kth:
         print("kth: four runs", file=sys.stderr)

@@ -24,11 +24,11 @@ CHANNEL_OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_len
 _MARKER = Ask("no-such-application", "marker")
 
 
-def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + PER_MESSAGE] for start in range(0, len(items), PER_MESSAGE))
 
 
-def _fill(resource: si.Resource, cpu_milli: int, memory: int, gpus: int) -> None:
+def fill(resource: si.Resource, cpu_milli: int, memory: int, gpus: int) -> None:
     resource.resources["vcore"].value = cpu_milli
     resource.resources["memory"].value = memory
     if gpus:
@@ -36,12 +36,12 @@ def _fill(resource: si.Resource, cpu_milli: int, memory: int, gpus: int) -> None
 
 
 def node_requests(work: Workload) -> Iterator[si.NodeRequest]:
-    for batch in _batches(work.nodes):
+    for batch in batches(work.nodes):
         request = si.NodeRequest(rmID=RM)
         for name in batch:
             node = request.nodes.add(nodeID=name, action=si.NodeInfo.CREATE)
             node.attributes["si/node-partition"] = PARTITION
-            _fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
+            fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
         yield request
 
 
@@ -50,7 +50,7 @@ def application_requests(work: Workload) -> Iterator[si.ApplicationRequest]:
     held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for ask in work.placeholders:
         held[ask.app].append((ask.cpu_milli, ask.memory, ask.gpus))
-    for batch in _batches(list(work.apps.items())):
+    for batch in batches(list(work.apps.items())):
         request = si.ApplicationRequest(rmID=RM)
         for app, queue in batch:
             new = request.new.add(applicationID=app, queueName=queue, partitionName=PARTITION)
@@ -58,18 +58,18 @@ def application_requests(work: Workload) -> Iterator[si.ApplicationRequest]:
             if app in members:
                 new.tags["corral.io/min-members"] = str(members[app])
             if app in held:
-                _fill(new.placeholderAsk, *map(sum, zip(*held[app], strict=True)))
+                fill(new.placeholderAsk, *map(sum, zip(*held[app], strict=True)))
         yield request
 
 
 def ask_requests(asks: Sequence[Ask]) -> Iterator[si.AllocationRequest]:
-    for batch in _batches(asks):
+    for batch in batches(asks):
         request = si.AllocationRequest(rmID=RM)
         for ask in batch:
             new = request.allocations.add(
                 allocationKey=ask.key, applicationID=ask.app, partitionName=PARTITION
             )
-            _fill(new.resourcePerAlloc, ask.cpu_milli, ask.memory, ask.gpus)
+            fill(new.resourcePerAlloc, ask.cpu_milli, ask.memory, ask.gpus)
             if ask.task_group:
                 new.taskGroupName, new.placeholder = ask.task_group, ask.placeholder
             if ask.may_preempt:
@@ -78,7 +78,7 @@ def ask_requests(asks: Sequence[Ask]) -> Iterator[si.AllocationRequest]:
 
 
 def release_requests(allocations: Sequence[si.Allocation]) -> Iterator[si.AllocationRequest]:
-    for batch in _batches(allocations):
+    for batch in batches(allocations):
         request = si.AllocationRequest(rmID=RM)
         for allocation in batch:
             request.releases.allocationsToRelease.add(

@@ -21,6 +21,7 @@ _EXTRAS = {
     "idle_percent": "idle {}%",
     "refill_ms": "refill {} ms",
     "preempt_ms": "releases in {} ms",
+    "place_ms": "placed in {} ms",
     "victims": "{} victims",
     "start_ms": "placed {} ms after they left",
 }

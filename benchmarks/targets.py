@@ -4,15 +4,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-RATES = {"identical": 30_000, "packed": 30_000, "mixed": 20_000, "gangs": 10_000, "unique": 8_000}
+RATES = {
+    "identical": 30_000,
+    "packed": 30_000,
+    "mixed": 20_000,
+    "gangs": 10_000,
+    "unique": 8_000,
+    "chips": 5_000,
+}
 KTH_JOBS = 28_475
 # With examples/batch.yaml.
 KTH_SLOWDOWN = 72
 KTH_LONGEST_WAIT_H = 85
+_LARGE_JOBS = ("rows", "sharing", "blocks", "tightest")
 # The workload (None for all), the figure, its name, and what it must stay under.
 _CEILINGS = (
     ("preempt", "preempt_ms", "asks to releases, ms", 250),
     ("preempt-cpu", "preempt_ms", "asks to releases, ms", 250),
+    *((name, "place_ms", "asks to allocations, ms", 500) for name in _LARGE_JOBS),
     ("trickle", "p99_ms", "p99, ms", 5),
     ("full", "idle_percent", "idle CPU, % of a core", 1),
     ("full", "refill_ms", "refill, ms", 100),

@@ -43,20 +43,20 @@ class Workload:
         return [*self.placeholders, *self.asks, *self.singles, *self.preemptors]
 
 
-def _config(queues: list[dict[str, object]], policy: str = "fair") -> str:
+def queue_config(queues: list[dict[str, object]], policy: str = "fair") -> str:
     root = {"name": "root", "submitacl": "*", "queues": queues}
     partition = {"name": PARTITION, "nodesortpolicy": {"type": policy}, "queues": [root]}
     return json.dumps({"partitions": [partition]})
 
 
-def _nodes(count: float) -> list[str]:
+def node_names(count: float) -> list[str]:
     return [f"node-{i}" for i in range(round(count))]
 
 
 def _one_queue(nodes: float, apps: float, asks_each: float, policy: str = "fair") -> Workload:
     queues = {f"app-{i}": "root.work" for i in range(round(apps))}
     asks = [Ask(app, f"{app}-{i}") for app in queues for i in range(round(asks_each))]
-    return Workload(_config([{"name": "work"}], policy), _nodes(nodes), queues, asks)
+    return Workload(queue_config([{"name": "work"}], policy), node_names(nodes), queues, asks)
 
 
 def identical(scale: float) -> Workload:
@@ -69,13 +69,13 @@ def packed(scale: float) -> Workload:
 
 def mixed(scale: float) -> Workload:
     leaves = [{"name": f"leaf{i}"} for i in range(10)]
-    config = _config([{"name": f"parent{i}", "queues": leaves} for i in range(10)])
+    config = queue_config([{"name": f"parent{i}", "queues": leaves} for i in range(10)])
     apps, asks = {}, []
     for i in range(round(5000 * scale)):
         app, k = f"app-{i}", i % 8
         apps[app] = f"root.parent{i % 100 // 10}.leaf{i % 10}"
         asks += [Ask(app, f"{app}-{j}", 500 * (1 + k), (1 + k % 4) * GIB) for j in range(10)]
-    return Workload(config, _nodes(5000 * scale), apps, asks)
+    return Workload(config, node_names(5000 * scale), apps, asks)
 
 
 def gangs(scale: float) -> Workload:
@@ -95,7 +95,7 @@ def preempt_cpu(scale: float) -> Workload:
 
 def _preemption(scale: float, victims_per_node: int, node_gpus: int) -> Workload:
     """One queue fills every node. Then a gang of whole nodes claims another queue's guarantee."""
-    nodes, members = _nodes(5000 * scale), round(256 * scale)
+    nodes, members = node_names(5000 * scale), round(256 * scale)
     node = (NODE_CPU_MILLI, NODE_MEMORY, node_gpus)
     share = [amount // victims_per_node for amount in node]
     asks = [
@@ -111,7 +111,7 @@ def _preemption(scale: float, victims_per_node: int, node_gpus: int) -> Workload
         "properties": {"preemption.delay": "1ms"},
     }
     return Workload(
-        _config([{"name": "borrower"}, owner]),
+        queue_config([{"name": "borrower"}, owner]),
         nodes,
         {ask.app: "root.borrower" for ask in asks} | {"gang": "root.owner"},
         asks,

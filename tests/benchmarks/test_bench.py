@@ -1,13 +1,17 @@
 """The benchmarks run, count right and notice wrong answers. Nothing here asserts a speed."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks import report, targets
+from benchmarks.hardware import verify as hardware
+from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
+from benchmarks.hardware.workloads import Running
 from benchmarks.verify import BenchmarkError, verify
-from benchmarks.workloads import GIB, Ask, Workload
+from benchmarks.workloads import GIB, WORKLOADS, Ask, Workload
 from corral_proto import si
 from tests.cli.process import corral
 
@@ -24,6 +28,8 @@ COUNTS = {
     "unique": (50, 500, 500),
     "trickle": (50, 820, 820),
     "large": (500, 5000, 5000),
+    **dict.fromkeys(("rows", "sharing", "blocks", "tightest"), (50, 10, 10)),
+    "chips": (50, 200, 200),
 }
 
 
@@ -38,7 +44,8 @@ async def test_every_workload_runs_at_a_small_scale(capsys):
         for name, result in workloads.items()
     } == COUNTS
     assert [workloads[name]["corral"]["victims"] for name in ("preempt", "preempt-cpu")] == [24, 96]
-    for name, result in workloads.items():
+    for name in WORKLOADS:
+        result = workloads[name]
         assert result["echo"]["allocations"] == result["asks"] - (3 if "preempt" in name else 0)
         if name not in ("gangs", "preempt", "preempt-cpu"):
             assert 0 < result["reference"]["allocations"] <= result["corral"]["allocations"]
@@ -91,6 +98,33 @@ def test_a_wrong_swap_or_eviction_is_noticed(message, responses):
     work = Workload("", ["n1", "n2"], {}, [real], placeholders=[placeholder])
     with pytest.raises(BenchmarkError, match=message):
         verify(work, responses, 2, core=True)
+
+
+ALL = tuple(range(8))
+# The workload, and the node, chips and rank of its two answers. Half of node 0 is in use, by a set
+# that spans racks.
+WRONG_SEATS = {
+    "1 allocations do not answer 2": ("rows", [(1, ALL, 0)]),
+    r"node-0, which had \{4, 5, 6, 7\} free": ("blocks", [(0, ALL, 0), (1, ALL, 1)]),
+    r"node-1, which had set\(\) free": ("blocks", [(1, ALL, 0), (1, ALL, 1)]),
+    "did not get its rank": ("blocks", [(1, ALL, 1), (2, ALL, 0)]),
+    "chunk from rank 0 is split": ("tightest", [(11, ALL, 0), (12, ALL, 1)]),
+    "two sets that span racks are in rack-0": ("sharing", [(11, ALL, 0), (12, ALL, 1)]),
+    "has a slot twice": ("rows", [(12, ALL, 0), (24, ALL, 1)]),
+    "'chip-1' could have had a better ring": ("chips", [(0, (4,), 0), (1, (0,), 0)]),
+}
+
+
+@pytest.mark.parametrize(("message", "case"), WRONG_SEATS.items(), ids=list(WRONG_SEATS))
+def test_a_wrong_device_or_domain_is_noticed(message, case):
+    work = HARDWARE[case[0]](0.01)
+    work = replace(work, asks=work.asks[:2], running=[Running(0, ALL[:4], spans=True)])
+    answers = [
+        hardware.Answer(ask.key, f"node-{node}", *seat)
+        for ask, (node, *seat) in zip(work.asks, case[1], strict=False)
+    ]
+    with pytest.raises(BenchmarkError, match=message):
+        hardware.verify(work, answers)
 
 
 def test_only_the_batch_config_is_held_to_the_waiting_targets():

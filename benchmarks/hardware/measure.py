@@ -1,0 +1,124 @@
+"""One run against `corral serve`. Requests are built beforehand and answers checked afterwards."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from time import perf_counter
+
+from benchmarks.client import PATIENCE_S, RM, batches, fill
+from benchmarks.hardware.verify import Answer, verify
+from benchmarks.hardware.workloads import CHIPS, RINGS, Workload, attributes
+from benchmarks.measure import Figures
+from benchmarks.processes import CORE, probing, serving
+from benchmarks.verify import BenchmarkError
+from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, USER, Ask, queue_config
+from corral_proto import devices, pb, si, topology
+from corral_proto.connection import Connection, grpc_connector
+
+_MARKS = {"rows": [topology.SPANS], "sharing": [topology.EXCLUSIVE, topology.STRICT]}
+
+
+async def core(work: Workload) -> Figures:
+    async with serving(CORE) as server, probing(server.address) as probe:
+        connection = await grpc_connector(server.address)()
+        try:
+            await _exchange(connection, _requests(_cluster(work)))
+            requests, cpu_start, start = _requests(_asks(work)), server.cpu_s(), perf_counter()
+            updates = await _exchange(connection, requests)
+            seconds, cpu_s = perf_counter() - start, server.cpu_s() - cpu_start
+        finally:
+            await connection.close()
+        await probe.tell("pause")
+        peak_mib = server.peak_mib()
+    answers = list(_answers(updates))
+    verify(work, answers)
+    speed = {"place_ms": 1000 * seconds} if work.topology else {"per_s": len(answers) / seconds}
+    return speed | {
+        "allocations": len(answers),
+        "cpu_s": cpu_s,
+        "peak_mib": peak_mib,
+        "health_checks": probe.checks,
+        "health_ms": 1000 * probe.slowest_s,
+    }
+
+
+def _cluster(work: Workload) -> Iterator[pb.Change]:
+    config = queue_config([{"name": "work"}])
+    registration = si.RegisterResourceManagerRequest(rmID=RM, config=config)
+    yield pb.Change(register=pb.Register(request=registration))
+    listed = [
+        devices.Device(id=str(chip), groups={"ring": str(number)})
+        for number, ring in enumerate(RINGS)
+        for chip in ring
+    ]
+    for index, name in enumerate(work.nodes):
+        node = si.NodeInfo(nodeID=name, action=si.NodeInfo.CREATE, attributes=attributes(index))
+        fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY, CHIPS)
+        yield pb.Change(node=node)
+        yield pb.Change(devices=devices.NodeDevices(node_id=name, devices=listed))
+    yield _application("old", 0)
+    for app, count in Counter(ask.app for ask in work.asks).items():
+        yield _application(app, count if work.topology else 0)
+    marks = _MARKS.get(work.constraints.topology.WhichOneof("strategy") or "")
+    for node, chips, spans in work.running:
+        uses = [devices.DeviceUse(device_id=str(chip)) for chip in chips]
+        old = _ask(Ask("old", f"old-{node}", gpus=len(chips)))
+        old.allocation.nodeID = work.nodes[node]
+        old.seat.CopyFrom(pb.Seat(devices=uses, marks=marks if spans else None))
+        yield pb.Change(ask=old)
+    yield pb.Change(synced=pb.Synced())
+
+
+def _application(app: str, members: int) -> pb.Change:
+    request = si.AddApplicationRequest(applicationID=app, queueName="root.work")
+    request.ugi.user = USER
+    return pb.Change(application=pb.Application(request=request, min_members=members))
+
+
+def _ask(ask: Ask) -> pb.Ask:
+    allocation = si.Allocation(applicationID=ask.app, allocationKey=ask.key)
+    fill(allocation.resourcePerAlloc, ask.cpu_milli, ask.memory, ask.gpus)
+    return pb.Ask(allocation=allocation)
+
+
+def _asks(work: Workload) -> Iterator[pb.Change]:
+    for rank, ask in enumerate(map(_ask, work.asks)):
+        ask.constraints.CopyFrom(work.constraints)
+        if work.topology:
+            ask.rank.index = rank
+        yield pb.Change(ask=ask)
+
+
+def _requests(changes: Iterable[pb.Change]) -> list[pb.Request]:
+    ending = [*changes, pb.Change(barrier=pb.Barrier())]
+    return [pb.Request(changes=batch) for batch in batches(ending)]
+
+
+async def _exchange(connection: Connection, requests: Sequence[pb.Request]) -> list[pb.Update]:
+    """Reads while it writes, until the core has nothing more to place."""
+
+    async def write() -> None:
+        for request in requests:
+            await connection.send(request)
+
+    writing, updates = asyncio.create_task(write()), list[pb.Update]()
+    try:
+        while not (updates and any(event.HasField("settled") for event in updates[-1].events)):
+            updates.append(await asyncio.wait_for(connection.receive(), PATIENCE_S))
+    except TimeoutError:
+        raise BenchmarkError(f"the server sent nothing for {PATIENCE_S} s") from None
+    finally:
+        writing.cancel()
+        await asyncio.gather(writing, return_exceptions=True)
+    return updates
+
+
+def _answers(updates: Iterable[pb.Update]) -> Iterator[Answer]:
+    for event in (event for update in updates for event in update.events):
+        if (kind := event.WhichOneof("kind") or "").endswith("rejected"):
+            raise BenchmarkError(f"an ask was rejected: {getattr(event, kind).reason!r}")
+        seats = {seat.allocation_key: seat for seat in event.seats}
+        for new in [event.allocated] if kind == "allocated" else event.gang_allocated.members:
+            seat = seats.get(new.allocationKey, pb.Seat())
+            chips = tuple(int(use.device_id) for use in seat.devices)
+            yield Answer(new.allocationKey, new.nodeID, chips, seat.rank)
