@@ -7,7 +7,6 @@ from sortedcontainers import SortedDict
 from corral_core.config.model import NodePolicy, PartitionSettings
 from corral_core.messages import Amounts, Constraints, Seat
 from corral_core.objects.columns import Columns, RoomKind, Rows
-from corral_core.objects.device_fit import all_fits, seat_for
 from corral_core.objects.filters import Filters
 from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node, Standing
@@ -35,7 +34,7 @@ class NodeCollection:
         self._packing = False
         self._weights: list[tuple[str, float]] = []
         self._columns = Columns(self.by_id, self.capacity)
-        self.ranking = NodeRanking(self.filters, self.capacity)
+        self.ranking = NodeRanking(self.filters, self.columns)
         self._steered = False  # The ranking has a say for every ask.
         self._shortlists = Shortlists(self.filters, self.columns)
         self._journal = self._shortlists.journal
@@ -127,8 +126,6 @@ class NodeCollection:
         journal.append(node)
         if len(journal) > 4 * JOURNAL:
             self._shortlists.trim()
-        if self._steered and self.ranking.fragmentation:
-            self.ranking.fragmentation.changed(node)
 
     def columns(self) -> Columns:
         self.scans += 1
@@ -140,6 +137,8 @@ class NodeCollection:
             node = self.by_id.get(shape.required_node)
             usable = node and node.takes(shape, node.free) and self.allows(shape, node)
             return node if usable else None
+        if self._steered and shape.devices and self._iterator.heap:
+            return self._best_of_all(shape, self._iterator.start(self.turn))
         best = self.best_with_room(shape)
         if best is None:
             return None
@@ -147,25 +146,22 @@ class NodeCollection:
         if not (start or constraints or self._steered):
             return best
         if shape.devices:
-            if not (start or self._steered or _has_rules(constraints)):
+            if not (start or _has_rules(constraints)):
                 return best
         elif not self.is_choosy(shape):
             first = start[2] if start else best
             if fits(shape.need, first.free) and self.allows(shape, first):
                 return first
+        return self._best_of_all(shape, start)
+
+    def _best_of_all(self, shape: Shape, start: Standing | None) -> Node | None:
         columns = self.columns()
         rows = self.allowed(shape, columns.taking(shape, "free", columns.schedulable))
         return self._first_of(self.ranking.best(shape, columns, rows), start)
 
     def devices_for(self, shape: Shape, node: Node, room: Mapping[str, int]) -> Seat | None:
         """The devices that the shape gets out of this room, if it asks for any and they fit."""
-        request, layout, fragmentation = shape.devices, node.layout, self.ranking.fragmentation
-        if request is None or fragmentation is None:
-            return node.seat(request, room) if request else None
-        ways = all_fits(request, layout.model, layout.left(room))
-        if len(ways) > 1:
-            return seat_for(layout, fragmentation.choose(shape, node, room, ways))
-        return seat_for(layout, ways[0]) if ways else None
+        return node.seat(shape.devices, room) if shape.devices else None
 
     def allows(self, shape: Shape, node: Node) -> bool:
         """Whether the shape's constraints let it onto the node, room apart."""

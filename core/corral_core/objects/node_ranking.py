@@ -3,13 +3,13 @@
 1. the resource manager's preferences;
 2. nearness to the rest of the ask's set;
 3. the cost of its device request;
-4. with `corral.packing`, the capacity that it would make unusable;
+4. with `corral.packing`, the worth that it takes from the node's room;
 5. with `corral.packing.domain`, the room in the node's domain.
 
 The node sorting policy and the iterator then pick one of those that are left.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,18 @@ _Costs = NDArray[Any] | None
 
 
 class NodeRanking:
-    def __init__(self, filters: Filters, capacity: Mapping[str, int]) -> None:
+    def __init__(self, filters: Filters, columns: Callable[[], Columns]) -> None:
         self.fragmentation: Fragmentation | None = None
         self._domain = ""
         self._filters = filters
-        self._capacity = capacity
+        self._columns = columns
 
     def configure(self, settings: PartitionSettings) -> bool:
         """True if it has a say even for an ask that wants nothing but room."""
         if not settings.keep_usable:
             self.fragmentation = None
         elif self.fragmentation is None:
-            self.fragmentation = Fragmentation(self._filters, self._capacity)
+            self.fragmentation = Fragmentation(self._columns)
         self._domain = settings.packing_domain
         return bool(self.fragmentation or self._domain)
 
