@@ -5,10 +5,11 @@ import asyncio
 from corral_k8s import membership
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations
+from corral_k8s.hardware.family import Invalid, Passing
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.preemption import nominations
-from corral_k8s.records import SKIPPED, GangDecision, PodRecord, Reason
+from corral_k8s.records import SKIPPED, UNSCHEDULABLE, GangDecision, PodRecord, Reason
 
 _FIRST_REST_S = 0.25
 _LONGEST_REST_S = 30
@@ -16,8 +17,8 @@ _LONGEST_REST_S = 30
 _GATED = "waiting on its scheduling gates"
 _LEAVING = "being deleted"
 _EARLY = "waiting for news of its namespace"
-# This one needs no warning.
-_RESERVING = "waiting for its gang's placeholders to be placed"
+
+_RESERVING = Passing("waiting for its gang's placeholders to be placed")
 _UNWANTED = "the pod can no longer be scheduled"
 
 
@@ -31,8 +32,9 @@ def may_ask(cluster: Cluster, record: PodRecord) -> bool:
         if obstacle == _GATED:
             cluster.events.post(record.subject, "Scheduling", _GATED)
         elif obstacle not in ("", _LEAVING, _EARLY):
-            event = "" if obstacle == _RESERVING else "FailedScheduling"
-            cluster.explain(record, Reason(SKIPPED, obstacle), event)
+            event = "" if isinstance(obstacle, Passing) else "FailedScheduling"
+            kind = UNSCHEDULABLE if isinstance(obstacle, Invalid) else SKIPPED
+            cluster.explain(record, Reason(kind, str(obstacle)), event)
     return not obstacle
 
 

@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from corral_core.messages import Amounts, Constraints, RuleKind
+from corral_core.messages import Amounts, Constraints, RuleKind, Strategy
 
 # A running sum. A missing type is 0, and zeros are not kept.
 Totals = dict[str, int]
@@ -106,6 +106,10 @@ class Shape:
             constraints = replace(self.constraints, topology=None)
             self._bare = Shape(self.amounts, self.required_node, constraints, self.limit_ns)
         return self._bare or self
+
+    def arranged(self) -> bool:
+        """Whether its set's strategy must choose its node, even when it is placed by itself."""
+        return self.topology is not None and self.topology.strategy is not Strategy.TIGHTEST
 
     def has_vetoes(self) -> bool:
         """Whether other placements can rule out a node that has room for it."""

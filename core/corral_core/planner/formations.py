@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from corral_core.messages import Seat, Strategy, Topology
+from corral_core.messages import DeviceRequest, Seat, Strategy, Topology
 from corral_core.objects.ask import Ask
 from corral_core.objects.columns import Column, Mask, RoomKind
 from corral_core.objects.counters import Counters
@@ -240,6 +240,8 @@ class Formation:
             keys = [columns.score[rows], *(() if liking is None else (-liking[rows],))]
             rows = rows[np.lexsort(keys)][: len(part)]
             return Arrangement(dict(zip(part, rows.repeat(slots[rows]).tolist(), strict=False)))
+        if shape.devices and self.one_a_node and len(part) == 1 and not settled:
+            slots = self._cheapest(shape.devices, slots)
         given = {rank: ask.traits.rank for rank, ask in part.items() if ask.traits.rank}
         slot_of = {rank: each.slot for rank, each in given.items() if each.slot is not None}
         own_marks = {} if counters else self._own_marks
@@ -259,6 +261,13 @@ class Formation:
             if found := STRATEGIES[shape.topology.strategy](_with(site, returning)):
                 return Arrangement(found.rows | returning, found.marks)
         return None
+
+    def _cheapest(self, request: DeviceRequest, slots: Column) -> Column:
+        """A set of one fits any domain, so the cost of its devices can come first."""
+        rows, kept = slots.nonzero()[0], np.zeros_like(slots)
+        costs = self._nodes.columns().devices("free").costs(request, rows)
+        kept[rows[costs == costs.min()]] = 1
+        return kept
 
 
 def _homecomings(site: Site, homes: dict[int, int]) -> Iterator[dict[int, int]]:

@@ -24,7 +24,7 @@ class Members:
     """Asks that are placed together, each so many times; those with the least choice first.
 
     An ask without a key is a piece of the gang's declared minimum, to be held for later asks.
-    An ask that is no `gang`'s keeps to its topology as a constraint, and has no formation.
+    An ask that is no `gang`'s keeps to its topology as a constraint, unless it has a strategy.
     """
 
     def __init__(self, partition: Partition, picks: Picks, *, gang: bool = True) -> None:
@@ -38,7 +38,9 @@ class Members:
         self.created_ns = min([ask.created_ns for ask, _ in picks])
         self.vetoes = any(shape.has_vetoes() for shape in self.shapes)
         self.seated = any(shape.seated for shape in self.shapes)
-        self.in_sets = gang and self.seated and any(shape.topology for shape in self.shapes)
+        self.in_sets = self.seated and any(
+            shape.topology if gang else shape.arranged() for shape in self.shapes
+        )
         if self.in_sets:  # Others' marks count as their groups do for rules.
             strategies = {shape.topology.strategy for shape in self.shapes if shape.topology}
             self.vetoes |= not strategies.isdisjoint((Strategy.ROWS, Strategy.SHARING))

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import FREED, Hold, Right
-from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Holder, Quota
 from corral_core.objects.resource import Shape, Totals, summed, total
@@ -51,9 +50,7 @@ def explain(
         reason = _gang_reason(partition, app, known)
     else:
         right = Right(ask.shape, partition.now_ns, own or fit.right_of(app, ask.shape, 0).own)
-        reason = _refusal(
-            app, ask.shape, right, lambda: _no_room(partition.nodes, ask.shape, right, known)
-        )
+        reason = _refusal(app, ask.shape, right, lambda: _no_room(partition, ask, right, known))
     if reason.kind is Kind.IN_LINE:
         return reason
     if own and own.purpose is FREED and not own.broken:
@@ -102,8 +99,11 @@ def _refusal(
 
 
 def _no_room(
-    nodes: NodeCollection, shape: Shape, right: Right, known: dict[Shape, Reason | None]
+    partition: Partition, ask: Ask, right: Right, known: dict[Shape, Reason | None]
 ) -> Reason | None:
+    nodes, shape = partition.nodes, ask.shape
+    if shape.arranged() and fit.node_for(nodes, shape, right):
+        return no_gang_room(partition, Members(partition, [(ask, 1)], gang=False), right)
     if (right.own or shape not in known) and fit.node_for(nodes, shape, right):
         return None
     if shape not in known:

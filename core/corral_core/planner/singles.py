@@ -10,9 +10,10 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, fit, preemptors, reservations
+from corral_core.planner import backoff, fit, packing, preemptors, reservations
 from corral_core.planner.members import Members
 from corral_core.planner.seats import seat_of
+from corral_core.planner.trial import Trial
 
 
 def take_turn(partition: Partition, run: Run) -> bool:
@@ -23,17 +24,17 @@ def take_turn(partition: Partition, run: Run) -> bool:
         partition, run
     ):
         return False
-    if app.gang_hold or shape.limit_ns or shape.required_node:
+    if app.gang_hold or shape.limit_ns or shape.required_node or shape.seated:
         right = fit.right_of(app, shape, partition.now_ns)
         quota = fit.without_room(app, shape, right)
-        node = None if quota else fit.node_for(partition.nodes, shape, right)
-    else:  # The same, for an ask that may pass no hold.
-        right, quota = None, fit.without_room(app, shape)
-        node = None if quota else partition.nodes.find(shape)
-    if node:
-        seat = seat_of(partition.nodes, ask, node, right) if shape.seated else None
-        _place(partition, app, ask, node, seat)
-        return True
+        if not quota and (found := _find(partition, ask, right)):
+            _place(partition, app, ask, *found)
+            return True
+    else:  # The same, for an ask that may pass no hold and needs no seat.
+        quota = fit.without_room(app, shape)
+        if not quota and (node := partition.nodes.find(shape)):
+            _place(partition, app, ask, node, None)
+            return True
     gates = _blocked(partition, run, ask, quota)
     if gates is not None:
         _sleep(partition, run, quota, gates)
@@ -41,15 +42,14 @@ def take_turn(partition: Partition, run: Run) -> bool:
 
 
 def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
-    app, shape, nodes, lane = hold.app, hold.shape, partition.nodes, partition.turns.held
+    app, shape, lane = hold.app, hold.shape, partition.turns.held
     possible = reservations.renew(partition, hold, ask)
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
     roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
-    if not quota and not no_slot and (node := fit.node_for(nodes, shape, right)):
-        seat = seat_of(nodes, ask, node, right)
+    if not quota and not no_slot and (found := _find(partition, ask, right)):
         partition.holds.drop(hold, used=True)
-        _place(partition, app, ask, node, seat)
+        _place(partition, app, ask, *found)
         return
     if hold.purpose is FREED:
         stays = preemptors.still_waits(partition, hold)
@@ -66,6 +66,8 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
         lane.watch(hold, quota.room, partition.shapes.of(shape.need, limit_ns=1))
     elif no_slot:
         lane.sleep(hold, no_slot.slots)
+    elif shape.arranged():
+        partition.turns.fidget(hold)
     else:
         lane.sleep(hold, partition.turns.required_room if right.required else partition.turns.room)
         partition.turns.watchers.add(hold)
@@ -88,10 +90,8 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
         return gates
     if bid.over:
         right = bid.right(shape)
-        if not fit.without_room(app, shape, right) and (
-            node := fit.node_for(partition.nodes, shape, right)
-        ):
-            _place(partition, app, ask, node, seat_of(partition.nodes, ask, node, right))
+        if not fit.without_room(app, shape, right) and (found := _find(partition, ask, right)):
+            _place(partition, app, ask, *found)
             bid.passed()
             return None
     if (bid.over or partition.nodes.could_hold(shape)) and bid.hold(
@@ -104,6 +104,18 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
     return [turns.holdable] if all(each.could_admit(shape) for each in app.quotas[:-1]) else []
 
 
+def _find(partition: Partition, ask: Ask, right: Right) -> tuple[Node, Seat | None] | None:
+    nodes, shape = partition.nodes, ask.shape
+    if not shape.arranged():
+        if (node := fit.node_for(nodes, shape, right)) is None:
+            return None
+        return node, seat_of(nodes, ask, node, right) if shape.seated else None
+    with Trial(partition, packing.SEARCH_STEPS) as trial:
+        if packing.pack(trial, nodes, Members(partition, [(ask, 1)], gang=False), right):
+            return trial.seated(trial.places())[0][1:]
+    return None
+
+
 def _place(partition: Partition, app: Application, ask: Ask, node: Node, seat: Seat | None) -> None:
     partition.book(app, node, ask.shape, 1, seat)
     partition.nodes.turn += 1
@@ -113,9 +125,9 @@ def _place(partition: Partition, app: Application, ask: Ask, node: Node, seat: S
 def _sleep(partition: Partition, run: Run, quota: Quota | None, gates: list[Gate]) -> None:
     app, turns, shape = run.app, partition.turns, run.shape
     turns.watchers.add(run)
-    if app.queue.settings.backoff_asks or app.gang_hold:
-        # A back-off can fall due, or room held for the gang's minimum can fill up, and no gate
-        # would notice.
+    if app.queue.settings.backoff_asks or app.gang_hold or (shape.arranged() and not quota):
+        # A back-off can fall due, room held for the gang's minimum can fill up, or a strategy can
+        # refuse a node that has room, and no gate would notice.
         turns.restless[app] = None
         app.lane.sleep(run, None)
         return

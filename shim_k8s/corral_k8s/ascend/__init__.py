@@ -1,5 +1,3 @@
-from corral_k8s.hardware.family import Family
+from corral_k8s.ascend.family import Ascend
 
-
-class Ascend(Family):
-    pass
+__all__ = ["Ascend"]

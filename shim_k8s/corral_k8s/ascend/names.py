@@ -6,6 +6,12 @@ ASCEND_310 = "Ascend310"
 ASCEND_310P = "Ascend310P"
 CHIPS = (ASCEND_910, ASCEND_310P, ASCEND_310)
 CORES = VENDOR + "npu-core"
+MAX_CHIPS = 256  # On one node, and so the bound of their ids.
+
+# Namespaces.
+SYSTEM = "kube-system"
+MINDX = "mindx-dl"
+VOLCANO = "volcano-system"
 
 # On nodes.
 ACCELERATOR = "accelerator"

@@ -8,7 +8,6 @@ import msgspec
 from corral_k8s.ascend import names
 from corral_k8s.ascend.check_code import check_code
 
-MAX_CHIPS = 256  # On one node, and so the bound of their ids.
 UNHEALTHY, PRE_SEPARATE, SUB_HEALTHY = "UnHealthy", "PreSeparate", "SubHealthy"
 
 _CHIP = re.compile(r"(Ascend[0-9A-Z]+)-(\d{1,3})", re.ASCII)
@@ -145,8 +144,8 @@ def read_mounted(text: str) -> list[Mounted]:
             found.append(Mounted(whole[1], int(whole[2])))
         elif part := _SLICE.fullmatch(name):
             found.append(Mounted(part[1], int(part[2]), True, int(part[3]) if part[3] else None))
-        if not (whole or part) or found[-1].number >= MAX_CHIPS:
-            example = f"Ascend910-0, with an id below {MAX_CHIPS}"
+        if not (whole or part) or found[-1].number >= names.MAX_CHIPS:
+            example = f"Ascend910-0, with an id below {names.MAX_CHIPS}"
             raise ValueError(f"{name[:64]!r} is not the name of a chip, such as {example}")
     return found
 

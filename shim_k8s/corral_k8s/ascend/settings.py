@@ -10,6 +10,7 @@ MAX_NODES = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class AscendSettings:
+    enabled: bool = True
     grace_over_time_s: int = 900
     static_vnpu: bool = False
     use_clusterd: bool = True
@@ -79,6 +80,7 @@ def _version(text: str) -> str:
 
 
 _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "enabled": ("enabled", _flag),
     "grace-over-time": ("grace_over_time_s", _number(2, 3600)),
     "presetVirtualDevice": ("static_vnpu", _flag),
     "useClusterInfoManager": ("use_clusterd", _flag),

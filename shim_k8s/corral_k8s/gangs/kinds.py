@@ -123,6 +123,7 @@ class Group:
     # By a Workload's part, else under "". Empty once the object is being deleted.
     specs: Mapping[str, GangSpec] = field(default_factory=dict)
     reported: GroupStatus | None = None
+    invalid: str = ""  # Why its hardware's rules refuse it.
 
 
 def read_specs(item: GroupObject) -> dict[str, GangSpec]:

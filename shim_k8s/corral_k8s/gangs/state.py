@@ -132,6 +132,7 @@ class Gang:
     running: Roster = field(default_factory=Roster)
     owners: dict[str, str] = field(default_factory=dict)  # The newest UID of each controller.
 
+    least_members: int = 0  # What its hardware's rules raise the spec's minimum to.
     minimum: int = 0  # Below the spec's, while a running gang has not grown to that.
     succeeded: Counter[str] = field(default_factory=Counter)
     vanished: Counter[str] = field(default_factory=Counter)  # Succeeded, and deleted since.

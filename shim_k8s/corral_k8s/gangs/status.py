@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 8
 _RETRY_S = 30
 _MERGE = "application/merge-patch+json"
+_INVALID = "InvalidJob"
 _ENDED = ("Completed", "Finished", "Failed")
 
 
@@ -29,7 +30,7 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
         if "" not in group.specs:  # It is going, or is a Workload, which has no status.
             return
         wanted = _wanted(cluster, group)
-        if wanted is None or not (patch := _patch(group, wanted)):
+        if wanted is None or not (patch := _patch(group, wanted) | _validity(group)):
             return
         based_on = group.version
         try:
@@ -88,6 +89,23 @@ def _patch(group: Group, wanted: GroupStatus) -> dict[str, Any]:
         return {}
     fields = ("phase", "running", "succeeded", "failed")
     return {name: getattr(wanted, name) for name in fields}
+
+
+def _validity(group: Group) -> dict[str, Any]:
+    conditions = group.status.conditions or ()
+    ours = [each for each in conditions if each.get("reason") == _INVALID]
+    told = ours[0].get("message") if ours else ""
+    if group.key.kind != VOLCANO or told == group.invalid:
+        return {}
+    condition = {
+        "type": "Unschedulable",
+        "status": "True",
+        "reason": _INVALID,
+        "message": group.invalid,
+        "lastTransitionTime": now_stamp(),
+    }
+    others = [each for each in conditions if each.get("type") != "Unschedulable"]
+    return {"conditions": [*others, condition] if group.invalid else others}
 
 
 def _scheduled(group: Group) -> dict[str, Any]:

@@ -31,6 +31,8 @@ class _Note(msgspec.Struct, rename="camel", omit_defaults=True):
 
 def settle(cluster: Cluster, app: AppRecord, gang: Gang) -> None:
     spec, now_s = gang.spec, time.time()
+    if gang.least_members > spec.min_members and not gang.bound:
+        spec = spec._replace(min_members=gang.least_members)
     succeeded, _ = finished.tally(cluster, gang.link or gang.attempt, gang)
     if not gang.recalled and cluster.gangs.finished_known.is_set():
         _recall(gang, succeeded, now_s)

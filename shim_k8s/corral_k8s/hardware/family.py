@@ -32,6 +32,14 @@ class Offer:
     faults: list[Fault] = field(default_factory=list)
 
 
+class Invalid(str):
+    """An obstacle that makes the pod Unschedulable until its job is changed."""
+
+
+class Passing(str):
+    """An obstacle that will go by itself, and needs no warning."""
+
+
 class PrepareError(Exception):
     """The pod is not bound after all. The text says why."""
 

@@ -30,6 +30,12 @@ class Hardware:
         self._cluster = cluster
         self._offers: dict[str, Offer] = {}
         self._stale: dict[str, None] = {}
+        self._deferred: dict[Callable[[], None], None] = {}
+
+    def defer(self, work: Callable[[], None]) -> None:
+        """Has it done once, before the next batch is made or decision is checked."""
+        self._deferred[work] = None
+        self._cluster.changed.set()
 
     # Nodes
 
@@ -53,6 +59,8 @@ class Hardware:
 
     def refresh(self) -> None:
         cluster = self._cluster
+        while self._deferred:
+            self._deferred.popitem()[0]()
         while self._stale:
             name, _ = self._stale.popitem()
             node, offer = cluster.nodes.get(name), Offer()

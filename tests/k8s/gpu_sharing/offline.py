@@ -28,13 +28,16 @@ class Offline:
         self.nodes, self.pods, self.groups = {}, {}, {}  # By name.
         self._uids = count()
 
+    def families(self):
+        self.topology = Topology(self.cluster, self)
+        return self.topology, GpuSharing(self.cluster, self)
+
     async def restart(self):
         self.warnings, self.sent, self.decisions = [], [], []
         settings = Settings(hardware=tuple(self.settings.items()))
         cluster = self.cluster = Cluster(frozenset({"corral"}), settings, Events(client=None))
         cluster.hardware.warn_of_setting = self.warnings.append
-        self.topology = Topology(cluster, self)
-        cluster.hardware.families = self.topology, GpuSharing(cluster, self)
+        cluster.hardware.families = self.families()
         cluster.decisions.add = self.decisions.append
         cluster.gangs.finished_known.set()
         self.intake = Intake(cluster)
@@ -62,7 +65,7 @@ class Offline:
             meta.setdefault("uid", f"{meta['name']}@{next(self._uids)}")
             meta["namespace"] = "default"
             self.pods[meta["name"]] = pod
-            self.intake.put_pod(msgspec.convert(pod, Pod))
+            self.intake.put_pod(msgspec.json.decode(msgspec.json.encode(pod), type=Pod))
 
     def put_group(self, name, annotations=None, **spec):
         self.groups[name] = annotations, spec

@@ -1,7 +1,6 @@
 """Shared GPUs on a real API server, with a stand-in for HAMi's device plugin."""
 
 import asyncio
-import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -29,16 +28,6 @@ pytestmark = pytest.mark.slow
 GPUS = {"A": gpu("A"), "B": gpu("B", type="NVIDIA A100")}
 
 
-async def account(batch):
-    """The manual's, with the rules that the page on GPUs adds."""
-    kubeconfig = await accounts.the_manuals(batch)
-    page = (EXAMPLES.parent / "docs/kubernetes-gpus.md").read_text()
-    (rule,) = yaml.safe_load(re.search(r"## Permissions.*?```yaml\n(.*?)```", page, re.DOTALL)[1])
-    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/corral"
-    await batch.kube.patch(path, [{"op": "add", "path": "/rules/-", "value": rule}], "json")
-    return kubeconfig
-
-
 async def lock_of(batch):
     return (await batch.kube.get(f"{NODES}/n"))["metadata"]["annotations"].get(LOCK, "")
 
@@ -48,7 +37,7 @@ async def lock(batch, text):
 
 
 async def test_the_plugin_starts_each_pod_with_its_own_share_through_a_restart(batch):
-    kube, kubeconfig = batch.kube, await account(batch)
+    kube, kubeconfig = batch.kube, await accounts.the_manuals(batch, "kubernetes-gpus.md")
     await kube.create(NODES, shared_node("n", *GPUS.values()))
     await kube.create(NODES, plain_node("plain", 1))
     plugin = Plugin(kube, "n")
@@ -128,7 +117,7 @@ async def test_a_lock_is_waited_for_unless_it_is_stale_and_is_released_if_the_bi
 
     await batch.stop()
     await lock(batch, None)
-    kubeconfig = await account(batch)
+    kubeconfig = await accounts.the_manuals(batch, "kubernetes-gpus.md")
     role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/corral"
     rules = (await batch.kube.get(role))["rules"]
     await batch.kube.patch(

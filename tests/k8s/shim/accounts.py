@@ -10,10 +10,16 @@ _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 
 
-async def the_manuals(world):
-    manual = (Path(__file__).parents[3] / "docs/kubernetes.md").read_text()
-    block = re.search(r"## Permissions.*?```yaml\n(.*?)```", manual, re.DOTALL)[1]
-    for item in yaml.safe_load_all(block):
+def _permissions(page):
+    text = (Path(__file__).parents[3] / "docs" / page).read_text()
+    return re.search(r"## Permissions.*?```yaml\n(.*?)```", text, re.DOTALL)[1]
+
+
+async def the_manuals(world, *pages):
+    """With the rules that these pages add to the ClusterRole."""
+    for item in yaml.safe_load_all(_permissions("kubernetes.md")):
+        if item["kind"] == "ClusterRole":
+            item["rules"] += [rule for page in pages for rule in yaml.safe_load(_permissions(page))]
         group = "api" if item["apiVersion"] == "v1" else "apis"
         scope = "/namespaces/default" if "namespace" in item["metadata"] else ""
         path = f"/{group}/{item['apiVersion']}{scope}/{item['kind'].lower()}s"
