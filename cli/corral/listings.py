@@ -10,6 +10,7 @@ from corral.table import Column, print_table
 from corral.terminal import err, out, plain
 from corral.wording import amount, fraction, in_order, label, some, span, until, waits_for
 from corral_proto import query
+from corral_proto.corral.v1.devices_pb2 import Device
 
 NONE = "-"
 MAX_RESOURCE_COLUMNS = 12
@@ -103,7 +104,22 @@ def print_nodes(nodes: Sequence[query.NodeInfo]) -> None:
     for name in _resource_names(node.capacity for node in nodes):
         cells = [_node_use(node, name) for node in nodes]
         columns.append(Column(label(name).upper(), cells, right=True, optional=True))
+    if any(node.devices for node in nodes):
+        columns.append(Column("DEVICES", [_device_use(node.devices) for node in nodes]))
     print_table(columns)
+
+
+def _device_use(devices: Sequence[query.DeviceInfo]) -> str:
+    """As in "3/8, 1 unhealthy". A device with one slice on it is in use."""
+    used = sum(bool(each.allocation_keys) for each in devices)
+    states = sorted(Counter(each.device.state for each in devices if each.device.state).items())
+    odd = [f"{number} {_device_state(state).lower()}" for state, number in states]
+    return ", ".join([f"{used}/{len(devices)}", *odd]) if devices else NONE
+
+
+def _device_state(state: Device.State.ValueType) -> str:
+    known = state in Device.State.values()  # A newer core has more.
+    return Device.State.Name(state).capitalize() if known else "Unavailable"
 
 
 def _node_state(node: query.NodeInfo) -> str:

@@ -30,6 +30,7 @@ _REASONS = {
     "REQUIRED_NODE": "its node",
     "GANG_INCOMPLETE": "more members",
     "GANG_NO_ROOM": "room for gang",
+    "GANG_NO_DOMAIN": "a domain",
     "WITHHELD": "its shim",
     "PLACEHOLDER": "a placeholder",
     "VICTIMS_LEAVING": "victims to leave",
@@ -118,6 +119,10 @@ def waits_for(reason: "query.Reason") -> str:
     words = kind_of(reason)
     short = [item.resource for item in reason.shortfalls]
     short = in_order(name for name in short if name not in _COUNTED)
+    if any(each.cause == "devices" for each in reason.node_counts):
+        short.append("devices")
+    if reason.kind == reason.GANG_NO_DOMAIN:
+        short.append(reason.subject)
     if short:
         words += f" ({','.join(map(label, short))})"
     return f"{words}, cannot preempt" if reason.preemption else words

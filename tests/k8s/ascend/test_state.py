@@ -185,7 +185,8 @@ async def test_switched_off_chips_are_only_counted():
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_no_chip_is_given_twice_with_a_lagging_list_faults_and_restarts(seed):
+async def test_no_chip_is_given_twice_with_a_lagging_list_faults_and_restarts(seed, monkeypatch):
+    monkeypatch.setattr("corral_k8s.ascend.family.CUTTING_S", 0)  # Nothing happens during a bind.
     chance, bad, slow = random.Random(seed), {"a": set(), "b": set(), "s": set()}, []
 
     def chips(each):
