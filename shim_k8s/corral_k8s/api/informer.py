@@ -99,7 +99,7 @@ class Informer(Generic[T]):
         self._filter = {"fieldSelector": field_selector} if field_selector else {}
         self._optional = optional
         self._paths = (path, *fallbacks)
-        self._absent = 0  # The status by which the server last said so.
+        self.absent = 0  # 403 or 404, while the server says that of an optional kind.
         self._versions: dict[str, str] = {}  # By uid, for what `on_put` was given.
         self._resume_from = ""  # Empty when a list is due.
         self._yield_at = 0.0
@@ -123,8 +123,8 @@ class Informer(Generic[T]):
             if error:
                 self._recover(error, failures)
             # Not at once: a server that is starting up forbids everything for a moment.
-            if self._absent and failures > QUICK_RECHECKS:
-                await asyncio.sleep(RECHECK_S[self._absent])
+            if self.absent and failures > QUICK_RECHECKS:
+                await asyncio.sleep(RECHECK_S[self.absent])
             else:
                 await asyncio.sleep(backoff.delay_s(failures, error))
 
@@ -135,10 +135,10 @@ class Informer(Generic[T]):
         if not isinstance(error, UnreachableError) and status not in (401, 429, 502, 503):
             self._resume_from = ""
         if self._optional and status in RECHECK_S:
-            if not self._absent:
+            if not self.absent:
                 level = logging.WARNING if status == 403 else logging.INFO
                 log.log(level, "going on without %s: %s", self.path, error)
-            self._absent = status
+            self.absent = status
             for uid in list(self._versions) if status == 404 else ():
                 self._delete(uid)
             self.synced.set()
@@ -183,7 +183,7 @@ class Informer(Generic[T]):
             self._put(item)
             await self._share_the_loop()
         self._resume_from = version
-        self._absent = 0
+        self.absent = 0
         self.synced.set()
 
     async def _pages(self) -> AsyncGenerator[_Page, None]:

@@ -1,5 +1,5 @@
-from corral_k8s.hardware.family import Family
+"""Dynamic Resource Allocation: the devices of ResourceSlices, given to ResourceClaims."""
 
+from corral_k8s.dra.family import Dra
 
-class Dra(Family):
-    pass
+__all__ = ["Dra"]

@@ -83,8 +83,6 @@ class _Template(msgspec.Struct, frozen=True, array_like=True):
 def demands_of(pod: Pod) -> Demands:
     """For a waiting pod."""
     meta, spec = pod.metadata, pod.spec
-    if spec.resource_claims:
-        return _unsupported("spec.resourceClaims (dynamic resource allocation)")
     spread = spec.topology_spread_constraints
     keys = [key for each in spread for key in each.match_label_keys if key in meta.labels]
     template = _Template(

@@ -149,7 +149,6 @@ def test_a_decision_for_a_removed_node_is_refused(ledger):
 
 
 UNSUPPORTED = {
-    "spec.resourceClaims": {"resourceClaims": [{"name": "gpu"}]},
     "toleration operator 'Gt'": {"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]},
     "node selector operator 'Near'": {
         "affinity": node_affinity(expressions(requirement("k", "Near")))

@@ -78,8 +78,8 @@ class Bench:
         if self.pods:
             uid = self.random.choice(list(self.pods))
             spec = self.pods[uid]["spec"]
-            if not spec.pop("resourceClaims", None):
-                spec["resourceClaims"] = [{"name": "unsupported"}]
+            if not spec.pop("tolerations", None):
+                spec["tolerations"] = [{"operator": "Unsupported"}]
             self.publish(uid)
 
     async def add_or_delete_node(self):
@@ -172,7 +172,7 @@ async def test_the_core_ends_up_holding_exactly_the_cluster(seed, monkeypatch):
     bound = {uid: pod["spec"].get("nodeName") for uid, pod in bench.pods.items()}
     booked = {key: each.node_id for app in apps for key, each in app.allocations.items()}
     assert booked == {uid: node for uid, node in bound.items() if node in bench.nodes}
-    waiting = {u for u in bound if not bound[u] and "resourceClaims" not in bench.pods[u]["spec"]}
+    waiting = {u for u in bound if not bound[u] and "tolerations" not in bench.pods[u]["spec"]}
     assert {key for app in apps for key in app.asks} == waiting
     used = Counter(filter(None, bound.values()))
     assert max(used.values(), default=0) <= NODE_CPUS

@@ -304,7 +304,7 @@ async def test_rules_hold_within_one_batch(world):
 
 async def test_a_volume_is_provisioned_with_the_manuals_permissions(world):
     kube, claims = world.kube, "/api/v1/namespaces/default/persistentvolumeclaims"
-    kubeconfig = await accounts.the_manuals(world)
+    kubeconfig = await accounts.the_manuals(world, "kubernetes-dra.md", "kubernetes-topology.md")
     late = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
     await kube.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": "s"}} | late)
     size, common = {"storage": "1Gi"}, {"storageClassName": "s", "accessModes": ["ReadWriteOnce"]}
