@@ -60,13 +60,14 @@ def fill_ask(
 
 
 def add_application(
-    cluster: Cluster, app: AppRecord, first: PodRecord, request: pb.Request
+    cluster: Cluster, app: AppRecord, first: PodRecord | None, request: pb.Request
 ) -> None:
     identity = app.identity
     warnings: list[str] = []
     annotations = cluster.namespaces.get(identity.namespace, {})
     tags = contract.application_tags(identity, annotations, warnings)
-    cluster.warn(first, warnings)
+    if first:
+        cluster.warn(first, warnings)
     if app.forced:
         tags["application.create.force"] = "true"
     add = si.AddApplicationRequest(
@@ -98,6 +99,11 @@ def _fill_terms(terms: Terms, message: pb.Application | pb.GangChange) -> None:
     message.terms.succeeded = terms.succeeded
     message.terms.role_minimums.update(dict(terms.role_minimums))
     message.terms.short_since_ns = terms.short_since_s * _SECOND_NS
+    message.terms.mend_timeout_ns = terms.mend_timeout_s * _SECOND_NS
+    if kept := terms.kept:
+        message.terms.kept.node_ids.extend(kept.nodes)
+        message.terms.kept.resources.extend(kept.resources)
+        message.terms.kept.until_ns = kept.until_s * _SECOND_NS
     for name, amount in terms.min_resources:
         message.terms.min_resources.resources[name].value = amount
 

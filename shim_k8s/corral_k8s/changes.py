@@ -32,6 +32,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
         app.sent = app.refused = False
         if not app.pods:
             applications.ended(cluster, app)
+            cluster.touch_gang(app)  # It may have nodes kept for it.
     cluster.dirty_placed.clear()
     cluster.dirty_waiting.clear()
     for record in cluster.pods.values():
@@ -88,6 +89,8 @@ def _settle_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
         return
     terms.settle(cluster, app, gang)
     asks.change_terms(app, gang.terms, request)
+    if gang.kept and not (app.sent or app.pods) and app.identity.namespace in cluster.namespaces:
+        asks.add_application(cluster, app, None, request)
     # Placeholders are made only for an application that the core has accepted.
     if not app.sent and reservations.is_reserving(app):
         first, namespace = reservations.lead(cluster, app), app.identity.namespace

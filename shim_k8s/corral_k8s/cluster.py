@@ -30,6 +30,7 @@ from corral_proto import pb
 class Cluster:
     def __init__(self, scheduler_names: frozenset[str], settings: Settings, events: Events) -> None:
         self.scheduler_names = scheduler_names
+        self.namespace = "default"  # That of the shim's own ConfigMaps.
         self.settings = settings
         self.events = events
         self.volumes = Volumes()

@@ -49,6 +49,7 @@ async def run_shim(
         tasks.create_task(configuration.run())
         await configuration.loaded.wait()
         cluster = Cluster(frozenset(scheduler_names), configuration.settings, events)
+        cluster.namespace = namespace
         cluster.hardware.warn_of_setting = configuration.warn
         cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
         configuration.on_change = cluster.changed.set

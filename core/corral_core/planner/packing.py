@@ -60,6 +60,13 @@ def pack(
 
 def _pack_loose(trial: Trial, nodes: NodeCollection, members: Members, right: Right) -> bool:
     mark = trial.mark()
+    if kept := _kept_without_precedence(nodes, members, right):
+        trial.budget += len(kept)
+        for node in kept:
+            trial.open(node, right)
+        if not place_greedily(trial, nodes, members, NO_RIGHT):
+            return True
+        trial.undo_to(mark)
     if not place_greedily(trial, nodes, members, right):
         return True
     trial.undo_to(mark)
@@ -73,6 +80,16 @@ def _pack_loose(trial: Trial, nodes: NodeCollection, members: Members, right: Ri
         trial.budget = 0
     trial.undo_to(mark)
     return False
+
+
+def _kept_without_precedence(nodes: NodeCollection, members: Members, right: Right) -> list[Node]:
+    """Nodes kept after a fault rank like free ones, if the members may prefer to avoid some."""
+    own = right.own
+    if not (own and own.app.quorum and own.app.quorum.terms.kept):
+        return []
+    classes = (shape.filtered.class_id for shape in members.shapes if shape.filtered)
+    scored = any(nodes.filters.predicate_class(each).scored for each in classes)
+    return list(own.kept) if scored else []
 
 
 def place_greedily(

@@ -88,6 +88,14 @@ class Machine:
                 history.episode.vacant_s = None
         return storm
 
+    def inherit(self, key: str, owner: str, policy: Policy, retries_left: int) -> bool:
+        """Takes another record's word for a job that it knows nothing of. Says if it did."""
+        spent = policy.retries - max(0, retries_left)
+        if key in self.jobs or spent <= 0:
+            return False
+        self.jobs[key] = History(owner, spent)
+        return True
+
     def review(self, key: str, job: Job, now_s: float) -> Actions:
         self.health.review(now_s)
         actions, history = Actions(), self.jobs.get(key)

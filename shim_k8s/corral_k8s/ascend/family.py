@@ -45,7 +45,7 @@ class Ascend(Family):
         self._jobs = Jobs(cluster, self._inventory, self._unread.add)
         self._users: dict[PodRecord, User] = {}
         self.sources = Sources(self._inventory, cluster.events)
-        self._in_use, self._slicing = asyncio.Event(), asyncio.Event()
+        self.in_use, self._slicing = asyncio.Event(), asyncio.Event()
         self._synced, self._tors_changed = asyncio.Event(), asyncio.Event()
 
     def job_of(self, record: PodRecord) -> JobInfo | None:
@@ -60,7 +60,7 @@ class Ascend(Family):
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         async def watch() -> None:
-            await self._in_use.wait()
+            await self.in_use.wait()
             put, delete = self.sources.put, self.sources.delete
             informers = [
                 Informer(self.client, path, ConfigMap, put, delete, optional=True)
@@ -85,7 +85,7 @@ class Ascend(Family):
         tasks.create_task(errands.read_replica_sets(self.client, self._unread, self._jobs))
         if self.settings.nslb_version == "2.0":
             tasks.create_task(publish_tors())
-        if self._in_use.is_set():
+        if self.in_use.is_set():
             await watching
 
     def synced(self) -> None:
@@ -96,7 +96,7 @@ class Ascend(Family):
 
     def put_node(self, node: Node) -> None:
         if self.settings.enabled and (host := self._inventory.put_node(node)):
-            self._in_use.set()
+            self.in_use.set()
             if host.facts and host.facts.cores:
                 self._slicing.set()
 
@@ -121,7 +121,7 @@ class Ascend(Family):
             return False
         if asks_for_npus(pod):
             return True
-        likely = self._in_use.is_set() or (pod.metadata.labels and job_labels(pod.metadata))
+        likely = self.in_use.is_set() or (pod.metadata.labels and job_labels(pod.metadata))
         return bool(likely) and member_of(pod) is not None
 
     def put_pod(self, record: PodRecord, pod: Pod) -> None:

@@ -77,11 +77,11 @@ def assign(cluster: Cluster, record: PodRecord) -> None:
     spec = group.specs.get(link.part) if group else None
     own = own._replace(queue=own.queue or chosen_queue(member.queue))
     if group and spec and (not record.node or is_of(group, member.attempt, record.started_s)):
-        app_id, queue = _app_id(link, group.uid), spec.queue or own.queue
-        own = own._replace(app_id=app_id, queue=queue, created_s=group.created_s)
+        own_id, queue = app_id(link, group.uid), spec.queue or own.queue
+        own = own._replace(app_id=own_id, queue=queue, created_s=group.created_s)
     else:
         # Without its group, what runs is booked as plain pods are, and the rest wait.
-        own, group = own._replace(app_id=_app_id(link, "")), None
+        own, group = own._replace(app_id=app_id(link, "")), None
     if app and app.identity.app_id == own.app_id:
         return
     record.decided = ""
@@ -110,7 +110,7 @@ def is_of(group: Group, attempt: str, started_s: int) -> bool:
 
 
 def app_of(cluster: Cluster, group: Group, link: Link) -> AppRecord | None:
-    return cluster.apps.get(_app_id(link, group.uid))
+    return cluster.apps.get(app_id(link, group.uid))
 
 
 def obstacle(cluster: Cluster, record: PodRecord) -> str:
@@ -159,6 +159,6 @@ def _assign_all(cluster: Cluster, key: GroupKey) -> None:
     tell_families(cluster.gangs.linked.get(key, ()))
 
 
-def _app_id(link: Link, uid: str) -> str:
+def app_id(link: Link, uid: str) -> str:
     name = "/".join(filter(None, (link.group.namespace, link.group.name, link.part, link.replica)))
     return f"{name}@{uid[:_UID_CHARS]}" if uid else name

@@ -14,17 +14,20 @@ from corral_proto import pb
 
 log = logging.getLogger(__name__)
 
+_PREEMPTION = "PreemptionByScheduler"
 _AT_ONCE = 32
 _BIND_POLL_S = 0.1
 _MAX_MESSAGE_CHARS = 1024
 
 
-class _RefusedError(Exception):
+class RefusedError(Exception):
     """The pod runs on."""
 
 
 class Evictor:
-    def __init__(self, client: Client, cluster: Cluster) -> None:
+    def __init__(self, client: Client, cluster: Cluster, reason: str = _PREEMPTION) -> None:
+        """`reason` is that of the DisruptionTarget condition."""
+        self._reason = reason
         self._client = client
         self._cluster = cluster
         self._warned = False
@@ -52,20 +55,31 @@ class Evictor:
         asyncio.get_running_loop().call_later(delay_s, self._cluster.doomed.add, record)
 
     async def _delete_placeholder(self, record: PodRecord) -> None:
+        try:
+            await self.delete_now(record)
+        except RefusedError as error:
+            log.warning("could not delete placeholder %s: %s", record.name, error)
+            self._again(record, RETRY_S)
+
+    async def delete_now(self, record: PodRecord, message: str = "") -> bool:
+        """Heeds no budget or grace period. False if it had gone. Raises RefusedError."""
+        if message and not record.demand.terminating:
+            await self._mark(record, message)
         options = {"preconditions": {"uid": record.uid}, "gracePeriodSeconds": 0}
         try:
             await self._client.request("DELETE", record.path, options)
         except (ApiError, UnreachableError) as error:
-            if not isinstance(error, ApiError) or error.status not in (404, 409):
-                log.warning("could not delete placeholder %s: %s", record.name, error)
-                self._again(record, RETRY_S)
+            if isinstance(error, ApiError) and error.status in (404, 409):
+                return False
+            raise RefusedError(error) from None
+        return True
 
     async def _preempt(self, record: PodRecord, removal: Removal) -> None:
         cluster = self._cluster
         try:
-            if not await self._evict(record, removal):
+            if not await self.evict(record, removal.message):
                 return
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             if not cluster.leaving(record):
                 self._spare(record, f"{removal.message}; but it stays, because {refusal}")
                 return
@@ -87,8 +101,8 @@ class Evictor:
             record.subject, "EvictionRefused", message, warning=True, action="Preempting"
         )
 
-    async def _evict(self, record: PodRecord, removal: Removal) -> bool:
-        """False if the pod had gone by itself. Raises _RefusedError."""
+    async def evict(self, record: PodRecord, message: str) -> bool:
+        """False if the pod had gone by itself. Raises RefusedError."""
         # With no grace period named, the pod's own applies.
         options = {"preconditions": {"uid": record.uid}}
         eviction = {
@@ -103,36 +117,36 @@ class Evictor:
             except ApiError as error:
                 if error.status != 403 or 'resource "pods/eviction"' not in error.message:
                     raise
-                await self._delete_instead(record, removal, options)
+                await self._delete_instead(record, message, options)
             else:
                 # Not before: a pod that is spared must not look disrupted. The server has set the
                 # condition already, and this adds for whom.
-                await self._mark(record, removal)
+                await self._mark(record, message)
         except ApiError as error:
             if _absent(error):
                 return False
-            raise _RefusedError(f"the API server answers {error}") from None
+            raise RefusedError(f"the API server answers {error}") from None
         except UnreachableError as error:
-            raise _RefusedError(error) from None
+            raise RefusedError(error) from None
         return True
 
-    async def _delete_instead(self, record: PodRecord, removal: Removal, options: object) -> None:
+    async def _delete_instead(self, record: PodRecord, message: str, options: object) -> None:
         if not self._warned:
             self._warned = True
             log.warning("deleting victims, as this account may not create pods/eviction")
         budgets = self._cluster.budgets
         if refusal := budgets.refusal(record.demand.budgets):
-            raise _RefusedError(refusal)
+            raise RefusedError(refusal)
         budgets.owe(record.uid, record.demand.budgets, evicted=True)
-        await self._mark(record, removal)
+        await self._mark(record, message)
         await self._send(record, "DELETE", record.path, options)
 
-    async def _mark(self, record: PodRecord, removal: Removal) -> None:
+    async def _mark(self, record: PodRecord, message: str) -> None:
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
-            "reason": "PreemptionByScheduler",
-            "message": removal.message[:_MAX_MESSAGE_CHARS],
+            "reason": self._reason,
+            "message": message[:_MAX_MESSAGE_CHARS],
             "lastTransitionTime": now_stamp(),
         }
         metadata = {"uid": record.uid}

@@ -1,5 +1,5 @@
-from corral_k8s.hardware.family import Family
+"""Mending or restarting the gangs that a fault has hit. See docs/recovery.md."""
 
+from corral_k8s.recovery.family import Recovery
 
-class Recovery(Family):
-    pass
+__all__ = ["Recovery"]

@@ -1,0 +1,3 @@
+from tests.k8s.shim.conftest import batch, volcano
+
+__all__ = ["batch", "volcano"]
