@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import Message
 
 from corral.terminal import UserError, plain
-from corral_proto import query
+from corral_proto import pricing, query
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
@@ -56,6 +56,14 @@ class Client:
                 return []
             raise
 
+    async def quote(self, request: pricing.QuoteRequest) -> pricing.QuoteResponse:
+        request.rm_id, request.partition = self.rm, self.partition
+        return await self._stub.Quote(request, timeout=DEADLINE_S)
+
+    async def markets(self) -> list[pricing.MarketInfo]:
+        request = pricing.MarketRequest(rm_id=self.rm, partition=self.partition)
+        return list((await self._stub.Market(request, timeout=DEADLINE_S)).markets)
+
     async def _pages(
         self, ask: Callable[[query.ListRequest], Awaitable[Any]]
     ) -> AsyncIterator[Any]:
@@ -95,7 +103,7 @@ def _advice(error: grpc.aio.AioRpcError, address: str) -> str:
             return f"no answer from {address} within {DEADLINE_S} s. Is that a core's gRPC address?"
         case grpc.StatusCode.UNIMPLEMENTED:
             return f"the server at {address} is not a Corral core: it lacks corral.v1.Query"
-        case grpc.StatusCode.INVALID_ARGUMENT:
+        case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
             return details
         case _:
             return f"the core at {address} could not answer: {details}"

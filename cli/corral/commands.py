@@ -8,6 +8,7 @@ import typer
 from corral.ask import apps, nodes, queues, why
 from corral.demo import demo
 from corral.k8s import k8s
+from corral.prices import market, quote
 from corral.serve import serve
 from corral.simulate import simulate
 from corral.validate import validate
@@ -41,6 +42,12 @@ _add(queues, "", "--core scheduler:9090 --partition default --json")
 _add(apps, "--queue root.research", "--state completed --json")
 _add(nodes, "", "--core scheduler:9090 --json")
 _add(why, "train-42", "train-42-worker --json")
+_add(
+    quote,
+    "--members 8 --resources vcore=4,memory=8Gi --uniform rack",
+    "train-42 --protect nightly-etl --json",
+)
+_add(market, "", "--partition default --json")
 
 
 def _print_version(wanted: bool) -> None:

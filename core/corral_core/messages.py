@@ -13,6 +13,8 @@ FOREIGN_TAG = "foreign"
 REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
 MAINTENANCE_ATTRIBUTE = "corral.io/maintenance"
 CHECKPOINT_TAG = "corral.io/checkpoint"
+BID_TAG = "corral.io/bid"
+TAINTS_ATTRIBUTE = "corral.io/taints"
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -49,6 +51,7 @@ class Traits(Message, frozen=True):
     name: str = ""  # What people call it.
     disruption: Disruption | None = None
     rank: Rank | None = None
+    bid: float = 0.0  # Intake reads it from its tag. Its queue may cap it.
 
     def pinned(self) -> bool:
         """Whether it belongs to its node, as a node's agents do, and is not expected to leave."""

@@ -20,6 +20,7 @@ REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
 RUN_LIMIT_TAG = "corral.io/run-limit"
 STARTED_TAG = "corral.io/started"
 CHECKPOINT_TAG = "corral.io/checkpoint"
+BID_TAG = "corral.io/bid"
 
 
 def nanoseconds(seconds: float) -> int:
@@ -194,6 +195,7 @@ class Spec(Struct, frozen=True):
     def resent_as(self, new: "Spec") -> "Spec":
         return replace(
             self,
+            tags={**self.tags, BID_TAG: new.tags[BID_TAG]} if BID_TAG in new.tags else self.tags,
             resources=new.resources,
             constraints=new.constraints,
             disruption=new.disruption,

@@ -1,6 +1,6 @@
 """What a script does to applications, asks and allocations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from corral_mock.constraints import Memberships, Selector, constraints
 from corral_mock.conversation import Conversation
 from corral_mock.entries import (
+    BID_TAG,
     CHECKPOINT_TAG,
     CREATION_TAG,
     REQUIRED_NODE_TAG,
@@ -131,6 +132,7 @@ class WorkChanges(Conversation):
         topology: Topology | None = None,
         rank: Rank | int | None = None,
         seat: pb.Seat | None = None,
+        bid: float | str | None = None,
     ) -> None:
         """Asks for one allocation named `key`, or for `count` of them named `key#0` and so on.
 
@@ -146,6 +148,8 @@ class WorkChanges(Conversation):
         tags = dict(tags or {})
         if required_node:
             tags[REQUIRED_NODE_TAG] = required_node
+        if bid is not None:
+            tags[BID_TAG] = str(bid)
         if run_limit_s is not None:
             tags[RUN_LIMIT_TAG] = str(run_limit_s)
         grace_ns = None if grace_s is None else nanoseconds(grace_s)
@@ -167,14 +171,23 @@ class WorkChanges(Conversation):
 
     def resize(self, application: str, key: str, resources: Resources) -> None:
         """Changes the size of a waiting ask or an allocation. Raises KeyError if it is neither."""
-        record, name = self._record, (application, key)
-        count, node = None, ""
+        self._resend(
+            (application, key), lambda spec: replace(spec, resources=wire_units(resources))
+        )
+
+    def set_bid(self, application: str, key: str, bid: float | str) -> None:
+        """Changes the bid of a waiting ask or an allocation. Raises KeyError if it is neither."""
+        tags = {BID_TAG: str(bid)}
+        self._resend((application, key), lambda spec: replace(spec, tags={**spec.tags, **tags}))
+
+    def _resend(self, name: Name, changed: Callable[[Spec], Spec]) -> None:
+        record, count, node = self._record, None, ""
         if running := record.running(name):
             spec, node = record.specs[name], running.node
         else:
             waiting, ask = record.pending[name], record.asks[name]
             spec, count = ask.spec, waiting if ask.counted else None
-        self._put(name, replace(spec, resources=wire_units(resources)), count, node)
+        self._put(name, changed(spec), count, node)
 
     def checkpoint(self, application: str, key: str) -> None:
         """Reports that an allocation has saved its work. Raises KeyError if it is not running."""

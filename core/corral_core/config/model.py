@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from math import inf
+from typing import NamedTuple
 
 SECOND_NS = 10**9
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
@@ -84,6 +86,7 @@ class QueueSettings:
     priority_preemption: bool = False
     min_run_time_ns: int = 0
     preemption_timeout_ns: int = 600 * SECOND_NS
+    max_bid: float = inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +116,24 @@ class QueueConfig:
     children: tuple["QueueConfig", ...] = ()
 
 
+class Toleration(NamedTuple):
+    key: str  # Empty for any.
+    value: str | None = None  # None for any.
+    effect: str = ""  # Empty for any.
+
+
+@dataclass(frozen=True, slots=True)
+class IndicativeShape:
+    """A gang whose price is reported with the market."""
+
+    members: int
+    resources: tuple[tuple[str, int], ...]
+    queue: str = ""
+    uniform: str = ""
+    selector: tuple[tuple[str, str], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class PartitionSettings:
     """What the `corral.` properties of root mean."""
@@ -122,6 +143,11 @@ class PartitionSettings:
     completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
     keep_usable: bool = False  # corral.packing
     packing_domain: str = ""  # corral.packing.domain
+    market: bool = False  # corral.market
+    market_cutoff: float = 0.9  # corral.market.cutoff
+    market_unit: tuple[tuple[str, int], ...] = (("vcore", 1000),)  # corral.market.unit
+    market_shapes: tuple[tuple[str, IndicativeShape], ...] = ()  # corral.market.shape.NAME
+    indexed_labels: tuple[str, ...] | None = None  # corral.quote.indexed; None is all.
 
 
 class RuleName(StrEnum):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from corral_core.config import market
 from corral_core.config.fields import Fields
 from corral_core.config.model import (
     INT32_MAX,
@@ -100,6 +101,7 @@ _QUEUE = {
     "corral.runlimit.weight": _Property("run_limit_weight", _weight),
     "corral.gang.mend.timeout": _Property("mend_timeout_ns", _delay),
     "corral.fairness.halflife": _Property("half_life_ns", _positive_or_off),
+    "corral.market.maxbid": _Property("max_bid", market.parse_bid),
 }
 _PARTITION = {
     "corral.node.iterator": _Property(
@@ -111,7 +113,12 @@ _PARTITION = {
         "keep_usable", _one_of({"usable": True, "off": False}, any_case=True)
     ),
     "corral.packing.domain": _Property("packing_domain", str.strip),
+    "corral.market": _Property("market", _switch),
+    "corral.market.cutoff": _Property("market_cutoff", market.parse_fraction),
+    "corral.market.unit": _Property("market_unit", market.parse_resources),
+    "corral.quote.indexed": _Property("indexed_labels", market.parse_list),
 }
+_SHAPE_PREFIX = "corral.market.shape."
 _PARSERS = {key: known.parse for key, known in (_QUEUE | _PARTITION).items()}
 _NOT_INHERITED = {
     "priority.policy": "default",
@@ -126,7 +133,13 @@ def queue_settings(properties: Mapping[str, str]) -> QueueSettings:
 
 
 def partition_settings(root_properties: Mapping[str, str]) -> PartitionSettings:
-    return PartitionSettings(**_settings(_PARTITION, root_properties))
+    table = {
+        key: _Property(key[len(_SHAPE_PREFIX) :], market.parse_shape)
+        for key in root_properties
+        if key.startswith(_SHAPE_PREFIX)
+    }
+    shapes = tuple(_settings(table, root_properties).items())
+    return PartitionSettings(**_settings(_PARTITION, root_properties), market_shapes=shapes)
 
 
 def _settings(table: Mapping[str, _Property], properties: Mapping[str, str]) -> dict[str, Any]:
@@ -163,15 +176,17 @@ def read_properties(
 
 
 def _check(fields: Fields, key: str, value: str, on_root: bool) -> None:
-    if key not in _PARSERS:
+    shape = key.startswith(_SHAPE_PREFIX)
+    if key not in _PARSERS and not shape:
         if key.lower().startswith("corral."):
             fields.warn(key, f"unknown property {quote(key)}; {suggest(key, _PARSERS)}")
         elif key.lower() in _PARSERS:
             fields.warn(key, f"unknown property {quote(key)}; write it in lower case")
-    elif key in _PARTITION and not on_root:
+    elif (shape or key in _PARTITION) and not on_root:
         fields.warn(key, f"{key} is for a whole partition, and has no effect except on root")
     else:
         try:
-            _PARSERS[key](value)
+            (market.parse_shape if shape else _PARSERS[key])(value)
         except ValueError as error:
-            fields.warn(key, f"the default replaces {key} {quote(value)}: {error}")
+            outcome = "there is no price for" if shape else "the default replaces"
+            fields.warn(key, f"{outcome} {key} {quote(value)}: {error}")

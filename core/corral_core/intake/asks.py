@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from corral_core.config.market import parse_bid
 from corral_core.config.model import SECOND_NS
 from corral_core.intake import devices, nominations
 from corral_core.intake.checks import (
@@ -21,6 +22,7 @@ from corral_core.intake.checks import (
 from corral_core.intake.nodes import check_bookable
 from corral_core.intake.predicates import check_constraints
 from corral_core.messages import (
+    BID_TAG,
     CHECKPOINT_TAG,
     FOREIGN_TAG,
     REQUIRED_NODE_TAG,
@@ -33,6 +35,7 @@ from corral_core.messages import (
 from corral_core.objects import evictions, lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.bids import own_priority
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders
@@ -48,7 +51,7 @@ RUN_LIMIT_TAG = "corral.io/run-limit"
 def put_ask(partition: Partition, put: PutAsk) -> None:
     if not 0 < len(put.key) <= MAX_NAME_LENGTH:
         check_name("allocation key", put.key)
-    shape = _shape(partition, put)
+    shape = shape_of(partition, put)
     if put.node_id:
         partition.turns.setback()
     if FOREIGN_TAG in put.traits.tags:
@@ -57,6 +60,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
     app = partition.apps.get(put.app_id) or application(partition, put.app_id)
     ask = app.asks.get(put.key)
     allocation = app.allocations.get(put.key)
+    if BID_TAG in put.traits.tags:
+        put = _read_bid(put, allocation)
     if put.traits.placeholder and not allocation:
         put = _check_placeholder(app, put)
     if put.count is not None:
@@ -74,6 +79,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
         created_ns = _note_arrival(partition, app, put)
         index = None if put.count is None else put.first_index
         ask = Ask(put.key, shape, put.priority, created_ns, partition.next_seq(), put.traits, index)
+        if put.traits.bid:
+            ask.priority = app.queue.ranked(put.priority, put.traits)
         if shape.limit_ns and not app.asks and not app.allocations:
             app.limit_ns = shape.limit_ns
             app.rekey()
@@ -116,7 +123,7 @@ def application(partition: Partition, app_id: str) -> Application:
     return app
 
 
-def _shape(partition: Partition, put: PutAsk) -> Shape:
+def shape_of(partition: Partition, put: PutAsk) -> Shape:
     tags = put.traits.tags
     required = tags.get(REQUIRED_NODE_TAG, "") if tags else ""
     limit_ns = _limit_ns(put) if tags and RUN_LIMIT_TAG in tags else 0
@@ -150,6 +157,17 @@ def _limit_ns(put: PutAsk) -> int:
     if seconds is None and text and not put.node_id:
         raise InvalidInputError(f"{RUN_LIMIT_TAG} {quote(text)} is not a whole number of seconds")
     return min((seconds or 0) * SECOND_NS, MAX_SPAN_NS)
+
+
+def _read_bid(put: PutAsk, known: Allocation | None) -> PutAsk:
+    """Work that is running is booked whatever its tag says, but cannot change to a bad bid."""
+    text = put.traits.tags[BID_TAG]
+    try:
+        return replace(put, traits=replace(put.traits, bid=parse_bid(text)))
+    except ValueError as error:
+        if known.traits.tags.get(BID_TAG) == text if known else put.node_id:
+            return put
+        raise InvalidInputError(f"{BID_TAG} {quote(text)} is refused: {error}") from None
 
 
 def _check_placeholder(app: Application, put: PutAsk) -> PutAsk:
@@ -204,7 +222,7 @@ def _note_arrival(partition: Partition, app: Application, put: PutAsk) -> int:
 
 
 def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: PutAsk) -> None:
-    """A plain ask takes the new size and constraints, and one with a count is replaced whole.
+    """A plain ask takes the new size, constraints and bid, and one with a count is replaced whole.
 
     Both keep their age.
     """
@@ -212,13 +230,14 @@ def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: 
         shape = partition.shapes.of(
             put.amounts, ask.shape.required_node, shape.constraints, shape.limit_ns
         )
-        priority, traits = ask.priority, _with_protection(ask.traits, put)
+        priority, traits = own_priority(ask.priority), _with_protection(ask.traits, put)
         if put.traits.rank != traits.rank:
             traits = replace(traits, rank=put.traits.rank)
     else:
         priority, traits = put.priority, put.traits
         ask.next_index = max(ask.next_index, put.first_index)
         lifecycle.asked(partition, app)
+    priority = app.queue.ranked(priority, traits)
     role = ask.traits.task_group, ask.traits.placeholder, ask.traits.rank
     regrouped = role != (traits.task_group, traits.placeholder, traits.rank)
     if shape is not ask.shape or priority != ask.priority or regrouped:
@@ -290,6 +309,8 @@ def _update(
 
 
 def _with_protection(traits: Traits, put: PutAsk) -> Traits:
+    if (bid := put.traits.tags.get(BID_TAG)) is not None and bid != traits.tags.get(BID_TAG):
+        traits = replace(traits, tags={**traits.tags, BID_TAG: bid}, bid=put.traits.bid)
     new = put.traits.preemption or traits.preemption, put.traits.disruption
     if new == (traits.preemption, traits.disruption):
         return traits

@@ -373,14 +373,15 @@ class Application:
         submitted_ns = self.submitted_ns
         if settings.run_limit_weight:
             submitted_ns += self.handicap_ns(self.limit_ns)
+        by_priority = settings.sort_by_priority or self.queue.market  # Which is by bid there.
         if self._fair:
             guaranteed = self.queue.config.guaranteed
             shares = [used / (guaranteed.get(name) or 1) for name, used in self.allocated.items()]
             shares.sort(reverse=True)
-            if settings.sort_by_priority:
+            if by_priority:
                 return urgency, shares, submitted_ns, self.seq
             return shares, urgency, submitted_ns, self.seq
-        if settings.sort_by_priority and not self.queue.state_aware:
+        if by_priority and (self.queue.market or not self.queue.state_aware):
             return urgency, submitted_ns, self.seq
         return submitted_ns, urgency, self.seq
 

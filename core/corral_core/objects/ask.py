@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 INDEX_SEPARATOR = "#"
 NO_SHAPE = Shape(())
-GANG_RANK = (-(2**63), 0, 0)  # Before any ask.
+GANG_RANK = (-(2**127), 0, 0)  # Before any ask.
 
 
 class Ask(Struct, eq=False, gc=False):
@@ -26,7 +26,7 @@ class Ask(Struct, eq=False, gc=False):
 
     key: str
     shape: Shape
-    priority: int
+    priority: int  # In market mode, with its bid folded in: see `bids`.
     created_ns: int
     seq: int
     traits: Traits

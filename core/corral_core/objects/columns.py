@@ -43,6 +43,7 @@ class Columns:
         self._domains: dict[tuple[str, ...], Rows] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._regroup = False
+        self._untaken: set[Node] | None = None
 
     def forget_attributes(self) -> None:
         self._domains.clear()
@@ -69,8 +70,15 @@ class Columns:
                 column[row] = totals(node).get(name, 0)
         for devices in self._devices.values():
             devices.changed |= self.changed
+        if self._untaken is not None:
+            self._untaken |= self.changed
         self.changed.clear()
         return self
+
+    def take_changed(self) -> set[Node]:
+        """The nodes that `refresh` has copied in since the last call. Until the first, none."""
+        changed, self._untaken = self._untaken or set(), set()
+        return changed
 
     def free(self, name: str) -> Column:
         return self._column("free", name)
@@ -157,6 +165,8 @@ class Columns:
         source = np.array([self.row.get(node.id, -1) for node in self.nodes], np.intp)
         self.row = dict(zip(self._by_id, range(len(self.nodes)), strict=True))
         self.layout += 1
+        if self._untaken:
+            self._untaken.intersection_update(self.nodes)
         self._devices.clear()
         self.forget_attributes()
         self.held = np.append(self.held, False)[source]

@@ -137,6 +137,7 @@ def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Alloc
     same = node.id == old.node_id and shape.amounts == old.amounts and not _special(old, swap)
     if same:
         del node.allocations[old.seq]  # The usual case, in which no total changes.
+        partition.nodes.note(node)
     else:
         partition.vacate(app, [old])
         partition.book(app, node, shape, 1, swap.seat)

@@ -1,20 +1,23 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from math import inf
 
 from sortedcontainers import SortedDict
 
-from corral_core.config.model import SECOND_NS, PartitionConfig
+from corral_core.config.model import INT32_MAX, SECOND_NS, PartitionConfig
 from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Seat, Traits
 from corral_core.objects import membership
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.bids import own_priority
 from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
 from corral_core.objects.fairness import Fairness
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
+from corral_core.objects.ledger import Ledger
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
@@ -77,6 +80,8 @@ class Partition:
 
     def configure(self, config: PartitionConfig) -> None:
         self.config = config
+        self._ledger: Ledger | None = None  # Caps on bids may have changed.
+        market = self.queues.root.market or config.settings.market
         self.queues.configure(config.root)
         iterator = node_iterator(config.settings.node_iteration, self._seed, self.name)
         self.nodes.set_policy(config.node_policy, config.resource_weights, iterator)
@@ -85,6 +90,8 @@ class Partition:
             app.gang_stuck = False
             app.group = charged_group(app.queue, app.groups, app.group if app.started else "")
         self.rebuild()
+        for app in self.apps.values() if market else ():
+            self._rank_by_bids(app)
         self.plan_sweep()
         self.fairness.configure(self.now_ns)
         self.plan_usage_report()
@@ -99,6 +106,20 @@ class Partition:
             if app.queue.may_preempt:
                 self.look_for_victims(app, self.now_ns)
         self.turns.nodes_eased()
+
+    def _rank_by_bids(self, app: Application) -> None:
+        for ask in app.asks.values():
+            priority = app.queue.ranked(own_priority(ask.priority), ask.traits)
+            if priority != ask.priority:
+                remaining = ask.remaining
+                self.set_remaining(app, ask, 0)
+                ask.priority = priority
+                self.set_remaining(app, ask, remaining)
+
+    def ledger(self) -> Ledger:
+        capped = any(queue.settings.max_bid < inf for queue in self.queues.by_path.values())
+        self._ledger = self._ledger or Ledger(self.apps)
+        return self._ledger.refresh(self.nodes.columns(), capped)
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""
@@ -190,7 +211,7 @@ class Partition:
             key,
             node.id,
             shape.amounts,
-            priority,
+            priority if priority <= INT32_MAX else own_priority(priority),
             traits,
             started_ns,
             seq,
@@ -321,6 +342,7 @@ class Partition:
             self.index(new, node, 1)
             self.turns.nodes_eased([node])
         self.turns.version += 1
+        self.nodes.note(node)
         node.allocations[old.seq] = (app.allocations if app else self.foreign)[old.key] = new
         self.enrol(app, new, 1)
         if app and resized:

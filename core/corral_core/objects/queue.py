@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
 from corral_core.config.model import INT32_MAX, INT32_MIN, QueueConfig, SortPolicy
+from corral_core.config.properties import partition_settings
+from corral_core.messages import Traits
+from corral_core.objects.bids import bid_of, bid_rank, own_priority, with_bid
 from corral_core.objects.quota import Holder, Quota
 from corral_core.objects.ranking import Key, Peak, Ranking
 from corral_core.objects.resource import Shape, Totals, lacking, total
@@ -22,8 +25,8 @@ class Queue:
     __slots__ = (
         "_busy", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale", "accepted",
         "apps", "backlog", "chain", "children", "config", "draining", "eased", "history",
-        "hold_slots", "holders", "line", "managed", "may_preempt", "parent", "path", "priority",
-        "quota", "settings", "starting", "state_aware", "wanted",
+        "hold_slots", "holders", "line", "managed", "market", "may_preempt", "parent", "path",
+        "priority", "quota", "settings", "starting", "state_aware", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -76,9 +79,21 @@ class Queue:
         for queue in reversed(self.chain):
             self._entitled.update(queue.config.max)
         self._entitled.update(config.guaranteed)
-        self.may_preempt = self.settings.priority_preemption or any(
-            queue.config.guaranteed for queue in self.chain
+        parent = self.parent
+        self.market: bool = (parent or partition_settings(config.properties)).market
+        self.may_preempt = (
+            self.market
+            or self.settings.priority_preemption
+            or any(queue.config.guaranteed for queue in self.chain)
         )
+
+    def ranked(self, priority: int, traits: Traits) -> int:
+        """The priority that an ask waits with here."""
+        return with_bid(priority, bid_of(traits, self.settings)) if self.market else priority
+
+    def top_bid(self) -> int:
+        """The `bid_rank` of the highest bid among its own applications' waiting asks."""
+        return bid_rank(self._priorities.top or 0)
 
     @property
     def seq(self) -> str:
@@ -104,7 +119,7 @@ class Queue:
         self._priorities.swap(old, new)
         shown = self._priorities.top
         if shown is not None:
-            settings = self.settings
+            settings, shown = self.settings, own_priority(shown) if self.market else shown
             shown = settings.priority_offset + (0 if settings.priority_fence else shown)
             shown = max(INT32_MIN, min(INT32_MAX, shown))
         if shown != self.priority:
@@ -158,6 +173,9 @@ class Queue:
 
     def first_line(self) -> Line | None:
         """The line whose turn it is, depth first."""
+        if self.market:
+            found = self._highest_bidder()
+            return found[1] if found else None
         queue = self
         while not (queue.apps and (queue.line.ready.first or queue.line.stirred.first)):
             busy, stale = queue._busy, queue._stale
@@ -174,6 +192,25 @@ class Queue:
             else:
                 return None
         return queue.line
+
+    def _highest_bidder(self) -> tuple[int, Line] | None:
+        """The line whose next application bids most. The order of the queues decides a tie."""
+        busy, line, best = self._busy, self.line, None
+        if lane := line.ready.first:
+            best = bid_rank(-lane.key[0]), line
+        if ward := line.stirred.first:
+            best = max(best[0] if best else 0, bid_rank(-ward.cursor[0][0])), line
+        for moved in self._stale:
+            if moved in busy.items:
+                busy.put(moved, moved._key(self))
+        self._stale.clear()
+        best_key: Key = ()
+        for child, key in list(busy.items.items()):
+            if (found := child._highest_bidder()) is None:
+                busy.discard(child)
+            elif not best or found[0] > best[0] or (found[0] == best[0] and key < best_key):
+                best, best_key = found, key
+        return best
 
     def _wanted_below(self) -> Iterator[tuple[Shape, int]]:
         yield from self.wanted.items()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from corral_core.messages import Amounts
 from corral_core.objects.application import Application
+from corral_core.objects.bids import bid_rank, own_priority
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.ranking import Key
@@ -197,6 +198,7 @@ class _Play:
         """As the queues above it would rank it, for its next job."""
         self.future.spend(2 * len(leaf.chain))
         priority = next((job.priority for job in self._lines[leaf] if job.left), 0)
+        bid, priority = bid_rank(priority), own_priority(priority)
         ranks: list[Key] = []
         for queue, parent in zip(leaf.chain, leaf.chain[1:], strict=False):
             settings = queue.settings
@@ -204,7 +206,7 @@ class _Play:
             share = queue.share(queue.history or {}), queue.share(self.future.used(queue.quota))
             first = (-priority, share) if parent.settings.sort_by_priority else (share, -priority)
             ranks.append((*first, -queue.backlog, queue.path))
-        return tuple(chain.from_iterable(reversed(ranks)))
+        return -bid, *chain.from_iterable(reversed(ranks))
 
 
 def _least(jobs: Iterable[Job]) -> Amounts:

@@ -66,7 +66,10 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
     no_slot, attempt = fit.without_slot(app), _Attempt(partition, app, hold)
     if not no_slot:
         _start_clock(partition, app)
-        if attempt.start(options):
+        outbid = reservations.is_outbid(partition, hold)
+        if attempt.start(options, commit=not outbid):
+            if outbid:
+                reservations.give_way(partition, hold)
             return attempt.steps
     moves = hold.purpose is MENDING and hold.stale
     if hold.purpose is not MENDING and (not options or (no_slot and hold.stale)):
@@ -164,7 +167,7 @@ class _Attempt:
         self._own = own
         self._bid = bid
 
-    def start(self, options: Sequence[Members]) -> bool:
+    def start(self, options: Sequence[Members], *, commit: bool = True) -> bool:
         """Places the first choice of members that fits."""
         partition, nodes, own = self._partition, self._partition.nodes, self._own
         planned = _still_planned(self._app, own) if own and own.places and options else []
@@ -189,7 +192,8 @@ class _Attempt:
                     and members is options[0]
                     and packing.place_as_planned(trial, nodes, planned, right)
                 ) or packing.pack(trial, nodes, members, right, near):
-                    self._grant(trial.commit(self._app))
+                    if commit:
+                        self._grant(trial.commit(self._app))
                     return True
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
                 budget = trial.budget

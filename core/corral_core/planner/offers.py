@@ -120,8 +120,7 @@ class Offers:
             self._estimate(node)
         self._refused.clear()
         while True:
-            while not heap and (unseen := next(self._unseen, None)):
-                self._weigh(unseen)
+            self._top_up()
             if not heap:
                 return None
             expected, _, exact, node = heappop(heap)
@@ -129,13 +128,21 @@ class Offers:
             victims: list[Victim] = []
             if self._clear(node, victims):
                 cost = combined([victim.cost for victim in victims])
-                if exact or not heap or cost <= max(expected, heap[0][0]):
+                if self._will_do(cost, expected, exact):
                     self._last = node
                     return node, victims
                 heappush(heap, (cost, node.id, True, node))
             clearing.trial.undo_to(mark)
             for victim in victims:
                 clearing.rule.take(victim, -1)
+
+    def _top_up(self) -> None:
+        while not self._heap and (unseen := next(self._unseen, None)):
+            self._weigh(unseen)
+
+    def _will_do(self, cost: Cost, expected: Cost, exact: bool) -> bool:
+        """Whether a node that has turned out to cost this is still the one to take."""
+        return exact or not self._heap or cost <= max(expected, self._heap[0][0])
 
     def _by_promise(self) -> list[Node]:
         """The nodes that could take it: the least short of room first, then the latest used."""

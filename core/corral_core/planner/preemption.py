@@ -5,12 +5,10 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-
 from corral_core.config.model import PreemptionPolicy
 from corral_core.messages import Allocation
 from corral_core.objects.application import Application
-from corral_core.objects.ask import NO_SHAPE, Ask
+from corral_core.objects.ask import NO_SHAPE
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -18,8 +16,8 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, lacking
 from corral_core.planner import fit, packing
-from corral_core.planner.clearance import Clearance
-from corral_core.planner.draft import REPACK_STEPS, Draft, Evictable
+from corral_core.planner.draft import REPACK_STEPS, Draft
+from corral_core.planner.making_room import make_room, make_room_for_sets
 from corral_core.planner.members import Members
 from corral_core.planner.offers import Clearing, Offers
 from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
@@ -179,57 +177,17 @@ class Planner:
         return False
 
     def _find_nodes(self, draft: Draft) -> bool:
-        nodes, members, clearing = self._partition.nodes, self._members, draft.clearing
-        packing.open_held(clearing.trial, nodes, members, self._right)
-        for leaving in self._partition.departures.by_seq.values() if members.vetoes else ():
-            if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
-                clearing.open(nodes.by_id[leaving.allocation.node_id])
-        if members.in_sets and not self._clear_domains(draft):
-            return False
-        offers: dict[Shape, Offers] = {}
-        loose = members.loose()
-        waiting = [ask for ask, count in (loose.picks if loose else ()) for _ in range(count)]
-        while waiting:
-            # With rules, one that finds no node may do so once the others have theirs.
-            failed: dict[Shape, list[Ask]] = {}
-            for ask in waiting:
-                shape = ask.shape
-                node = None if shape in failed else nodes.find(shape)
-                if node is None and shape not in failed:
-                    if shape not in offers:
-                        offers[shape] = Offers(clearing, shape, members.shapes[shape])
-                    if cleared := offers[shape].clear_best():
-                        node = cleared[0]
-                        draft.victims += cleared[1]
-                if node:
-                    clearing.trial.place(ask, node)
-                    draft.places.append((ask, node))
-                else:
-                    failed.setdefault(shape, []).append(ask)
-            left = [ask for asks in failed.values() for ask in asks]
-            if left and (not members.vetoes or len(left) == len(waiting)):
-                return not members.uniform and members.count > 1 and self._clear_all(draft)
-            waiting, offers = left, {}
-        return True
+        members = self._members
 
-    def _clear_domains(self, draft: Draft) -> bool:
-        nodes, clearing, trial = self._partition.nodes, draft.clearing, draft.clearing.trial
-        columns = nodes.columns()
-        # Ahead of the search, which undoes what it does not need.
-        opening = [columns.nodes[row] for row in columns.held.nonzero()[0].tolist()]
-        opening += [
-            nodes.by_id[each.allocation.node_id]
-            for each in self._partition.departures.by_seq.values()
-        ]
-        trial.budget += 2 * len(opening)
-        for node in opening:
-            clearing.open(node)
-        mark, among = trial.mark(), np.ones(len(columns.nodes), bool)
-        for formation in self._members.formations(nodes):
-            if not Clearance(trial, nodes, formation, Evictable(draft)).place(among):
-                return False
-        draft.places = trial.places(mark)
-        return True
+        def offers(shape: Shape) -> Offers:
+            return Offers(draft.clearing, shape, members.shapes[shape])
+
+        if not make_room_for_sets(draft, members):
+            return False
+        loose = members.loose()
+        return make_room(draft, loose.picks if loose else [], offers, members.vetoes) or (
+            not members.uniform and members.count > 1 and self._clear_all(draft)
+        )
 
     def _clear_all(self, draft: Draft) -> bool:
         """Node by node it failed, as mixed members can. Takes all victims, to spare them later."""

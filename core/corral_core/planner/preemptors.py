@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
-from corral_core.config.model import SECOND_NS
+from corral_core.config.model import INT32_MAX, SECOND_NS
 from corral_core.messages import Allocation, Amounts, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
@@ -19,6 +19,7 @@ from corral_core.objects.timers import Timer
 from corral_core.planner import fit
 from corral_core.planner.members import Members, choices, complete
 from corral_core.planner.preemption import Plan, Planner, Refusal
+from corral_core.planner.pricing.outbidding import Outbidder, gang_bid
 from corral_core.planner.reservations import REVIEW_NS
 
 MAX_ROUNDS = 3
@@ -184,8 +185,9 @@ def _waits(hold: Hold) -> bool:
 
 
 def may_preempt(ask: Ask) -> bool:
+    """One that bids in a market may, unless it says otherwise."""
     policy = ask.traits.preemption
-    return bool(ask.shape.required_node or (policy and policy[1]))
+    return bool(ask.shape.required_node or (policy[1] if policy else ask.priority > INT32_MAX))
 
 
 class _Attempt:
@@ -248,6 +250,8 @@ class _Attempt:
             return 0 if known else None
         if not (partition.config.preemption and queue.may_preempt):
             return None
+        if queue.market and not gang_bid(self._app, members):
+            return None
         return members.created_ns + queue.settings.preemption_delay_ns
 
     def _search(self, members: Members) -> Plan | Refusal:
@@ -258,11 +262,16 @@ class _Attempt:
             partition.futile_at = partition.version()
             partition.futile.clear()
         special = own or (app if app.allocations and (app.quorum or app.placeholders) else None)
-        name = app.quotas, tuple(members.shapes.items()), members.priority, special
+        kind: type[Planner | Outbidder] = Planner
+        priority: float = members.priority
+        if app.queue.market and not all(shape.required_node for shape in members.shapes):
+            kind, priority = Outbidder, gang_bid(app, members)
+            special = own or (app if app.allocations else None)
+        name = app.quotas, tuple(members.shapes.items()), priority, special
         known = partition.futile.get(name)
         if known and not 0 < known[1] <= partition.now_ns:
             return Refusal(*known)
-        planner = Planner(partition, app, members, own)
+        planner = kind(partition, app, members, own)
         outcome = planner.plan()
         self.steps += planner.steps + len(partition.nodes.by_id) // 16
         if isinstance(outcome, Refusal):

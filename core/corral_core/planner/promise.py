@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.application import Application
 from corral_core.objects.columns import Columns, Mask
 from corral_core.objects.hold import MAINTENANCE, Hold, Right
 from corral_core.objects.holds import to_keep
@@ -85,10 +84,10 @@ def node_start_ns(node: Node, need: Amounts, now_ns: int) -> int:
     return start_ns if start_ns > now_ns and fits(need, room) else 0
 
 
-def quota_start_ns(partition: Partition, app: Application, shape: Shape) -> int:
-    """When all its limits will have room for the shape. 0 if that is not known."""
+def quota_start_ns(partition: Partition, quotas: Iterable[Quota], shape: Shape) -> int:
+    """When all these limits will have room for the shape. 0 if that is not known."""
     short: dict[Quota, Amounts] = {}
-    for quota in app.quotas[:-1]:
+    for quota in quotas:
         room = {name: most - quota.used.get(name, 0) for name, most in quota.max.items()}
         if lacks := lacking([pair for pair in shape.need if pair[0] in room], room):
             short[quota] = lacks

@@ -10,6 +10,7 @@ from corral_core.config.model import SECOND_NS
 from corral_core.messages import Amounts, KeptNodes
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang, Run
+from corral_core.objects.bids import bid_rank
 from corral_core.objects.hold import FREED, MENDING, MINIMUM, REQUIRED, WAITING, Hold, Right
 from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.layouts import local_part
@@ -146,7 +147,9 @@ def plan(
             continue
         if found := promise(partition, members, right):
             if limited and fit.without_room(app, total, right) not in (None, app.quotas[-1]):
-                found = _short_of_quota(found, quota_start_ns(partition, app, total), right.own)
+                found = _short_of_quota(
+                    found, quota_start_ns(partition, app.quotas[:-1], total), right.own
+                )
             return found, total.need if limited else ()
     return None
 
@@ -215,6 +218,22 @@ def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
         kept = {node: left} if (left := to_keep(start_ns, node, need)) else {}
         adopt(partition, hold, Promise(hold.needs, kept, start_ns, 0), hold.quota)
     return True
+
+
+def is_outbid(partition: Partition, hold: Hold) -> bool:
+    """Whether it is a blocked job's in a market, and work waits that bids more."""
+    if hold.purpose is not WAITING or not hold.app.queue.market:
+        return False
+    own = bid_rank(hold.ask.priority if hold.ask else hold.app.top_priority() or 0)
+    return any(queue.top_bid() > own for queue in partition.queues.by_path.values())
+
+
+def give_way(partition: Partition, hold: Hold) -> None:
+    """The room that an outbid job waited for is there, and goes by the order of the bids."""
+    app = hold.app
+    app.rests_until_ns = max(app.rests_until_ns, partition.now_ns + SECOND_NS)
+    partition.holds.drop(hold)
+    partition.app_changed(app)
 
 
 def require(partition: Partition, app: Application, ask: Ask) -> bool:

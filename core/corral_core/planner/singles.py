@@ -48,8 +48,11 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
     if not quota and not no_slot and (found := _find(partition, ask, right)):
-        partition.holds.drop(hold, used=True)
-        _place(partition, app, ask, *found)
+        if reservations.is_outbid(partition, hold):
+            reservations.give_way(partition, hold)
+        else:
+            partition.holds.drop(hold, used=True)
+            _place(partition, app, ask, *found)
         return
     if hold.purpose is FREED:
         stays = preemptors.still_waits(partition, hold)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from corral_core.config.model import SECOND_NS, PreemptionPolicy
 from corral_core.messages import CHECKPOINT_TAG, Allocation, Amounts
 from corral_core.objects.application import Application
+from corral_core.objects.bids import bid_of, for_sale, own_priority
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
@@ -19,10 +20,12 @@ from corral_core.planner.members import Members
 # Starting again costs something however young the victim was.
 _RESTART_S = 60
 BUDGETS = "disruption budgets"
+PINNED = "work that requires its node"
+_GIVEN = "the ids given"
 
-# Lower goes first: opted out, originator, of the preemptor's own leaf, priority, a whole gang, and
-# the work that is lost.
-Cost = tuple[int, int, int, int, int, float]
+# Lower goes first: opted out, originator, of the preemptor's own leaf, priority or else bid, a
+# whole gang, and the work that is lost.
+Cost = tuple[int, int, int, float, int, float]
 NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
 
 
@@ -67,6 +70,7 @@ class Victims:
         self.ripe_ns = 0  # When the first that is protected only for now stops being so.
         self.obstacles: set[str] = set()  # What has kept otherwise eligible work from going.
         self._partition = partition
+        self._now_ns = partition.now_ns
         self._types = types
         self._claimant = claimant
         self._restart = 0.0  # Added to each victim's lost work.
@@ -98,10 +102,12 @@ class Victims:
         found.sort()
         return found
 
-    def victim(self, allocation: Allocation, cost: Cost) -> Victim | None:
-        """What has to go for this candidate to go, if that may."""
-        app, ceiling = self._apps[allocation.app_id]
-        if (app.quorum or app.placeholders) and self._takes_all(app, allocation):
+    def victim(self, allocation: Allocation, cost: Cost, whole: bool = False) -> Victim | None:
+        """What has to go for this candidate to go, if that may. `whole` insists on all its gang."""
+        app, ceiling = self._apps.get(allocation.app_id) or self._meet(allocation.app_id)
+        if (app.quorum or app.placeholders) and (
+            (whole and app.quorum) or self._takes_all(app, allocation)
+        ):
             members = [each for each in app.allocations.values() if each.seq not in self.gone]
             if not all(m.priority <= ceiling and self._exposed(app, m) for m in members):
                 self.obstacles.add("gangs that cannot be evicted whole")
@@ -158,7 +164,7 @@ class Victims:
         ripe_ns = ripe_ns and ripe_ns + allocation.placed_ns
         if partition.spared:
             ripe_ns = max(ripe_ns, partition.spared.get(allocation.seq, 0))
-        if ripe_ns <= partition.now_ns:
+        if ripe_ns <= self._now_ns:
             return True
         self.ripe_ns = min(self.ripe_ns or ripe_ns, ripe_ns)
         refused = partition.spared.get(allocation.seq) == ripe_ns
@@ -243,7 +249,7 @@ class ForAsk(Victims):
         self.entitled: Queue | None = None  # The queue whose guarantee it is getting.
         self.fence = partition.queues.root  # It reaches no further than this.
         self._leaf = app.queue
-        self._priority = members.priority
+        self._priority = own_priority(members.priority)
         self._restart = _RESTART_S * self._size(members.total.need) / members.count
 
     def reach_into(self, leaf: Queue) -> Reach:
@@ -279,6 +285,101 @@ class ForAsk(Victims):
                 return inf if queue.settings.priority_offset <= priority else -inf
             priority -= queue.settings.priority_offset
         return priority
+
+
+class Bidder(NamedTuple):
+    """Whom a price is worked out for."""
+
+    now_ns: int
+    leaf: Queue | None = None  # Or the nearest queue to where it would be.
+    app: Application | None = None
+    protected: frozenset[str] = frozenset()  # Ids of applications, and allocations' keys or names.
+
+
+class ForBid(Victims):
+    """For quotes and market mode: work that bids no more than `most`, whatever its priority."""
+
+    def __init__(
+        self, partition: Partition, bidder: Bidder, types: Collection[str], most: float = inf
+    ) -> None:
+        super().__init__(partition, types, bidder.app)
+        self.most = most
+        self.coupled = False  # Taking one victim may have decided against another.
+        self._now_ns = bidder.now_ns
+        self._protected = bidder.protected
+        self._chain = chain = bidder.leaf.chain if bidder.leaf else (partition.queues.root,)
+        fences = (q for q in chain if q.settings.preemption_policy is PreemptionPolicy.FENCE)
+        self._fence = next(fences, chain[-1])
+
+    def reach_into(self, leaf: Queue) -> Reach:
+        if leaf.settings.preemption_policy is PreemptionPolicy.DISABLED:
+            self.obstacles.add("queues that disable preemption")
+            return NO_REACH
+        if self._fence not in leaf.chain:
+            self.obstacles.add("preemption fences")
+            return NO_REACH
+        guards = tuple(q for q in leaf.chain if q.config.guaranteed and q not in self._chain)
+        for queue in guards:
+            used, leaving = queue.quota.used, queue.quota.leaving
+            above = [
+                used.get(name, 0) - leaving.get(name, 0) > guaranteed
+                for name, guaranteed in queue.config.guaranteed.items()
+                if name in self._types
+            ]
+            if above and not any(above):
+                self.obstacles.add("guarantees")
+                return NO_REACH
+        return Reach(inf, guards)
+
+    def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
+        found = super().candidates(allocations)
+        while found and found[-1][0][3] > self.most:
+            found.pop()
+        return found
+
+    def victim(self, allocation: Allocation, cost: Cost, whole: bool = False) -> Victim | None:
+        victim = super().victim(allocation, cost, whole)
+        if victim is None:
+            self.coupled = self.coupled or bool(self.gone)
+            return None
+        if victim.app.quorum and not victim.whole and len(victim.app.allocations) > 1:
+            self.coupled = True
+        return victim if victim.cost[3] <= self.most else None
+
+    def entangled(self, victim: Victim) -> bool:
+        """Whether taking it can use up an allowance that others draw on too."""
+        app = victim.app
+        return bool(
+            self.reach(app.queue).guards
+            or (app.quorum and not victim.whole and len(app.allocations) > 1)
+            or any(a.traits.disruption and a.traits.disruption.budgets for a in victim.allocations)
+        )
+
+    def _meet(self, app_id: str) -> tuple[Application, float]:
+        app, ceiling = super()._meet(app_id)
+        if app is self._claimant:
+            ceiling = -inf
+        elif app_id in self._protected:
+            ceiling = -inf
+            self.obstacles.add(_GIVEN)
+        met = self._apps[app_id] = app, ceiling
+        return met
+
+    def _exposed(self, app: Application, allocation: Allocation) -> bool:
+        traits = allocation.traits
+        if not for_sale(traits):
+            self.obstacles.add(PINNED if traits.pinned() else "work that opts out")
+            return False
+        if self._protected and not self._protected.isdisjoint(
+            (allocation.key, traits.name, traits.name.rpartition("/")[2])
+        ):
+            self.obstacles.add(_GIVEN)
+            return False
+        return super()._exposed(app, allocation)
+
+    def _cost(self, app: Application, allocation: Allocation) -> Cost:
+        age_s = (self._now_ns - allocation.placed_ns) / SECOND_NS
+        return 0, 0, 0, bid_of(allocation.traits, app.queue.settings), 0, age_s
 
 
 class ForMaximum(Victims):

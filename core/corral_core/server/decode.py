@@ -180,7 +180,7 @@ def ask(
     )
 
 
-def _constraints(message: rules.Constraints) -> Constraints | None:
+def read_constraints(message: rules.Constraints) -> Constraints | None:
     data = message.SerializeToString()
     read = (
         _read_constraints
@@ -260,7 +260,9 @@ def change(message: pb.Change) -> Input | None:
         case "ask":
             wish = message.ask
             count = wish.count if wish.HasField("count") else None
-            constraints = _constraints(wish.constraints) if wish.HasField("constraints") else None
+            constraints = (
+                read_constraints(wish.constraints) if wish.HasField("constraints") else None
+            )
             disruption = _disruption(wish.disruption) if wish.HasField("disruption") else None
             rank = device_codec.rank(wish.rank) if wish.HasField("rank") else None
             seat = device_codec.read_seat(wish.seat) if wish.HasField("seat") else None

@@ -1,4 +1,4 @@
-"""corral.v1.Query: paged lists, and why."""
+"""corral.v1.Query: paged lists, why, and prices."""
 
 import asyncio
 import time
@@ -11,15 +11,16 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 from grpc.aio import ServicerContext
 
-from corral_core.intake.checks import quote
+from corral_core.intake.checks import InvalidInputError, quote
 from corral_core.objects.application import Application
 from corral_core.objects.history import Finished
 from corral_core.objects.states import State
 from corral_core.server.calls import abort
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.ordered_stream import OrderedStream
+from corral_core.server.pricing import answer, indicative_price, market_info
 from corral_core.server.views import View
-from corral_proto import query
+from corral_proto import pricing, query
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
 M = TypeVar("M", bound=Message)
@@ -28,6 +29,7 @@ Context = ServicerContext[Any, Any]
 _PAGE_SIZE = 1000
 _PAGE_BYTES = 2**20
 _PAGE_SECONDS = 0.02  # Scheduling waits while a page is built.
+_SHAPES_SECONDS = 2  # For all the indicative prices of one answer.
 _MAX_OWNERS = 100  # Many applications may use one ask key.
 _STATES = {state.lower(): state for state in State}
 _ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
@@ -87,6 +89,65 @@ class QueryService(QueryServicer):
             text = f"no application, ask or allocation is named {quote(name)}"
             await abort(context, StreamError(StatusCode.NOT_FOUND, text))
         return query.WhyResponse(explanations=found)
+
+    async def Quote(self, request: pricing.QuoteRequest, context: Context) -> pricing.QuoteResponse:
+        try:
+            if bool(request.members) == bool(request.application):
+                raise InvalidInputError("give either members or an application")
+            view, app = self._quoted(request)
+            return answer(view, request, app, self._now_ns())
+        except InvalidInputError as error:
+            await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, str(error)))
+        except StreamError as error:
+            await abort(context, error)
+
+    async def Market(
+        self, request: pricing.MarketRequest, context: Context
+    ) -> pricing.MarketResponse:
+        response, deadline = pricing.MarketResponse(), time.monotonic() + _SHAPES_SECONDS
+        for view in self._views(request.rm_id, request.partition):
+            info, partition = market_info(view), view.partition
+            for name, shape in partition.config.settings.market_shapes:
+                await asyncio.sleep(0)
+                if time.monotonic() < deadline:
+                    info.shapes.append(indicative_price(partition, name, shape, self._now_ns()))
+                else:
+                    info.shapes.add(name=name, reason="time ran out before it was priced")
+            response.markets.append(info)
+        return response
+
+    def _now_ns(self) -> int:
+        """A partition's own time stands still while it is idle."""
+        return max(self._engine.clock(), self._engine.scheduler.now_ns)
+
+    def _quoted(self, request: pricing.QuoteRequest) -> tuple[View, Application | None]:
+        views, name = self._views(request.rm_id, request.partition), request.application
+        found: list[tuple[View, Application | None]]
+        if name:
+            found = [(view, app) for view in views if (app := view.partition.apps.get(name))]
+            found = found or [
+                (view, app)
+                for view in views
+                for app in view.partition.apps.values()
+                if app.waiting and any(_keys_named(app, name))
+            ]
+            missing = f"no application or waiting ask is named {quote(name)}"
+        else:
+            usual = [view for view in views if view.partition.name == "default"]
+            found = [(view, None) for view in usual or views]
+            missing = "no resource manager has registered"
+            if self._engine.scheduler.tenants:
+                missing = "there is no such resource manager or partition"
+        if not found:
+            raise StreamError(StatusCode.NOT_FOUND, missing)
+        if len(found) > 1:
+            places = [
+                f"{f'{quote(app.id)} in ' if app else ''}partition {quote(view.partition.name)} "
+                f"of {quote(view.rm_id)}"
+                for view, app in found[:5]
+            ]
+            raise InvalidInputError(f"say which is meant: {', or '.join(places)}")
+        return found[0]
 
     async def _explain_work(self, name: str, request: query.WhyRequest) -> list[query.Explanation]:
         """There is no index of keys and names, which every ask would pay for, so this searches."""

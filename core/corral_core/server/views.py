@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from corral_core.config.model import INT32_MIN, INT64_MAX
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.bids import own_priority
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import Hold
 from corral_core.objects.layouts import local_name, resources_of
@@ -219,7 +220,7 @@ def _reason_message(reason: Reason) -> query.Reason:
 
 
 def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
-    shape, priority = asks[0].shape, asks[0].priority
+    shape, priority = asks[0].shape, own_priority(asks[0].priority)
     holds = [app.gang_hold, *(hold for ask in asks for hold in app.holds.get(ask, ()))]
     held = (node.id for hold in holds if hold for node in hold.needs)
     first = nsmallest(_SAMPLE, asks, key=Ask.rank)

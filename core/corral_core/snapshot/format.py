@@ -88,6 +88,7 @@ class Traits(Record):
     name: str = ""
     disruption: Disruption | None = None
     rank: Rank | None = None
+    bid: float = 0.0
 
 
 class Rule(Record):

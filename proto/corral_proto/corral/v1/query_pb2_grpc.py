@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
 from corral_proto.corral.v1 import query_pb2 as corral_dot_v1_dot_query__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -54,6 +55,16 @@ class QueryStub:
                 request_serializer=corral_dot_v1_dot_query__pb2.WhyRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_query__pb2.WhyResponse.FromString,
                 _registered_method=True)
+        self.Quote = channel.unary_unary(
+                '/corral.v1.Query/Quote',
+                request_serializer=corral_dot_v1_dot_pricing__pb2.QuoteRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_pricing__pb2.QuoteResponse.FromString,
+                _registered_method=True)
+        self.Market = channel.unary_unary(
+                '/corral.v1.Query/Market',
+                request_serializer=corral_dot_v1_dot_pricing__pb2.MarketRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_pricing__pb2.MarketResponse.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -85,6 +96,19 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Quote(self, request, context):
+        """The lowest price at which a gang could start now. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Market(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -107,6 +131,16 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.Why,
                     request_deserializer=corral_dot_v1_dot_query__pb2.WhyRequest.FromString,
                     response_serializer=corral_dot_v1_dot_query__pb2.WhyResponse.SerializeToString,
+            ),
+            'Quote': grpc.unary_unary_rpc_method_handler(
+                    servicer.Quote,
+                    request_deserializer=corral_dot_v1_dot_pricing__pb2.QuoteRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_pricing__pb2.QuoteResponse.SerializeToString,
+            ),
+            'Market': grpc.unary_unary_rpc_method_handler(
+                    servicer.Market,
+                    request_deserializer=corral_dot_v1_dot_pricing__pb2.MarketRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_pricing__pb2.MarketResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -217,6 +251,60 @@ class Query:
             '/corral.v1.Query/Why',
             corral_dot_v1_dot_query__pb2.WhyRequest.SerializeToString,
             corral_dot_v1_dot_query__pb2.WhyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Quote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/Quote',
+            corral_dot_v1_dot_pricing__pb2.QuoteRequest.SerializeToString,
+            corral_dot_v1_dot_pricing__pb2.QuoteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Market(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/Market',
+            corral_dot_v1_dot_pricing__pb2.MarketRequest.SerializeToString,
+            corral_dot_v1_dot_pricing__pb2.MarketResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nanoseconds."""
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import pricing_pb2 as _pricing_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
 from grpc import aio as _aio
 import abc as _abc_1
@@ -37,6 +38,9 @@ class QueryStub:
     ListNodes: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListRequest, _query_pb2.NodeList]
     Why: _grpc.UnaryUnaryMultiCallable[_query_pb2.WhyRequest, _query_pb2.WhyResponse]
     """NOT_FOUND if nothing has that name."""
+    Quote: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]
+    """The lowest price at which a gang could start now. It changes nothing."""
+    Market: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -47,6 +51,9 @@ class QueryAsyncStub(QueryStub):
     ListNodes: _aio.UnaryUnaryMultiCallable[_query_pb2.ListRequest, _query_pb2.NodeList]  # type: ignore[assignment]
     Why: _aio.UnaryUnaryMultiCallable[_query_pb2.WhyRequest, _query_pb2.WhyResponse]  # type: ignore[assignment]
     """NOT_FOUND if nothing has that name."""
+    Quote: _aio.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]  # type: ignore[assignment]
+    """The lowest price at which a gang could start now. It changes nothing."""
+    Market: _aio.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]  # type: ignore[assignment]
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -78,5 +85,20 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.WhyResponse, _abc.Awaitable[_query_pb2.WhyResponse]]:
         """NOT_FOUND if nothing has that name."""
+
+    @_abc_1.abstractmethod
+    def Quote(
+        self,
+        request: _pricing_pb2.QuoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pricing_pb2.QuoteResponse, _abc.Awaitable[_pricing_pb2.QuoteResponse]]:
+        """The lowest price at which a gang could start now. It changes nothing."""
+
+    @_abc_1.abstractmethod
+    def Market(
+        self,
+        request: _pricing_pb2.MarketRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pricing_pb2.MarketResponse, _abc.Awaitable[_pricing_pb2.MarketResponse]]: ...
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

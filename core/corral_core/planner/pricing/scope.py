@@ -1,0 +1,94 @@
+"""The nodes that a quote may use, and keeping members to some of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from msgspec.structs import replace
+
+from corral_core.config.model import Toleration
+from corral_core.messages import TAINTS_ATTRIBUTE, Constraints, Verdict
+from corral_core.objects.classes import PredicateClass
+from corral_core.objects.columns import Columns, Mask
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import Shape
+from corral_core.planner.members import Members
+
+
+def suited(nodes: NodeCollection, shape: Shape) -> Mask:
+    """The nodes that are open to it, and that nothing rules out but other work."""
+    columns = nodes.columns()
+    mask = only(columns, shape.required_node) if shape.required_node else columns.schedulable.copy()
+    return mask & nodes.filters.suited(shape.filtered, columns) if shape.filtered else mask
+
+
+def only(columns: Columns, node_id: str) -> Mask:
+    mask: Mask = np.arange(len(columns.nodes)) == columns.row.get(node_id, -1)
+    return mask
+
+
+def matching(columns: Columns, key: str, passes: Callable[[str | None], bool]) -> Mask:
+    """The nodes whose value of the attribute passes. Each distinct value is judged once."""
+    domains = columns.domains(key)
+    samples = np.full(domains.max(initial=0) + 1, -1)
+    samples[domains] = np.arange(len(domains))
+    values = [columns.nodes[row].attributes.get(key) if row >= 0 else None for row in samples]
+    return np.array([passes(value) for value in values], bool)[domains]
+
+
+def tolerating(columns: Columns, tolerations: Iterable[Toleration]) -> Mask:
+    def tolerated(taint: str) -> bool:
+        rest, _, effect = map(str.strip, taint.partition(":"))
+        key, _, value = map(str.strip, rest.partition("="))
+        effect = effect.lower() or "noschedule"
+        return (
+            not key
+            or effect == "prefernoschedule"
+            or any(
+                each.key in ("", key)
+                and each.value in (None, value)
+                and each.effect.lower() in ("", effect)
+                for each in tolerations
+            )
+        )
+
+    return matching(
+        columns, TAINTS_ATTRIBUTE, lambda taints: all(map(tolerated, (taints or "").split(",")))
+    )
+
+
+@contextmanager
+def confined(
+    partition: Partition, members: Members, among: Mask
+) -> Iterator[tuple[Members, dict[Shape, Shape]]]:
+    """Like members that may use only these nodes, and the shape that each of theirs stands for.
+
+    They have predicate classes of their own for as long as the block lasts, so every part of the
+    planner keeps to the nodes. A resource manager's classes have no negative ids.
+    """
+    if among.all():
+        yield members, {shape: shape for shape in members.shapes}
+        return
+    filters, columns = partition.nodes.filters, partition.nodes.columns()
+    classes: dict[int, PredicateClass] = {}
+    shapes: dict[Shape, Shape] = {}
+    for shape in members.shapes:
+        constraints = shape.constraints or Constraints()
+        id = -1 - constraints.class_id
+        if id not in classes:
+            rows = (among & filters.predicate_class(constraints.class_id).passes(columns)).nonzero()
+            classes[id] = PredicateClass(Verdict("are outside the quote"))
+            classes[id].set(Verdict(), [columns.nodes[row].id for row in rows[0].tolist()])
+        constraints = replace(constraints, class_id=id)
+        shapes[shape] = Shape(shape.amounts, shape.required_node, constraints, shape.limit_ns)
+    picks = [(replace(ask, shape=shapes[ask.shape]), count) for ask, count in members.picks]
+    filters.classes.update(classes)
+    try:
+        yield (
+            Members(partition, picks, gang=members.in_sets),
+            {new: old for old, new in shapes.items()},
+        )
+    finally:
+        for id in classes:
+            del filters.classes[id]

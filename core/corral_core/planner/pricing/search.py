@@ -1,0 +1,146 @@
+"""The lowest price at which members can start now, in one of some groups of nodes."""
+
+from math import inf, nextafter
+
+import numpy as np
+
+from corral_core.messages import Amounts
+from corral_core.objects.ask import NO_SHAPE
+from corral_core.objects.columns import Mask, Rows
+from corral_core.objects.hold import Hold, Right
+from corral_core.objects.partition import Partition
+from corral_core.objects.resource import Shape
+from corral_core.planner.members import Members
+from corral_core.planner.pricing import scope
+from corral_core.planner.pricing.attempts import Allowance, Attempts, Deal
+from corral_core.planner.pricing.floors import Floors, Prices, Supply, least_need
+from corral_core.planner.victims import Bidder, ForBid
+
+# A step is about the work of weighing one victim. Greedy attempts have enough to weigh them all.
+_GREEDY_STEPS = 60_000
+_GREEDY_STEPS_PER_MEMBER = 200
+_GREEDY_STEPS_PER_ALLOCATION = 8
+_THOROUGH_STEPS = 200_000
+_RETRY_STEPS = 60_000
+_ENTRIES_PER_STEP = 32
+_MAX_SIZES = 16  # With floors of their own.
+
+
+def bidders_right(
+    partition: Partition, bidder: Bidder, members: Members, own: Hold | None
+) -> Right:
+    """A bid passes what is held for blocked jobs, since those can outbid it in turn."""
+    right = Right(NO_SHAPE, bidder.now_ns, own)
+    right.by_rank, right.urgent = False, True
+    if (limit_ns := members.total.limit_ns) and bidder.leaf:
+        right.later_end_ns = bidder.now_ns + bidder.leaf.settings.preemption_timeout_ns + limit_ns
+    return right
+
+
+class Search:
+    """`groups` has a number for each node. Members stay within one group, and 0 is none."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        bidder: Bidder,
+        right: Right,
+        members: Members,
+        groups: Rows | None = None,
+    ) -> None:
+        self.best: Deal | None = None
+        self.proven = True  # That nothing is cheaper than `best` or, without one, that none exists.
+        self._partition = partition
+        self._bidder = bidder
+        self._right = right
+        self._members = members
+        self._groups = np.ones(len(partition.nodes.by_id), np.intp) if groups is None else groups
+        self._supply = Supply(partition, self._rule(), bidder.now_ns)
+        entries = len(self._supply.ledger.rows)
+        self._greedy = Allowance(
+            _GREEDY_STEPS
+            + _GREEDY_STEPS_PER_MEMBER * members.count
+            + _GREEDY_STEPS_PER_ALLOCATION * entries
+        )
+        self._thorough, self._retries = Allowance(_THOROUGH_STEPS), Allowance(_RETRY_STEPS)
+        self._floors = self._find_floors()
+        self._by_group: Prices = np.maximum.reduce(
+            [
+                floors.by_group(self._groups, among, members.shapes[shape])
+                for shape, (floors, among) in self._floors.items()
+            ]
+        )
+        self.floor = float(self._by_group.min())
+        self.ripe_ns = self._supply.ripe_ns  # When time alone may lower the price.
+        self._greedy.spent = entries * min(len(self._floors), _MAX_SIZES) // _ENTRIES_PER_STEP
+
+    @property
+    def steps(self) -> int:
+        return self._greedy.spent + self._thorough.spent + self._retries.spent
+
+    def run(self) -> Deal | None:
+        """Takes the groups from the lowest floor up, until none can undercut the best so far."""
+        doubt = inf  # The lowest price that has not been ruled out.
+        for group in self._by_group.argsort(kind="stable").tolist():
+            floor = float(self._by_group[group])
+            if floor >= (self.best.price if self.best else inf):
+                break
+            if self._greedy.left <= 0:
+                doubt = min(doubt, floor)
+                break
+            among = self._groups == group
+            with scope.confined(self._partition, self._members, among) as (members, originals):
+                floors = {}
+                for shape, original in originals.items():
+                    floors[shape] = self._floors[original][0], self._floors[original][1] & among
+                attempts = Attempts(self._partition, self._bidder, self._right, members, floors)
+                doubt = min(doubt, self._search(attempts, floor))
+            self.ripe_ns = min(filter(None, (self.ripe_ns, attempts.ripe_ns)), default=0)
+            self._greedy.spend(len(among) // _ENTRIES_PER_STEP)
+        self.proven = doubt >= (self.best.price if self.best else inf)
+        return self.best
+
+    def _search(self, attempts: Attempts, floor: float) -> float:
+        """Improves on the best if it can. Returns the lowest price that it could not rule out."""
+        deal, exact = attempts.greedy(self._undercut(), self._greedy)
+        self.best = deal or self.best
+        if exact:
+            return inf
+        if len(self._members.shapes) > 1 and floor <= self._undercut():
+            deal, _ = attempts.greedy(self._undercut(), self._greedy, as_given=True)
+            self.best = deal or self.best
+        levels = self._supply.levels(floor, self._undercut())
+        # The highest level goes first, since greedy is mostly right.
+        low, high, at, ruled_out = 0, len(levels), len(levels) - 1, 0
+        while low < high:
+            deal, certain = attempts.thorough(levels[at], self._thorough)
+            if not (deal or certain) and self._thorough.left <= 0 < self._retries.left:
+                deal, _ = attempts.greedy(levels[at], self._retries)
+            if deal:
+                self.best, high = deal, int(np.searchsorted(levels, deal.price))
+            else:
+                low, ruled_out = at + 1, at + 1 if certain else ruled_out
+            at = (low + high) // 2
+        return levels[ruled_out] if ruled_out < len(levels) else inf
+
+    def _undercut(self) -> float:
+        return nextafter(self.best.price, -inf) if self.best else inf
+
+    def _rule(self) -> ForBid:
+        return ForBid(self._partition, self._bidder, dict(self._members.total.need))
+
+    def _find_floors(self) -> dict[Shape, tuple[Floors, Mask]]:
+        members, nodes = self._members, self._partition.nodes
+        needs = list(dict.fromkeys(shape.need for shape in members.shapes))
+        least = least_need(needs)
+        known: dict[Amounts, Floors] = {}
+        found = {}
+        for shape in members.shapes:
+            need = shape.need if len(needs) <= _MAX_SIZES else least
+            if need not in known:
+                known[need] = Floors(self._supply, need, members.count)
+            among = np.zeros(len(self._groups), bool)
+            usable = scope.suited(nodes, shape) & (self._groups > 0)
+            among[nodes.columns().taking(shape, "reachable", usable)] = True
+            found[shape] = known[need], among
+        return found
