@@ -161,6 +161,8 @@ class Trial:
         add((step.node.free,), step.amounts, sign)
         if step.held:
             add((step.node.kept,), step.amounts, -sign)
+            if sign < 0:  # So that a later search on this trial can open it again.
+                self._opened.discard(step.node)
         for memberships in step.memberships:
             nodes.filters.counters.count(memberships, step.node.id, -sign)
         nodes.changed(step.node)

@@ -120,7 +120,7 @@ class FaultySite(Site):
 
     async def exits(self, *names):
         """By default, all that have been evicted."""
-        self._end(*names or self.leaving)
+        self.end(*names or self.leaving)
         return await self.after()
 
     async def _run(self):
@@ -138,13 +138,13 @@ class FaultySite(Site):
                 return
         raise AssertionError("recovery never comes to rest")
 
-    def _end(self, *names):
+    def end(self, *names, for_good=False):
         for name in names:
             node = self.pods[name]["spec"].get("nodeName")
             self.delete(name)
             if node in self.nodes and self.ascend.report_of(node):
                 self.report(node)
-            if self.remakes:
+            if self.remakes and not for_good:
                 self.put_pods(self.templates[name])
 
     async def request(self, method, path, body=None, params=None, **_):
@@ -171,7 +171,7 @@ class FaultySite(Site):
         if method == "DELETE":
             assert options["gracePeriodSeconds"] == 0
             self.stopped.append(("force", name))
-            self._end(name)
+            self.end(name)
         elif name in self.protected:
             raise ApiError(429, "TooManyRequests", "it would violate the disruption budget")
         else:

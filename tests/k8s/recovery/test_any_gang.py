@@ -175,3 +175,13 @@ def test_settings(keys, values, words):
     warnings = []
     assert read_settings(keys.items(), warnings.append) == RecoverySettings(**values)
     assert [words in each for each in warnings] == [True] * bool(words)
+
+
+async def test_a_mixed_gang_that_fits_only_one_way_returns_to_its_kept_nodes():
+    async with faulty_site(*nodes("ab")) as site:
+        site.put_group("job", {SCOPE: "job", MODE: "force", RETRIES: "1"}, minMember=6)
+        for n, cpu in enumerate(["14", "14", "10", "10", "8", "8"]):
+            site.put_pods(*members("job", 1, n, cpu))
+        assert len(await site.after()) == 6
+        site.crash("job-0")
+        assert len(await site.after()) == len(site.stopped) == 6
