@@ -11,7 +11,7 @@ from corral_k8s.dra.objects import API, FINALIZER, MAX_CONSUMERS, Allocation, Re
 class Claim:
     """There is one for each name that exists, or that a pod uses."""
 
-    namespace: str
+    namespace: str  # Empty for a placeholder's, which the server knows nothing of.
     name: str
     seen: ResourceClaim | None = None
     watched: int = 0  # The version that the watch has reached. A write's reply may be ahead.
@@ -19,6 +19,7 @@ class Claim:
     ours: bool = False  # The allocation is to go with the last reservation that is undone.
     # All by the pod's UID.
     pods: dict[str, str] = field(default_factory=dict)  # Its node, or "" if it waits.
+    payer: str = ""  # Of those with a node, the one whose quota its devices count against.
     assumed: set[str] = field(default_factory=set)  # Placed, and not yet seen to be bound.
     written: set[str] = field(default_factory=set)  # Of those, the server may have heard of these.
     undoing: set[str] = field(default_factory=set)
@@ -43,6 +44,17 @@ class Claim:
     def consumers(self) -> set[str]:
         reserved = self.seen.status.reserved_for if self.seen else ()
         return {each.uid for each in reserved} | self.assumed
+
+    def place(self, uid: str, node: str | None) -> None:
+        """With None, the pod no longer uses it."""
+        if node is None:
+            del self.pods[uid]
+        else:
+            self.pods[uid] = node
+        if node:
+            self.payer = self.payer or uid
+        elif self.payer == uid:
+            self.payer = next((other for other, where in self.pods.items() if where), "")
 
     def obstacle(self, uid: str) -> str:
         """Why a waiting pod cannot use it, in words that follow its name."""
@@ -108,7 +120,7 @@ class Claims:
         for result in claim.allocation.devices.results if claim.allocation else ():
             owners = () if result.admin_access or result.share_id else self.owners[result.id]
             for other in owners:
-                if other is not claim and other.planned is None:
+                if other is not claim and other.namespace and other.planned is None:
                     return f"device {result.id} has been given to another claim as well"
         return ""
 
@@ -140,6 +152,7 @@ class Claims:
             seen and (seen.metadata.uid, seen.metadata.owner_references),
             allocation and (results, allocation.node_selector),
             claim.obstacle(""),
+            claim.payer,
             frozenset(claim.undoing),
             consumers if len(consumers) >= MAX_CONSUMERS else None,
         )

@@ -1,6 +1,7 @@
 """DeviceClasses, and telling pods that ask for one as an extended resource that they cannot."""
 
 from corral_k8s.cluster import Cluster
+from corral_k8s.dra import quotas
 from corral_k8s.dra.objects import ClassSpec, DeviceClass, alpha
 from corral_k8s.objects import Pod
 
@@ -10,6 +11,8 @@ _IMPLICIT = "deviceclass.resource.kubernetes.io/"
 class Classes:
     def __init__(self, cluster: Cluster) -> None:
         self.specs: dict[str, ClassSpec] = {}
+        # What each node offers. A deleted class stays, since pods may still be counted under it.
+        self.capacity: dict[str, int] = {}
         self._names: dict[str, str] = {}  # By UID.
         self._resources: dict[str, str] = {}  # The class that each stands for.
         self._on_nodes: dict[str, bool] = {}
@@ -19,6 +22,9 @@ class Classes:
         self._names[item.metadata.uid] = item.metadata.name
         self.specs[item.metadata.name] = item.spec
         self._index()
+        if (resource := item.metadata.name + quotas.SUFFIX) not in self.capacity:
+            self.capacity[resource] = quotas.PLENTY
+            self._cluster.hardware.defer(self._touch_nodes)
 
     def delete(self, uid: str) -> None:
         self.specs.pop(self._names.pop(uid, ""), None)
@@ -42,6 +48,10 @@ class Classes:
 
     def forget_nodes(self) -> None:
         self._on_nodes.clear()
+
+    def _touch_nodes(self) -> None:
+        for name in self._cluster.nodes:
+            self._cluster.hardware.touch_node(name)
 
     def _index(self) -> None:
         self._resources = {

@@ -9,15 +9,16 @@ from typing import Any
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.cluster import Cluster
-from corral_k8s.dra import allocations, offers, plans
+from corral_k8s.dra import allocations, offers, placeholders, plans, quotas
 from corral_k8s.dra.claims import Claim, Claims
 from corral_k8s.dra.classes import Classes
 from corral_k8s.dra.objects import API, Consumer, DeviceClass, ResourceClaim, ResourceSlice
-from corral_k8s.dra.pools import Pools, Reach
+from corral_k8s.dra.pools import Pools
 from corral_k8s.dra.sieves import Sieves
+from corral_k8s.dra.sweep import Sweep
 from corral_k8s.dra.users import User, Users
 from corral_k8s.dra.writer import Writer
-from corral_k8s.hardware.family import Family, Offer, PrepareError
+from corral_k8s.hardware.family import Amounts, Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
@@ -32,9 +33,10 @@ class Dra(Family):
         super().__init__(cluster, client)
         self._pools = Pools()
         self._classes = Classes(cluster)
-        self._sieves = Sieves(self._pools, self._touch_nodes, self._review)
+        self._sweep = Sweep(cluster)
+        self._sieves = Sieves(self._pools, self._sweep.now, self._review)
         self._claims = Claims(self._touch_devices, self._review)
-        self._users = Users(cluster, self._claims, self._sieves, self._classes.specs)
+        self._users = Users(cluster, self._claims, self._sieves, self._classes)
         self._writer = Writer(client, self._claims)
         # Pods whose obstacle can go without any news of them or their claims.
         self._barred: dict[PodRecord, None] = {}
@@ -69,11 +71,11 @@ class Dra(Family):
 
     def _put_class(self, item: DeviceClass) -> None:
         self._classes.put(item)
-        self._review([uid for uid, user in self._users.all.items() if not user.node])
+        self._review(list(self._users.all))
 
     def _delete_class(self, uid: str) -> None:
         self._classes.delete(uid)
-        self._review([uid for uid, user in self._users.all.items() if not user.node])
+        self._review(list(self._users.all))
 
     def _review(self, uids: Iterable[str]) -> None:
         self._users.review(uids)
@@ -82,12 +84,13 @@ class Dra(Family):
     # Nodes
 
     def put_node(self, node: Node) -> None:
-        if self._sieves.all:
+        if self._classes.capacity:
             meta, known = node.metadata, self.cluster.nodes[node.metadata.name]
             if (meta.uid, meta.labels) != (known.uid, known.labels):
                 self.cluster.hardware.touch_node(meta.name)
 
     def describe(self, name: str, offer: Offer) -> None:
+        offer.capacity |= self._classes.capacity
         if sieves := self._sieves.all.values():
             slices = list(self._pools.at(self.cluster.nodes[name]))
             room = offers.MAX_DEVICES - len(offer.devices)
@@ -96,19 +99,20 @@ class Dra(Family):
     def _touch_devices(self, ids: Iterable[str]) -> None:
         if self._sieves.all:
             known = self._pools.devices
-            self._touch_nodes({known[id].reach for id in ids if id in known})
-
-    def _touch_nodes(self, reaches: Iterable[Reach]) -> None:
-        nodes = self.cluster.nodes.values()
-        for reach in reaches:
-            names = [reach.node] if reach.node else [n.name for n in nodes if reach.includes(n)]
-            for name in names:
-                self.cluster.hardware.touch_node(name)
+            self._sweep.soon({known[id].reach for id in ids if id in known})
 
     # Pods
 
     def follows(self, pod: Pod) -> bool:
-        return bool(pod.spec.resource_claims or (self._classes.specs and self._classes.named(pod)))
+        return bool(
+            pod.spec.resource_claims
+            or placeholders.requests_of(pod)
+            or (self._classes.specs and self._classes.named(pod))
+        )
+
+    def amounts(self, pod: Pod, amounts: Amounts) -> Amounts:
+        user = self._users.all.get(pod.metadata.uid)
+        return quotas.replacing(amounts, user.outlook.counted) if user and user.pays else amounts
 
     def put_pod(self, record: PodRecord, pod: Pod) -> None:
         user = self._users.all.get(record.uid)
@@ -209,6 +213,7 @@ class Dra(Family):
         slices = list(self._pools.at(self.cluster.nodes[node]))
         picks = allocations.confirm(way, seat, slices, self._sieves.all, self._claims.owners)
         if picks is None:
+            self.cluster.hardware.touch_node(node)  # The sweep may not have got there yet.
             return "those that were chosen for its claims have been taken, or have changed"
         for position, claim in enumerate(claims):
             assert claim.seen
@@ -241,7 +246,7 @@ class Dra(Family):
 
     def needs_preparing(self, record: PodRecord) -> bool:
         user = self._users.all.get(record.uid)
-        return bool(user and user.assumed)
+        return bool(user and user.assumed and not user.stand_in)
 
     async def prepare(self, record: PodRecord) -> None:
         user = self._users.all[record.uid]
@@ -257,12 +262,14 @@ class Dra(Family):
     async def _checked(self, user: User) -> AsyncIterator[dict[str, str]]:
         """Its volumes, or its gang, may have taken minutes since its claims were written."""
         self._check(user, user.assumed)
-        for claim in user.assumed:
-            if not (
-                claim.seen and user.record.uid in {c.uid for c in claim.seen.status.reserved_for}
-            ):
+        annotations: dict[str, str] = {}
+        for claim, (_, allocation) in user.assumed.items():
+            assert claim.seen
+            if claim is user.stand_in:
+                annotations = placeholders.annotations(allocation)
+            elif all(each.uid != user.record.uid for each in claim.seen.status.reserved_for):
                 raise PrepareError(f"claim {claim.name} is no longer reserved for it")
-        yield {}
+        yield annotations
 
     def _check(self, user: User, assumed: object) -> None:
         if user.assumed is not assumed:

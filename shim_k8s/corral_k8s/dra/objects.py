@@ -116,6 +116,10 @@ class Request(Object, frozen=True):
     def options(self) -> tuple[Exactly, ...]:
         return (self.exactly,) if self.exactly else self.first_available
 
+    def name_of(self, option: Exactly) -> str:
+        """As in a result."""
+        return self.name if self.exactly else f"{self.name}/{option.name}"
+
 
 class Constraint(Object, frozen=True):
     requests: tuple[str, ...] = ()

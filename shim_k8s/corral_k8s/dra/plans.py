@@ -137,10 +137,11 @@ def _options(
     classes: Mapping[str, tuple[str, ...]],
 ) -> Iterator[Option]:
     for rank, each in enumerate(request.options):
-        name = request.name if request.exactly else f"{request.name}/{each.name}"
         selectors = (*classes[each.device_class_name], *(s.cel.expression for s in each.selectors))
         need = Need(selectors, each.admin_access, ())
-        option = Option(claim, name, each.device_class_name, need, _count(each), rank)
+        option = Option(
+            claim, request.name_of(each), each.device_class_name, need, _count(each), rank
+        )
         levels = {c.match_attribute for c in constraints if option.among(c.requests)}
         yield option._replace(need=need._replace(levels=tuple(sorted(levels))))
 

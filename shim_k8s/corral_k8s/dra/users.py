@@ -7,11 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from corral_k8s.cluster import Cluster
-from corral_k8s.dra import plans
+from corral_k8s.dra import placeholders, plans, quotas
 from corral_k8s.dra.claims import Claim, Claims
-from corral_k8s.dra.objects import Allocation, ClassSpec
+from corral_k8s.dra.classes import Classes
+from corral_k8s.dra.objects import Allocation
 from corral_k8s.dra.plans import Plan, PlanError
 from corral_k8s.dra.sieves import ONE_NODE, Need, Sieves
+from corral_k8s.hardware.family import Amounts
 from corral_k8s.objects import NodeSelector, Pod
 from corral_k8s.predicates.demands import Demands, Wish, demands_of
 from corral_k8s.predicates.selectors import node_selector_matches
@@ -65,6 +67,7 @@ class Outlook(NamedTuple):
     follows: tuple[tuple[Cohort, frozenset[str]], ...] = ()  # With the labels to agree in.
     draws: tuple[tuple[Draw, int], ...] = ()  # With how many pods may be placed.
     devices: tuple[str, ...] = ()  # Once it has a node.
+    counted: Amounts = ()  # Against its quotas.
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +76,8 @@ class User:
     claims: tuple[Claim, ...] = ()
     generated: tuple[Claim, ...] = ()  # Those from templates.
     unmade: str = ""  # A template that it has no claim from yet.
+    stand_in: Claim | None = None  # A placeholder's only claim.
+    pays: bool = False  # Its claims count against quotas.
     node: str = ""
     # From its decision until it is seen to be bound: each claim's UID and allocation.
     assumed: dict[Claim, tuple[str, Allocation]] = field(default_factory=dict)
@@ -103,9 +108,7 @@ def _wishes(outlook: Outlook) -> Iterator[Wish]:
 
 
 class Users:
-    def __init__(
-        self, cluster: Cluster, claims: Claims, sieves: Sieves, classes: dict[str, ClassSpec]
-    ) -> None:
+    def __init__(self, cluster: Cluster, claims: Claims, sieves: Sieves, classes: Classes) -> None:
         self.all: dict[str, User] = {}  # By UID.
         # Waiting, with a claim that is allocated already.
         self.pinned: dict[User, None] = {}
@@ -127,6 +130,12 @@ class Users:
                 claims[claim] = not each.resource_claim_name
             elif each.name not in made:  # Else its controller has said that none is needed.
                 user.unmade = each.resource_claim_template_name or each.name
+        if requests := placeholders.requests_of(pod):
+            user.stand_in = user.stand_in or Claim("", placeholders.CLAIM_NAME)
+            user.stand_in.seen = placeholders.claim_of(pod, requests)
+            claims[user.stand_in] = False
+        ours = pod.spec.scheduler_name in self._cluster.scheduler_names
+        user.pays = ours and bool(pod.spec.resource_claims)
         user.generated = tuple(claim for claim, generated in claims.items() if generated)
         self._join(user, tuple(self._cohorts_of(user, claims)))
         self.place(user, record.node, tuple(claims))
@@ -137,6 +146,8 @@ class Users:
         self._join(user, ())
         self._want(user, ())
         self._draw(user, ())
+        if user.stand_in:
+            user.stand_in.seen = None
         self._link(user, ())
         self.review(())
 
@@ -161,9 +172,9 @@ class Users:
         old, user.claims, uid = user.claims, claims, user.record.uid
         for claim in old:
             if claim not in claims:
-                del claim.pods[uid]
+                claim.place(uid, None)
         for claim in claims:
-            claim.pods[uid] = user.node
+            claim.place(uid, user.node)
         for claim in dict.fromkeys(old + claims):
             self._claims.settle(claim)
 
@@ -181,9 +192,20 @@ class Users:
             self.pinned[user] = None
         else:
             self.pinned.pop(user, None)
+        if user.pays:
+            counted = quotas.counted(self._paid_for(user, claims), self._classes.capacity)
+            outlook = outlook._replace(counted=counted)
+            amounts = quotas.replacing(user.record.demand.amounts, counted)
+            self._cluster.hardware.set_amounts(user.record, amounts)
         if outlook != user.outlook:
             user.outlook = outlook
             self._cluster.hardware.touch_pod(user.record)
+
+    def _paid_for(self, user: User, claims: tuple[Claim, ...]) -> Iterator[Claim]:
+        """A claim counts once, however many pods share it."""
+        cohorts = () if user.node else user.cohorts
+        led = {each.claim for each in cohorts if next(iter(self._cohorts[each])) is not user}
+        return (c for c in claims if c.payer in ("", user.record.uid) and c not in led)
 
     def _while_waiting(self, user: User, claims: tuple[Claim, ...]) -> Outlook:
         unallocated = [claim for claim in claims if claim.allocation is None]
@@ -194,7 +216,7 @@ class Users:
         obstacle, found = next(_claim_obstacles(user, claims), ""), []
         for group in () if obstacle else (own, *((claim,) for claim in followed)):
             try:
-                found.append(plans.plan_for([c.seen for c in group if c.seen], self._classes))
+                found.append(plans.plan_for([c.seen for c in group if c.seen], self._classes.specs))
             except PlanError as error:
                 name = "" if error.position is None else f"claim {group[error.position].name} "
                 obstacle = f"{name}{error}"
@@ -245,7 +267,9 @@ class Users:
         if pod and app and not (pod.spec.scheduling_gates or record.demand.terminating):
             for claim in claims:
                 if claim not in user.generated:
-                    alike = record.demand, demands_of(pod), pod.spec.resource_claims
+                    demand = record.demand
+                    demand = demand._replace(amounts=quotas.replacing(demand.amounts, ()))
+                    alike = demand, demands_of(pod), pod.spec.resource_claims
                     yield Cohort(claim, app if app.gang else (app, alike, pod.spec.volumes))
 
     def _join(self, user: User, cohorts: tuple[Cohort, ...]) -> None:

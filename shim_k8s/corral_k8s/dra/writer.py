@@ -107,7 +107,9 @@ class Writer:
             return
         status = claim.seen.status
         kept = tuple(each for each in status.reserved_for if each.uid not in uids)
-        free = claim.ours and not kept and not claim.assumed
+        # As the controller would. It does nothing for a claim that we have taken the last pod off.
+        emptied = claim.protected and kept != status.reserved_for
+        free = (claim.ours or emptied) and not kept and not claim.assumed
         changes: dict[str, Any] = {"/status/reservedFor": kept}
         if free:
             changes = {"/status": {}}  # With what a driver has said of the devices.

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from corral_k8s.hardware.family import Amounts, Family, Offer
 from corral_k8s.objects import Node, Pod
+from corral_k8s.records import PodRecord, shared_demand
 from corral_proto import pb
 
 if TYPE_CHECKING:
     from corral_k8s.cluster import Cluster
-    from corral_k8s.records import PodRecord
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +101,16 @@ class Hardware:
         """Has its obstacle, demands and ask worked out again."""
         if not record.gone:
             self._follow_demands(record)
+            self._cluster.touch(record)
+
+    def set_amounts(self, record: PodRecord, amounts: Amounts) -> None:
+        """For when `Family.amounts` has a new answer, though the pod has not changed."""
+        old, new = record.demand, record.demand._replace(amounts=amounts)
+        if new != old and not record.gone:
+            if record.node:
+                self._cluster.nodes[record.node].book(old, -1)
+                self._cluster.nodes[record.node].book(new, 1)
+            record.demand = shared_demand(new)
             self._cluster.touch(record)
 
     def obstacle(self, record: PodRecord) -> str:

@@ -9,6 +9,7 @@ API = "/apis/resource.k8s.io/v1"
 CLAIMS = f"{API}/namespaces/default/resourceclaims"
 DRIVER = "gpu.example.com"
 FINALIZER = "resource.kubernetes.io/delete-protection"
+GPUS = "gpu.deviceclass.resource.k8s.io/devices"
 ZONE = "topology.kubernetes.io/zone"
 PATHS = {
     "Node": world.NODES,

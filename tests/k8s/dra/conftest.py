@@ -3,9 +3,9 @@ import pytest
 from corral_k8s.dra import family
 from tests.k8s.control_plane import spawn
 from tests.k8s.dra.builders import CLAIMS
-from tests.k8s.shim.conftest import batch, volcano
+from tests.k8s.shim.conftest import batch, volcano, world
 
-__all__ = ["batch", "volcano"]
+__all__ = ["batch", "volcano", "world"]
 
 
 @pytest.fixture(scope="module")
