@@ -16,14 +16,14 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import measure, report, targets, traces
+from benchmarks import measure, quote, report, targets, traces
 from benchmarks.hardware import measure as hardware_measure
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
-NAMES = [*WORKLOADS, *HARDWARE]
+NAMES = [*WORKLOADS, *HARDWARE, quote.NAME]
 
 
 def _arguments() -> argparse.Namespace:
@@ -50,11 +50,21 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
-    # Ending as on Ctrl-C takes the servers with us.
+def _end_as_on_ctrl_c() -> None:
+    """That takes the servers with us."""
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+
+
+async def _quotes(scale: float) -> dict[str, Any]:
+    _end_as_on_ctrl_c()
+    print(f"{quote.NAME}: one run", file=sys.stderr)
+    return await quote.run(scale)
+
+
+async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
+    _end_as_on_ctrl_c()
     work = WORKLOADS[name](scale) if name in WORKLOADS else HARDWARE[name](scale)
     runs: dict[str, list[measure.Figures]] = {scheduler: [] for scheduler in report.SCHEDULERS}
     for turn in range(repeat):
@@ -89,6 +99,8 @@ def main() -> int:
     scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads or NAMES)
     if "large" in names:
         names.add("identical")  # Its target is relative to that.
+    quotes = uvloop.run(_quotes(scale)) if quote.NAME in names else None
+    names.discard(quote.NAME)
     workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in NAMES if name in names}
     simulated: dict[str, traces.Run] = {}
     if arguments.kth:
@@ -98,16 +110,20 @@ def main() -> int:
         print("openb: four runs", file=sys.stderr)
         simulated |= traces.openb(arguments.openb)
     scaled, unscaled = list(targets.for_workloads(workloads)), list(targets.for_traces(simulated))
+    scaled += quote.targets(quotes) if quotes else ()
     results = {
         "scale": scale,
         "repeat": repeat,
         "workloads": workloads,
+        "quotes": quotes,
         "traces": simulated,
         "targets": [asdict(target) for target in scaled + unscaled],
     }
     if arguments.json:
         print(json.dumps(results, indent=2))
     else:
+        if quotes:
+            quote.show(quotes)
         report.show(results)
     binding = scaled + unscaled if scale == 1 else unscaled
     return 0 if all(target.met for target in binding) else 1

@@ -187,6 +187,12 @@ class Client:
 
         return await _converse(self._stream, requests, all_released)
 
+    async def send(self, requests: Sequence[si.AllocationRequest]) -> None:
+        """For requests that get no answer. Returns once they have been taken."""
+        for request in requests:
+            await self._stream.write(request)
+        await self.catch_up()
+
     async def catch_up(self) -> None:
         """Waits until all that was sent has been taken.
 

@@ -45,8 +45,9 @@ at full scale on a two-core machine, in 260-420 MiB, over gRPC except for full."
 
 
 def show(results: Mapping[str, Any]) -> None:
-    _workloads(results["workloads"])
-    print(_NOTES.format_map(results), end="\n\n")
+    if results["workloads"]:
+        _workloads(results["workloads"])
+        print(_NOTES.format_map(results), end="\n\n")
     if results["traces"]:
         rows = [
             [name, number(run["seconds"]), *map(number, map(run["report"].get, _TRACE_FIGURES))]

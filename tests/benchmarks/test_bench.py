@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import report, targets
+from benchmarks import quote, report, targets
 from benchmarks.hardware import verify as hardware
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.hardware.workloads import Running
@@ -52,6 +52,8 @@ async def test_every_workload_runs_at_a_small_scale(capsys):
         assert result["corral"]["health_checks"] > 0
     report.show(done.json())
     assert capsys.readouterr().out.count("slowest health check") == len(COUNTS)
+    quote.show(done.json()["quotes"])
+    assert "All 50 small mixed cases equal brute force" in capsys.readouterr().out
 
 
 def placed(key, node="n1", cpu_milli=20_000):

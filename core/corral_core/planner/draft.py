@@ -34,6 +34,10 @@ class Draft:
         # Worked out when needed: the types that members use on each node, and if one more fits.
         self._on_node: dict[str, tuple[Node, set[str]]] | None = None
         self._spare_room: bool | None = None
+        # For members that are alike, moving those that are in a victim's way is as good.
+        particular = members.vetoes or members.seated or len(members.shapes) > 1
+        self._repacks = max(1, _REPACKED_MEMBERS // members.count) if particular else 0
+        self._repacks_for_extras = self._repacks
 
     def take(self, victim: Victim | None) -> None:
         if victim:
@@ -43,13 +47,11 @@ class Draft:
 
     def spare(self) -> None:
         """Puts back each victim that the plan can do without, the dearest first."""
-        members = self._members
+        most = self._repacks
         victims = sorted(_whole_gangs(self.victims), key=lambda v: (v.cost, -v.allocations[0].seq))
         needed = [v for v in reversed(victims) if not self._stays(v, repack=False)]
         needed = [part for v in needed for part in (self._extras_of(v) if v.whole else (v,))]
-        if members.vetoes or members.seated or len(members.shapes) > 1:
-            most = max(1, _REPACKED_MEMBERS // members.count)
-            needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
+        needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
         self.victims = needed
 
     def _extras_of(self, whole: Victim) -> list[Victim]:
@@ -62,7 +64,11 @@ class Draft:
         mark, kept, extras = clearing.trial.mark(), list[Victim](), list[Victim]()
         for each in sorted(whole.allocations, key=lambda a: (sum(dict(a.amounts).values()), a.seq)):
             part = Victim(app, [each], each.amounts, whole.cost)
-            (kept if self._stays(part, repack=False) else extras).append(part)
+            stays = self._stays(part, repack=False)
+            if not stays and self._repacks_for_extras:
+                self._repacks_for_extras -= 1
+                stays = self._stays(part, repack=True)
+            (kept if stays else extras).append(part)
         roles = Counter(part.allocations[0].traits.task_group for part in kept)
         if kept and not app.quorum.missing(len(kept), roles):
             return extras
