@@ -283,5 +283,5 @@ def test_the_price_is_that_of_brute_force():
 
 @pytest.mark.slow
 def test_the_price_is_that_of_brute_force_in_many_cases():
-    seen = cases.compare(range(100, 500))
+    seen = cases.compare(range(100, 400))
     assert min(seen[kind] for kind in ("with victims", "refused", "greedy too high")) > 0

@@ -13,7 +13,7 @@ _BITS = 32
 
 
 def bid_of(traits: Traits, settings: QueueSettings) -> float:
-    return min(traits.bid, settings.max_bid)
+    return traits.bid if traits.bid < settings.max_bid else settings.max_bid
 
 
 def for_sale(traits: Traits) -> bool:

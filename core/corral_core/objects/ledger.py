@@ -17,6 +17,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.queue import Queue
 
 _SPARE_ENTRIES = 4096  # In the tables of sizes and leaves, which only grow.
+_NO_POLICY = (True,)
 
 
 class Ledger:
@@ -35,8 +36,8 @@ class Ledger:
         self._leaves: dict[Queue, int] = {}
         self._nodes: list[Node] = []
 
-    def refresh(self, columns: Columns, capped: bool) -> "Ledger":
-        """`capped` says whether any queue caps bids."""
+    def refresh(self, columns: Columns, *, capped: bool, pins: bool) -> "Ledger":
+        """The flags say whether any queue caps bids, and any allocation belongs to its node."""
         changed = columns.take_changed()
         if not self._nodes:
             changed = set(columns.nodes)
@@ -50,7 +51,7 @@ class Ledger:
             stale = np.zeros(len(columns.nodes), bool)
             stale[[columns.row[node.id] for node in changed]] = True
             self._keep(~stale[self.rows])
-            self._read(stale.nonzero()[0], capped)
+            self._read(stale.nonzero()[0], capped, pins)
         return self
 
     def amounts(self, name: str) -> Column:
@@ -70,10 +71,17 @@ class Ledger:
         self._allocations = self._allocations[kept]
         self._columns = {name: column[kept] for name, column in self._columns.items()}
 
-    def _read(self, rows: Rows, capped: bool) -> None:
+    def _read(self, rows: Rows, capped: bool, pins: bool) -> None:
         on_nodes = [self._nodes[row].allocations.values() for row in rows.tolist()]
         found, apps = list(chain.from_iterable(on_nodes)), self._apps
-        bids = np.array([a.traits.bid if a.app_id and for_sale(a.traits) else inf for a in found])
+        if pins:
+            offered = [a.traits.bid if a.app_id and for_sale(a.traits) else inf for a in found]
+        else:  # The same without a look at the tags, which takes half of the time.
+            offered = [
+                a.traits.bid if a.app_id and (a.traits.preemption or _NO_POLICY)[0] else inf
+                for a in found
+            ]
+        bids = np.array(offered, np.float64)
         rows, order = rows.repeat(list(map(len, on_nodes))), (bids < inf).nonzero()[0]
         if capped:
             caps = [apps[a.app_id].queue.settings.max_bid if a.app_id else inf for a in found]

@@ -119,7 +119,7 @@ class Partition:
     def ledger(self) -> Ledger:
         capped = any(queue.settings.max_bid < inf for queue in self.queues.by_path.values())
         self._ledger = self._ledger or Ledger(self.apps)
-        return self._ledger.refresh(self.nodes.columns(), capped)
+        return self._ledger.refresh(self.nodes.columns(), capped=capped, pins=bool(self.nodes.pins))
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""

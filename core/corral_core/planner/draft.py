@@ -15,7 +15,7 @@ from corral_core.planner.offers import Clearing
 from corral_core.planner.trial import Place, Trial
 from corral_core.planner.victims import Victim
 
-_REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
+REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
 REPACK_STEPS = 5000
 
 
@@ -23,7 +23,11 @@ class Draft:
     """Its places and victims are on the clearing's trial."""
 
     def __init__(
-        self, clearing: Clearing, members: Members, within_quota: Callable[[], bool]
+        self,
+        clearing: Clearing,
+        members: Members,
+        within_quota: Callable[[], bool],
+        repacked: int = REPACKED_MEMBERS,
     ) -> None:
         self.clearing = clearing
         self.places: list[Place] = []
@@ -36,7 +40,7 @@ class Draft:
         self._spare_room: bool | None = None
         # For members that are alike, moving those that are in a victim's way is as good.
         particular = members.vetoes or members.seated or len(members.shapes) > 1
-        self._repacks = max(1, _REPACKED_MEMBERS // members.count) if particular else 0
+        self._repacks = repacked and max(1, repacked // members.count) if particular else 0
         self._repacks_for_extras = self._repacks
 
     def take(self, victim: Victim | None) -> None:
@@ -108,6 +112,14 @@ class Draft:
             for ask, node, seat in self.clearing.trial.seated(self.places):
                 used = ask.shape.need + seat.room if seat else ask.shape.need
                 self._on_node.setdefault(node.id, (node, set()))[1].update(dict(used))
+        if len(victim.allocations) == 1:  # The same as below, for what thousands may be.
+            allocation = victim.allocations[0]
+            if known := self._on_node.get(allocation.node_id):
+                node, types = known
+                for name, amount in allocation.room if allocation.seat else allocation.amounts:
+                    if amount and name in types and amount > node.free.get(name, 0):
+                        return [node]
+            return []
         back: dict[str, Totals] = {}
         for allocation in victim.allocations:
             if allocation.node_id in self._on_node:

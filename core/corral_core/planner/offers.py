@@ -186,23 +186,28 @@ class Offers:
         return chosen
 
     def _choose_anew(self, node: Node, short: Totals) -> list[tuple[Cost, Allocation]] | None:
-        gone, chosen = self._clearing.rule.gone, []
+        gone, chosen, lacks = self._clearing.rule.gone, [], len(short)
         for cost, _, allocation in self._clearing.candidates(node) if short else ():
             if allocation.seq not in gone and _helps(allocation, short):
                 chosen.append((cost, allocation))
                 for name, amount in allocation.amounts:
                     if name in short:
+                        lacks -= 0 < short[name] <= amount
                         short[name] -= amount
-                if max(short.values()) <= 0:
+                if not lacks:
                     break
         else:
             return None if short else []
         for index in range(len(chosen) - 2, -1, -1) if min(short.values()) < 0 else ():
-            amounts = [pair for pair in chosen[index][1].amounts if pair[0] in short]
-            if all(short[name] + amount <= 0 for name, amount in amounts):
+            amounts = chosen[index][1].amounts
+            for name, amount in amounts:
+                if name in short and short[name] + amount > 0:
+                    break
+            else:
                 del chosen[index]
                 for name, amount in amounts:
-                    short[name] += amount
+                    if name in short:
+                        short[name] += amount
         return chosen
 
     def _estimate(self, node: Node) -> Cost | None:
@@ -246,9 +251,9 @@ class Offers:
         clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
         short, candidates = dict(lacking(shape.need, node.free)), clearing.candidates(node)
         clearing.trial.spend(1 + len(candidates) // _REJECTS_PER_STEP)
-        others = ((cost, allocation) for cost, _, allocation in candidates)
+        others, gone = ((cost, allocation) for cost, _, allocation in candidates), rule.gone
         for cost, allocation in chain(self._choose(node) or (), others) if short else ():
-            if allocation.seq in rule.gone or not _helps(allocation, short):
+            if allocation.seq in gone or not _helps(allocation, short):
                 continue
             if victim := rule.victim(allocation, cost):
                 rule.take(victim)
@@ -257,9 +262,11 @@ class Offers:
                     for name, amount in each.amounts if each.node_id == node.id else ():
                         if name in short:
                             short[name] -= amount
-                if max(short.values()) <= 0:
+                            if short[name] <= 0:
+                                del short[name]
+                if not short:
                     break
-        if short and max(short.values()) > 0:
+        if short:
             return False
         clearing.evict(victims)
         return True

@@ -307,6 +307,7 @@ class ForBid(Victims):
         self.coupled = False  # Taking one victim may have decided against another.
         self._now_ns = bidder.now_ns
         self._protected = bidder.protected
+        self._plain: dict[str, Application] = {}  # Whose work only its own traits can protect.
         self._chain = chain = bidder.leaf.chain if bidder.leaf else (partition.queues.root,)
         fences = (q for q in chain if q.settings.preemption_policy is PreemptionPolicy.FENCE)
         self._fence = next(fences, chain[-1])
@@ -332,7 +333,19 @@ class ForBid(Victims):
         return Reach(inf, guards)
 
     def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
-        found = super().candidates(allocations)
+        # A large quote weighs thousands, and most are of plain applications.
+        found, others, plain, cost = [], [], self._plain, self._cost
+        going = self._partition.departures.by_seq
+        for each in allocations:
+            app_id = each.app_id
+            if app_id and app_id not in self._apps:
+                self._meet(app_id)
+            if (app := plain.get(app_id)) and each.seq not in going and for_sale(each.traits):
+                found.append((cost(app, each), -each.seq, each))
+            else:
+                others.append(each)
+        found += super().candidates(others) if others else ()
+        found.sort()
         while found and found[-1][0][3] > self.most:
             found.pop()
         return found
@@ -362,6 +375,9 @@ class ForBid(Victims):
         elif app_id in self._protected:
             ceiling = -inf
             self.obstacles.add(_GIVEN)
+        timed = app.queue.settings.min_run_time_ns or self._partition.spared
+        if ceiling == inf and not (app.quorum or app.placeholders or self._protected or timed):
+            self._plain[app_id] = app
         met = self._apps[app_id] = app, ceiling
         return met
 
@@ -378,8 +394,8 @@ class ForBid(Victims):
         return super()._exposed(app, allocation)
 
     def _cost(self, app: Application, allocation: Allocation) -> Cost:
-        age_s = (self._now_ns - allocation.placed_ns) / SECOND_NS
-        return 0, 0, 0, bid_of(allocation.traits, app.queue.settings), 0, age_s
+        bid = bid_of(allocation.traits, app.queue.settings)
+        return 0, 0, 0, bid, 0, self._now_ns - allocation.placed_ns
 
 
 class ForMaximum(Victims):

@@ -1,6 +1,7 @@
 """Quotes and the market as the messages of corral.v1.Query."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from grpc import StatusCode
 
@@ -89,19 +90,16 @@ def _fill(response: pricing.QuoteResponse, found: Quote) -> None:
         places = sorted(deal.places, key=lambda place: place[0].rank())
         response.nodes.extend([node.id for _, node in places])
         victims = [
-            (bid_of(each.traits, victim.app.queue.settings), each.seq, each)
-            for victim in deal.victims
+            (bid_of(each.traits, victim.app.queue.settings), each)
+            for victim in reversed(deal.victims)
             for each in victim.allocations
         ]
+        victims.sort(key=itemgetter(0))
         add = response.victims.add
-        for bid, _, each in sorted(victims):
-            add(
-                application_id=each.app_id,
-                allocation_key=each.key,
-                name=each.traits.name,
-                node_id=each.node_id,
-                bid=bid,
-            )
+        for bid, each in victims:
+            entry = add()  # Setting fields is quicker than passing them.
+            entry.application_id, entry.allocation_key = each.app_id, each.key
+            entry.name, entry.node_id, entry.bid = each.traits.name, each.node_id, bid
 
 
 def _where(partition: Partition, request: pricing.QuoteRequest) -> Where:

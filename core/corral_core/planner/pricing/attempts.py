@@ -13,7 +13,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals
 from corral_core.planner import packing
-from corral_core.planner.draft import REPACK_STEPS, Draft
+from corral_core.planner.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
 from corral_core.planner.making_room import make_room, make_room_for_sets, open_nodes
 from corral_core.planner.members import Members
 from corral_core.planner.offers import Clearing, Offers
@@ -24,6 +24,7 @@ from corral_core.planner.victims import Bidder, Cost, ForBid, Victim
 _STEPS_PER_VICTIM = 12  # In a thorough attempt, which takes it and mostly puts it back.
 _STEPS_PER_ROUND = 200
 _ALL_NODES = 64  # Up to so many, a search for nodes leaves none out.
+_SMALL_GANG = 64  # A larger one is not placed anew to spare one victim, which takes too long.
 # Evicting more never trips these.
 _EASED_BY_EVICTION = (RuleKind.AT_MOST, RuleKind.DISTINCT_ITEMS, RuleKind.PREFER)
 
@@ -221,7 +222,8 @@ class Attempts:
 
     def _draft(self, trial: Trial, rule: ForBid) -> Draft:
         clearing = Clearing(self._partition, trial, rule, self._right)
-        return Draft(clearing, self._members, lambda: True)
+        repacked = REPACKED_MEMBERS if self._members.count <= _SMALL_GANG else 0
+        return Draft(clearing, self._members, lambda: True, repacked)
 
 
 def _most_of(
