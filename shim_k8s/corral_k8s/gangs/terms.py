@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -27,6 +27,7 @@ class _Note(msgspec.Struct, rename="camel", omit_defaults=True):
     short_since: _Count = 0
     succeeded: dict[str, _Count] = {}
     minimum: _Count = 0
+    version: Literal[1] = 1  # Left out while it is 1.
 
 
 def settle(cluster: Cluster, app: AppRecord, gang: Gang) -> None:

@@ -13,6 +13,7 @@ from corral_k8s.ascend.faults import AscendFaults
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import GroupObject
 from corral_k8s.gangs.members import VOLCANO
+from corral_k8s.gpu_sharing import GpuSharing
 from corral_k8s.objects import Pod
 from corral_k8s.recovery import Recovery
 from tests.k8s.ascend.plugin import chips_of, report
@@ -43,7 +44,7 @@ class FaultySite(Site):
         (ascend,) = super().families()
         self.faults, self.recovery = AscendFaults(self.cluster, self), Recovery(self.cluster, self)
         self.recovery.clock, self._started = lambda: self.clock.s, False
-        return ascend, self.faults, self.recovery
+        return GpuSharing(self.cluster, self), ascend, self.faults, self.recovery
 
     async def exchange(self):
         if not self._started:

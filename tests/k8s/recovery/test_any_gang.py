@@ -7,6 +7,7 @@ import pytest
 from corral_k8s.recovery.policy import RecoverySettings, read_settings
 from corral_proto.recovery import Mode
 from tests.k8s.control_plane import fake_node
+from tests.k8s.gpu_sharing.hami import ALLOCATED, gpu, shared_node, user
 from tests.k8s.recovery.site import faulty_site
 from tests.k8s.shim.batch import members, task_group, tasks
 from tests.k8s.shim.world import pod
@@ -66,6 +67,20 @@ async def test_a_node_is_deleted(notes, settings, stopped):
         assert any("is not pod, job or process" in e for e in site.events()) == (
             "all" in notes.values()
         )
+
+
+async def test_only_the_member_on_a_failed_gpu_is_replaced():
+    async with faulty_site(shared_node("a", gpu("A"), gpu("B"), gpu("C"))) as site:
+        site.put_group("job", minMember=2)
+        link = {"scheduling.k8s.io/group-name": "job"}
+        site.put_pods(user("job-0", notes=link), user("job-1", notes=link))
+        await site.after()
+        bad = site.notes("job-1")[ALLOCATED][0]
+        site.put_nodes(shared_node("a", *(gpu(id, health=id != bad) for id in "ABC")))
+        await site.after()
+        assert site.stopped == [("evict", "job-1")]
+        await site.exits()
+        assert site.notes("job-1")[ALLOCATED][0] != bad
 
 
 async def test_a_pod_outside_any_gang_is_neither_followed_nor_stopped():
