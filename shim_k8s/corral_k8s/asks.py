@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from corral_k8s import contract, times
+from corral_k8s import bids, contract, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.state import NO_TERMS, Terms
@@ -28,6 +28,8 @@ def fill_ask(
             )
         if member.protected and demand.may_be_victim is None:
             demand = demand._replace(may_be_victim=False)
+    if app and record.placeholder and (lead := reservations.lead(cluster, app)):
+        demand = demand._replace(bid=lead.demand.bid)
     rank = cluster.priority_classes.get(demand.priority_class)
     leaving = bool(node) and cluster.leaving(record)
     ask.MergeFromString(_template(demand, app is None, bool(rank and rank.protected), leaving))
@@ -128,6 +130,8 @@ def _template(demand: Demand, foreign: bool, protected: bool, leaving: bool) -> 
     policy.allowPreemptSelf = not protected if victim is None else victim
     policy.allowPreemptOther = demand.may_preempt
     ask.disruption.budgets.extend(demand.budgets)
+    if demand.bid:
+        allocation.allocationTags[bids.BID] = demand.bid
     if demand.checkpoint_s:
         allocation.allocationTags[times.CHECKPOINT] = str(demand.checkpoint_s)
     return ask.SerializeToString()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from corral_k8s import applications, asks, placing, times
+from corral_k8s import applications, asks, bids, placing, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations, terms
 from corral_k8s.preemption import nominations
@@ -111,6 +111,9 @@ def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
     attributes = node.labels | offer.attributes | cluster.volumes.node_attributes(node.name)
     attributes.pop(_PARTITION_ATTRIBUTE, None)
     attributes.pop(times.MAINTENANCE, None)
+    attributes.pop(bids.TAINTS, None)
+    if node.taints:
+        attributes[bids.TAINTS] = node.taints
     if node.window:
         attributes[times.MAINTENANCE] = node.window
     info = request.changes.add().node

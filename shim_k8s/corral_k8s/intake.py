@@ -2,7 +2,7 @@
 
 import asyncio
 
-from corral_k8s import contract, membership, times
+from corral_k8s import bids, contract, membership, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
 from corral_k8s.gangs import finished
@@ -32,9 +32,11 @@ class Intake:
         cluster.hardware.put_node(node)
         cluster.changed.set()
         maintenance = meta.annotations.get(times.MAINTENANCE, "")
-        known = record.uid, record.allocatable, record.labels, record.maintenance
-        if known == (meta.uid, capacity, meta.labels, maintenance):
+        taints = bids.taints_of(node)
+        known = record.uid, record.allocatable, record.labels, record.maintenance, record.taints
+        if known == (meta.uid, capacity, meta.labels, maintenance, taints):
             return
+        record.taints = taints
         arrived = not record.uid
         record.uid, record.allocatable, record.labels = meta.uid, capacity, meta.labels
         record.capacity = capacity | offer.capacity if offer.capacity else capacity
@@ -147,6 +149,8 @@ class Intake:
                 nominations.recall(cluster, record, pod)
         else:
             warnings = tuple(each for each in demand.warnings if each not in record.demand.warnings)
+            if record.demand.bid != "" and demand.bid == "":  # The core keeps one that is left out.
+                demand = shared_demand(demand._replace(bid="0"))
             self._set_demand(record, demand)
         record.families = families
         if ours or demand.run_limit_s:
@@ -199,6 +203,10 @@ class Intake:
                 cluster.nodes[record.node].book(demand, 1)
             if demand.budgets != record.demand.budgets:
                 cluster.budgets.settle(record.uid, set(record.demand.budgets) - {*demand.budgets})
+            gang = record.app.gang if record.app else None
+            if demand.bid != record.demand.bid and gang and gang.reservation:
+                for placeholder in gang.reservation.placeholders.pods:  # They bid for the gang.
+                    cluster.touch(placeholder)
             record.demand = demand
             cluster.touch(record)
 

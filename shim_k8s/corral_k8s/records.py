@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from corral_k8s import contract, times
+from corral_k8s import bids, contract, times
 from corral_k8s.events import Subject
 from corral_k8s.gangs.members import Member
 from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
@@ -34,6 +34,7 @@ class Demand(NamedTuple):
     static: bool  # It belongs to its node, and never leaves.
     run_limit_s: int
     checkpoint_s: int
+    bid: str | None  # As `bids.bid_of` gives it.
     grace_s: int
     budgets: tuple[int, ...]
     terminating: bool
@@ -58,6 +59,7 @@ def demand_of(pod: Pod, budgets: tuple[int, ...]) -> Demand:
             any(owner.kind in ("Node", "DaemonSet") for owner in pod.metadata.owner_references),
             times.run_limit_s(pod, warnings),
             times.checkpoint_s(pod, warnings),
+            bids.bid_of(pod, warnings),
             max(0, min(spec.termination_grace_period_seconds, times.MAX_LIMIT_S)),
             budgets,
             pod.metadata.deletion_timestamp is not None,
@@ -168,6 +170,7 @@ class NodeRecord:
     allocatable: dict[str, int] = field(default_factory=dict)
     capacity: dict[str, int] = field(default_factory=dict)  # With what families add.
     labels: dict[str, str] = field(default_factory=dict)
+    taints: str = ""  # As the core takes them.
     maintenance: str = ""  # The annotation's text.
     window: str = ""  # The same for the core, if it could be read.
     used: dict[str, int] = field(default_factory=dict)
