@@ -45,6 +45,10 @@ class Claim:
         reserved = self.seen.status.reserved_for if self.seen else ()
         return {each.uid for each in reserved} | self.assumed
 
+    def is_reserved_for(self, uid: str) -> bool:
+        """On the server."""
+        return bool(self.seen and any(each.uid == uid for each in self.seen.status.reserved_for))
+
     def place(self, uid: str, node: str | None) -> None:
         """With None, the pod no longer uses it."""
         if node is None:

@@ -237,7 +237,7 @@ class Dra(Family):
     def _drop_assumption(self, user: User, *, undo: bool) -> None:
         uid, assumed, user.assumed = user.record.uid, user.assumed, {}
         for claim in assumed:
-            if undo and (uid in claim.written or claim.ours):
+            if undo and (uid in claim.written or claim.ours or claim.is_reserved_for(uid)):
                 self._writer.undo(claim, uid)
             claim.assumed.discard(uid)
             claim.written.discard(uid)
@@ -264,10 +264,9 @@ class Dra(Family):
         self._check(user, user.assumed)
         annotations: dict[str, str] = {}
         for claim, (_, allocation) in user.assumed.items():
-            assert claim.seen
             if claim is user.stand_in:
                 annotations = placeholders.annotations(allocation)
-            elif all(each.uid != user.record.uid for each in claim.seen.status.reserved_for):
+            elif not claim.is_reserved_for(user.record.uid):
                 raise PrepareError(f"claim {claim.name} is no longer reserved for it")
         yield annotations
 

@@ -68,7 +68,7 @@ class Writer:
         assert claim.seen
         meta, status = claim.seen.metadata, claim.seen.status
         claim.written.add(pod.uid)
-        if status.allocation and any(each.uid == pod.uid for each in status.reserved_for):
+        if status.allocation and claim.is_reserved_for(pod.uid):
             return True
         changes: dict[str, Any] = {"/status/reservedFor": (*status.reserved_for, pod)}
         if status.allocation is None:
