@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from corral_core.messages import Amounts
+from corral_core.messages import Allocation, Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.bids import bid_of
 from corral_core.objects.partition import Partition
@@ -86,9 +86,12 @@ def _lots(app: Application) -> Iterator[_Lot]:
         since_ns = min(each.placed_ns for each in running)
         yield _Lot(bid, since_ns, queue, Counter(each.amounts for each in running), True)
     else:
-        kinds = Counter((each.traits.bid, each.placed_ns, each.amounts) for each in running)
-        for (bid, since_ns, size), count in kinds.items():
-            yield _Lot(min(bid, queue.settings.max_bid), since_ns, queue, {size: count}, False)
+        kinds: dict[tuple[float, Amounts], list[Allocation]] = {}
+        for each in running:
+            kinds.setdefault((each.traits.bid, each.amounts), []).append(each)
+        for (_, size), alike in kinds.items():
+            bid = bid_of(alike[0].traits, queue.settings)
+            yield _Lot(bid, alike[0].placed_ns, queue, {size: len(alike)}, False)
 
 
 def _best_waiting(partition: Partition, setter: Queue, spot: float) -> float:

@@ -1,6 +1,6 @@
 """The lowest price at which members can start now, in one of some groups of nodes."""
 
-from math import inf, nextafter
+from math import gcd, inf, nextafter
 
 import numpy as np
 
@@ -22,7 +22,9 @@ _GREEDY_STEPS_PER_MEMBER = 200
 _GREEDY_STEPS_PER_ALLOCATION = 8
 _THOROUGH_STEPS = 200_000
 _RETRY_STEPS = 60_000
+_IMPROVING_STEPS = 30_000  # What is left of those two once there is an answer.
 _ENTRIES_PER_STEP = 32
+_MAX_UNITS = 2**36  # So that sums over all nodes stay exact as floats.
 _MAX_SIZES = 16  # With floors of their own.
 
 
@@ -70,6 +72,8 @@ class Search:
                 for shape, (floors, among) in self._floors.items()
             ]
         )
+        if len(members.shapes) > 1 and np.count_nonzero(self._by_group < inf) > 1:
+            self._raise_floors_by_sums()
         self.floor = float(self._by_group.min())
         self.ripe_ns = self._supply.ripe_ns  # When time alone may lower the price.
         self._greedy.spent = entries * min(len(self._floors), _MAX_SIZES) // _ENTRIES_PER_STEP
@@ -113,6 +117,8 @@ class Search:
         # The highest level goes first, since greedy is mostly right.
         low, high, at, ruled_out = 0, len(levels), len(levels) - 1, 0
         while low < high:
+            for steps in (self._thorough, self._retries) if self.best else ():
+                steps.left = min(steps.left, _IMPROVING_STEPS)
             deal, certain = attempts.thorough(levels[at], self._thorough)
             if not (deal or certain) and self._thorough.left <= 0 < self._retries.left:
                 deal, _ = attempts.greedy(levels[at], self._retries)
@@ -128,6 +134,18 @@ class Search:
 
     def _rule(self) -> ForBid:
         return ForBid(self._partition, self._bidder, dict(self._members.total.need))
+
+    def _raise_floors_by_sums(self) -> None:
+        """Each shape may fit a group cheaply by itself, and every group would then be searched."""
+        among = np.logical_or.reduce([among for _, among in self._floors.values()])
+        needs = [dict(shape.need) for shape in self._members.shapes]
+        for name, total in self._members.total.need[:_MAX_SIZES]:
+            unit = gcd(*(need.get(name, 0) for need in needs))
+            if total > unit * _MAX_UNITS:
+                continue
+            floors = Floors(self._supply, ((name, unit),), total // unit)
+            found = floors.by_group(self._groups, among, total // unit)
+            self._by_group = np.maximum(self._by_group, found)
 
     def _find_floors(self) -> dict[Shape, tuple[Floors, Mask]]:
         members, nodes = self._members, self._partition.nodes
