@@ -109,6 +109,13 @@ async def test_one_member_of_a_gang_costs_the_whole_gang(start):
     assert gist(await quote(cluster, 8)) == (4, "n3", "c")
 
 
+async def test_a_gang_that_goes_anyway_may_free_a_better_rack(start):
+    cluster = await start()
+    fill(cluster, "n1: a(4 @1). n2:", n1={"rack": "r1"}, n2={"rack": "r2"})
+    cluster.running("g", "n1 n2", 4, min_members=2, bid=5)
+    assert gist(await quote(cluster, 8, uniform="rack")) == (5, "n2", "g1 g2")
+
+
 async def test_a_member_beyond_the_minimum_goes_alone(start):
     cluster = await start(n1=8, n2=8)
     cluster.running("g", "n1 n2", 8, min_members=1, bid=1)

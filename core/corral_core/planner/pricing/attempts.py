@@ -99,13 +99,15 @@ class Attempts:
             exact = alike and not (members.vetoes or members.in_sets or rule.coupled)
             return Outcome(self._settle(draft) if found else None, exact)
 
-    def thorough(self, most: float, steps: Allowance) -> Outcome:
+    def thorough(
+        self, most: float, steps: Allowance, staying: frozenset[int] = frozenset()
+    ) -> Outcome:
         """Evicts all that may go, searches for nodes, and puts back what is not needed.
 
         If the victims that remain may go one by one but not together, one of them has to stay,
         and it tries again without each in turn.
         """
-        stack, seen, certain = [frozenset[int]()], set[frozenset[int]](), self._conclusive()
+        stack, seen, certain = [staying], set[frozenset[int]](), self._conclusive()
         while stack:
             staying = stack.pop()
             if (outcome := self._without(staying, most, steps)) is None:

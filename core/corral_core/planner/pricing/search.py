@@ -1,5 +1,7 @@
 """The lowest price at which members can start now, in one of some groups of nodes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import gcd, inf, nextafter
 
 import numpy as np
@@ -92,17 +94,43 @@ class Search:
             if self._greedy.left <= 0:
                 doubt = min(doubt, floor)
                 break
-            among = self._groups == group
-            with scope.confined(self._partition, self._members, among) as (members, originals):
-                floors = {}
-                for shape, original in originals.items():
-                    floors[shape] = self._floors[original][0], self._floors[original][1] & among
-                attempts = Attempts(self._partition, self._bidder, self._right, members, floors)
+            with self._within(group) as attempts:
                 doubt = min(doubt, self._search(attempts, floor))
             self.ripe_ns = min(filter(None, (self.ripe_ns, attempts.ripe_ns)), default=0)
-            self._greedy.spend(len(among) // _ENTRIES_PER_STEP)
+            self._greedy.spend(len(self._groups) // _ENTRIES_PER_STEP)
+        if self.best and len(self._by_group) > 2:
+            self.best = self._with_fewer_victims(self.best)
         self.proven = doubt >= (self.best.price if self.best else inf)
         return self.best
+
+    @contextmanager
+    def _within(self, group: int) -> Iterator[Attempts]:
+        among = self._groups == group
+        with scope.confined(self._partition, self._members, among) as (members, originals):
+            floors = {}
+            for shape, original in originals.items():
+                floors[shape] = self._floors[original][0], self._floors[original][1] & among
+            yield Attempts(self._partition, self._bidder, self._right, members, floors)
+
+    def _with_fewer_victims(self, deal: Deal) -> Deal:
+        """A gang that is evicted makes room in other groups too, which may need nobody else."""
+        columns, steps = self._partition.nodes.columns(), Allowance(_IMPROVING_STEPS)
+        rows = [columns.row[a.node_id] for victim in deal.victims for a in victim.allocations]
+        own = int(self._groups[columns.row[deal.places[0][1].id]])
+        for group in sorted(set(self._groups[rows].tolist()) - {own}):
+            if self._by_group[group] > deal.price or steps.left <= 0:
+                continue
+            going = {each.seq for victim in deal.victims for each in victim.allocations}
+            nodes = [columns.nodes[row] for row in (self._groups == group).nonzero()[0].tolist()]
+            others = {seq for node in nodes for seq in node.allocations}
+            for app in {victim.app for victim in deal.victims}:
+                others.update(each.seq for each in app.allocations.values())
+            steps.spend(len(others) // _ENTRIES_PER_STEP)
+            with self._within(group) as attempts:
+                found, _ = attempts.thorough(deal.price, steps, frozenset(others - going))
+            if found and sum(len(victim.allocations) for victim in found.victims) < len(going):
+                deal = found
+        return deal
 
     def _search(self, attempts: Attempts, floor: float) -> float:
         """Improves on the best if it can. Returns the lowest price that it could not rule out."""
