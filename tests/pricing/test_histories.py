@@ -115,8 +115,10 @@ def ask_prices(core, rng, rm_id="rm"):
 
 
 def check_ledger(partition):
-    kept = partition.ledger()
-    fresh = Ledger(partition.apps).refresh(copy(partition.nodes.columns()), capped=True, pins=True)
+    kept = partition.ledger(leaves=True)
+    fresh = Ledger(partition.apps).refresh(
+        copy(partition.nodes.columns()), capped=True, pins=True, leaves=True
+    )
     for one, other in [(kept.rows, fresh.rows), (kept.bids, fresh.bids)]:
         assert one.tolist() == other.tolist()
     assert kept.amounts("memory").tolist() == fresh.amounts("memory").tolist()

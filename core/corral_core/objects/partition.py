@@ -116,10 +116,12 @@ class Partition:
                 ask.priority = priority
                 self.set_remaining(app, ask, remaining)
 
-    def ledger(self) -> Ledger:
+    def ledger(self, *, leaves: bool) -> Ledger:
         capped = any(queue.settings.max_bid < inf for queue in self.queues.by_path.values())
         self._ledger = self._ledger or Ledger(self.apps)
-        return self._ledger.refresh(self.nodes.columns(), capped=capped, pins=bool(self.nodes.pins))
+        return self._ledger.refresh(
+            self.nodes.columns(), capped=capped, pins=bool(self.nodes.pins), leaves=leaves
+        )
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""

@@ -65,10 +65,11 @@ class Victims:
     def __init__(
         self, partition: Partition, types: Collection[str], claimant: Application | None
     ) -> None:
-        self.freed: dict[Quota, Totals] = {}
         self.gone: set[int] = set()
         self.ripe_ns = 0  # When the first that is protected only for now stops being so.
         self.obstacles: set[str] = set()  # What has kept otherwise eligible work from going.
+        self._freed: dict[Quota, Totals] = {}
+        self._uncounted: dict[tuple[tuple[Quota, ...], Amounts], int] = {}
         self._partition = partition
         self._now_ns = partition.now_ns
         self._types = types
@@ -129,22 +130,28 @@ class Victims:
 
     def take(self, victim: Victim, sign: int = 1) -> None:
         """With -1, it stays after all."""
-        app, freed = victim.app, self.freed
-        for quota in app.quotas:
-            totals = freed[quota] if quota in freed else freed.setdefault(quota, {})
-            for name, amount in victim.amounts:
-                totals[name] = totals.get(name, 0) + sign * amount
+        app = victim.app
+        kind = app.quotas, tuple(victim.amounts)
+        self._uncounted[kind] = self._uncounted.get(kind, 0) + sign
         for allocation in victim.allocations:
             (self.gone.add if sign > 0 else self.gone.remove)(allocation.seq)
-            if disruption := allocation.traits.disruption:
+            if (disruption := allocation.traits.disruption) and disruption.budgets:
                 self._budgets.update(dict.fromkeys(disruption.budgets, sign))
             if app.quorum:
                 self._members.setdefault(app, Counter())[allocation.traits.task_group] += sign
 
+    @property
+    def freed(self) -> dict[Quota, Totals]:
+        """What those taken so far use. Victims that are alike are added up in one go."""
+        while self._uncounted:
+            (quotas, amounts), count = self._uncounted.popitem()
+            add([self._freed.setdefault(quota, {}) for quota in quotas], amounts, count)
+        return self._freed
+
     def staying(self, queue: Queue, name: str) -> int:
         """Its use of a type, once those taken and those already leaving have gone."""
         quota = queue.quota
-        taken = self.freed[quota].get(name, 0) if quota in self.freed else 0
+        taken = self.freed.get(quota, {}).get(name, 0)
         return quota.used.get(name, 0) - quota.leaving.get(name, 0) - taken
 
     def _meet(self, app_id: str) -> tuple[Application, float]:
@@ -351,6 +358,10 @@ class ForBid(Victims):
         return found
 
     def victim(self, allocation: Allocation, cost: Cost, whole: bool = False) -> Victim | None:
+        app, disruption = self._plain.get(allocation.app_id), allocation.traits.disruption
+        if app and not (self._reaches[app.queue].guards or (disruption and disruption.budgets)):
+            alone = Victim(app, [allocation], allocation.amounts, cost)
+            return alone if cost[3] <= self.most else None
         victim = super().victim(allocation, cost, whole)
         if victim is None:
             self.coupled = self.coupled or bool(self.gone)

@@ -15,6 +15,7 @@ from corral_core.messages import Amounts
 from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.ledger import Ledger
 from corral_core.objects.partition import Partition
+from corral_core.objects.queue import Queue
 from corral_core.planner.victims import ForBid
 
 Prices = NDArray[np.float64]
@@ -26,12 +27,13 @@ class Supply:
     """The room that is on each node once its first so many entries of the ledger have left."""
 
     def __init__(self, partition: Partition, rule: ForBid, now_ns: int) -> None:
-        self.ledger = partition.ledger()
+        ages_ns = _least_ages_ns(partition, rule)
+        self.ledger = partition.ledger(leaves=any(ages_ns.values()))
         self._columns = partition.nodes.columns()
         self.size = len(self._columns.nodes)
         counts = np.bincount(self.ledger.rows, minlength=self.size)
         self.starts = counts.cumsum() - counts
-        self._exposed, self.ripe_ns = _exposed(partition, self.ledger, rule, now_ns)
+        self._exposed, self.ripe_ns = _exposed(self.ledger, ages_ns, now_ns)
         self._rooms: dict[str, tuple[Column, Column]] = {}
 
     def room(self, name: str) -> tuple[Column, Column]:
@@ -53,18 +55,20 @@ class Supply:
         return [FREE, *found] if low <= FREE <= high else found
 
 
-def _exposed(
-    partition: Partition, ledger: Ledger, rule: ForBid, now_ns: int
-) -> tuple[Mask | None, int]:
-    """Leaves out what whole leaves protect, which may be most of the cluster.
-
-    Also says when the first minimum run time ends.
-    """
-    ages_ns = {
+def _least_ages_ns(partition: Partition, rule: ForBid) -> dict[Queue, int]:
+    """How long each leaf's work must have run to be a victim."""
+    return {
         leaf: INT64_MAX if rule.reach(leaf).ceiling == -inf else leaf.settings.min_run_time_ns
         for leaf in partition.queues.by_path.values()
         if leaf.apps
     }
+
+
+def _exposed(ledger: Ledger, ages_ns: dict[Queue, int], now_ns: int) -> tuple[Mask | None, int]:
+    """Leaves out what whole leaves protect, which may be most of the cluster.
+
+    Also says when the first minimum run time ends.
+    """
     if not any(ages_ns.values()):
         return None, 0
     least_ns = ledger.by_leaf(ages_ns)
