@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import Message
 
 from corral.terminal import UserError, plain
-from corral_proto import pricing, query
+from corral_proto import flow, pricing, query
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
@@ -63,6 +63,15 @@ class Client:
     async def markets(self) -> list[pricing.MarketInfo]:
         request = pricing.MarketRequest(rm_id=self.rm, partition=self.partition)
         return list((await self._stub.Market(request, timeout=DEADLINE_S)).markets)
+
+    async def flows(self) -> list[flow.FlowInfo]:
+        request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
+        return list((await self._stub.Flow(request, timeout=DEADLINE_S)).partitions)
+
+    async def flow_graph(self) -> AsyncIterator[str]:
+        request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
+        async for lines in self._stub.FlowGraph(request, timeout=6 * DEADLINE_S):
+            yield lines.text
 
     async def _pages(
         self, ask: Callable[[query.ListRequest], Awaitable[Any]]

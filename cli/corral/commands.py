@@ -7,6 +7,7 @@ import typer
 
 from corral.ask import apps, nodes, queues, why
 from corral.demo import demo
+from corral.flow import flow
 from corral.k8s import k8s
 from corral.prices import market, quote
 from corral.serve import serve
@@ -48,6 +49,7 @@ _add(
     "train-42 --protect nightly-etl --json",
 )
 _add(market, "", "--partition default --json")
+_add(flow, "", "--dimacs > round.min")
 
 
 def _print_version(wanted: bool) -> None:

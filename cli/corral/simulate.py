@@ -60,6 +60,12 @@ def simulate(
             "until they ask for this share of the GPUs.",
         ),
     ] = None,
+    batch: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, max=1_000_000, help="With --fill, offer N jobs at a time."
+        ),
+    ] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Run a trace through the scheduler in virtual time, and report waits and utilisation."""
@@ -67,11 +73,13 @@ def simulate(
 
     from corral_core.server import tune_garbage_collector
 
+    if batch > 1 and fill is None:
+        raise UserError("--batch needs --fill: a replay offers each job at its own time")
     tune_garbage_collector()
     node_trace, job_trace = _read_traces(nodes, jobs)
     if fill is None and not job_trace.timed:
         raise UserError(f"{jobs}: it has no creation_time and deletion_time, so it needs --fill")
-    report = run(_simulate(node_trace.items, job_trace.items, config, seed, fill))
+    report = run(_simulate(node_trace.items, job_trace.items, config, seed, fill, batch))
     skipped = node_trace.skipped + job_trace.skipped
     if not as_json:
         _print_summary(report, skipped, fill)
@@ -107,7 +115,12 @@ def _print_problems(trace: "Trace[Any]") -> None:
 
 
 async def _simulate(
-    nodes: "list[Node]", jobs: "list[Job]", config_path: Path | None, seed: int, fill: int | None
+    nodes: "list[Node]",
+    jobs: "list[Job]",
+    config_path: Path | None,
+    seed: int,
+    fill: int | None,
+    batch: int,
 ) -> "Report":
     from corral_core.server import Core
     from corral_core.server.config_file import read_config
@@ -122,10 +135,21 @@ async def _simulate(
             setup = simulator.Setup(core.connect, clock, nodes, explain, progress)
             try:
                 if fill is None:
-                    return await simulator.replay(setup, jobs)
-                return await simulator.fill(setup, jobs, fill, seed)
+                    report = await simulator.replay(setup, jobs)
+                else:
+                    report = await simulator.fill(setup, jobs, fill, seed, batch)
             except simulator.SimulationError as error:
                 raise UserError(plain(str(error))) from None
+        report.notes += _solver_notes(core)
+        return report
+
+
+def _solver_notes(core: "Core") -> list[str]:
+    tenants = core.engine.scheduler.tenants.values()
+    flows = [p.flow for tenant in tenants for p in tenant.partitions.values() if p.flow]
+    lost = sum(flow.counts.late + flow.counts.failed for flow in flows)
+    text = f"The flow solver was late or failed in {count(lost, 'round')}. Another run may differ."
+    return [text] if lost else []
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """What goes into the scheduler and what comes out of it. Times are Unix nanoseconds."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from enum import Enum, IntEnum
 from typing import Literal
@@ -67,6 +68,27 @@ NO_TRAITS = Traits()
 class Verdict(Message, frozen=True):
     refusal: str = ""
     score: int = 0
+
+
+class SelectorKind(Enum):
+    UNKNOWN = -1
+    IN_SET = 0
+    NOT_IN_SET = 1
+    EXISTS_KEY = 2
+    NOT_EXISTS_KEY = 3
+
+
+class Selector(Message, frozen=True, cache_hash=True):
+    kind: SelectorKind
+    key: str
+    values: tuple[str, ...] = ()  # Sorted.
+
+    def passes(self, value: str | None) -> bool:
+        found = value is not None
+        if value is not None and self.values:
+            at = bisect_left(self.values, value)
+            found = self.values[at : at + 1] == (value,)
+        return found == (self.kind in (SelectorKind.IN_SET, SelectorKind.EXISTS_KEY))
 
 
 class RuleKind(Enum):
@@ -251,6 +273,13 @@ class Constraints(Message, frozen=True, cache_hash=True):
     memberships: tuple[Membership, ...] = ()
     devices: DeviceRequest | None = None
     topology: Topology | None = None
+    selectors: tuple[Selector, ...] = ()
+
+    def fixed(self) -> "Constraints | None":
+        """The part that depends on the node alone, and on nothing that is placed."""
+        if self.class_id or self.selectors:
+            return Constraints(self.class_id, selectors=self.selectors)
+        return None
 
 
 # Inputs. Each names its partition as the resource manager spelt it.

@@ -10,8 +10,11 @@ from corral_core.config.model import Config
 from corral_core.intake.checks import InvalidInputError, check_at_most, check_name
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Effect, Input
+from corral_core.objects.columns import Column
+from corral_core.objects.flow import Failure, Problem
 from corral_core.objects.partition import Partition
 from corral_core.planner import cycle
+from corral_core.planner.flow import rounds
 from corral_core.snapshot import format as saved
 from corral_core.snapshot.load import load_partition
 from corral_core.snapshot.save import save_partition
@@ -37,6 +40,7 @@ class Scheduler:
     ) -> None:
         self.tenants: dict[str, Tenant] = {}  # For reading only.
         self.now_ns = 0
+        self.problems: list[Problem] = []  # Whoever takes one from here owes `solved` a call.
         self._config = config or parse_config("")
         self._seed = seed % 2**64
         self._reservations = reservations
@@ -76,6 +80,12 @@ class Scheduler:
     def apply(self, now_ns: int, rm_id: str, inputs: Iterable[Input]) -> None:
         self.tenants[rm_id].apply(self._advance(now_ns), inputs)
 
+    def solved(self, now_ns: int, problem: Problem, flows: Column | Failure) -> None:
+        """An answer for a round that has been abandoned is ignored."""
+        if partition := self.tenants[problem.rm_id].partition(problem.partition):
+            partition.set_time(self._advance(now_ns))
+            rounds.answer(partition, problem.network, flows)
+
     def step(self, now_ns: int, budget: int, paused: Container[str] = ()) -> bool:
         """Fires timers and decides, for about `budget` steps. True if there may be more to do.
 
@@ -95,6 +105,12 @@ class Scheduler:
                     budget = cycle.take_turns(partition, budget)
             except Exception as error:
                 raise BrokenTenantError(tenant.rm_id) from error
+            if (flow := partition.flow) and flow.unsent:
+                deadline_ns = partition.config.settings.flow_deadline_ns
+                self.problems.append(
+                    Problem(tenant.rm_id, partition.name, flow.unsent, deadline_ns)
+                )
+                flow.unsent = None
             if budget <= 0:
                 return True
         return False

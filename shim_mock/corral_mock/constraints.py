@@ -11,8 +11,8 @@ from corral_proto.corral.v1.topology_pb2 import Topology
 from corral_proto.predicates import PASS, PredicateCache, Verdict
 
 Attributes = Mapping[str, str]
-# For each attribute, the value or values that will do.
-Selector = Mapping[str, str | Collection[str]]
+# For each attribute, the value or values that will do. Or else selectors that the core judges.
+Selector = Mapping[str, str | Collection[str]] | Sequence[rules.LabelSelector]
 # Group numbers, or for each of them the items that a member brings.
 Memberships = Sequence[int] | Mapping[int, Sequence[str]]
 
@@ -49,11 +49,14 @@ def constraints(
 ) -> Constraints | None:
     if not (selector or counter_rules or memberships or devices or topology):
         return None
+    wanted, labels = (selector, ()) if isinstance(selector, Mapping) else ({}, selector)
     filters = tuple(
         OneOf(attribute, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
-        for attribute, values in sorted((selector or {}).items())
+        for attribute, values in sorted(wanted.items())
     )
-    counters = rules.Constraints(rules=counter_rules, devices=devices, topology=topology)
+    counters = rules.Constraints(
+        rules=counter_rules, devices=devices, topology=topology, selectors=labels
+    )
     for group in memberships:
         items = memberships[group] if isinstance(memberships, Mapping) else ()
         counters.memberships.add(group=group, items=[items] if isinstance(items, str) else items)

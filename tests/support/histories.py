@@ -17,6 +17,15 @@ RESERVATION_PROPERTIES = {
 }
 
 
+# Tied to another draw, so that they add none.
+_SELECTORS = {
+    ("p",): m.Selector(m.SelectorKind.IN_SET, "zone", ("a", "b")),
+    ("q",): m.Selector(m.SelectorKind.NOT_IN_SET, "zone", ("a",)),
+    ("r",): m.Selector(m.SelectorKind.EXISTS_KEY, "disks"),
+    ("s",): m.Selector(m.SelectorKind.NOT_EXISTS_KEY, "zone"),
+}
+
+
 class History:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
@@ -126,7 +135,8 @@ class History:
             rules.append(rule)
         items = tuple(sorted(self.rng.sample("pqrs", pick([0, 1, 2]))))
         memberships = tuple((group, items) for group in (1, 2) if self.maybe(0.6))
-        return m.Constraints(pick([0, 0, 1, 2, 3]), tuple(rules), memberships)
+        selectors = tuple(filter(None, [_SELECTORS.get(items)]))
+        return m.Constraints(pick([0, 0, 1, 2, 3]), tuple(rules), memberships, selectors=selectors)
 
     def _some_constraints(self):
         return self.rng.choice(self.constraints) if self.maybe(self.picky) else None

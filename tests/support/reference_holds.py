@@ -319,11 +319,7 @@ class Holds(State):
         """Those that it could go to, room and rules apart."""
         nodes = [n for n in nodes if (n.id == ask.required if ask.required else n.schedulable)]
         rules = self.rules() if ask.constraints else None
-        return [
-            n
-            for n in nodes
-            if not (rules and rules.verdict(ask.constraints.class_id, n.id).refusal)
-        ]
+        return [n for n in nodes if not rules or rules.suits(ask.constraints, n.id)]
 
     def held_nodes(self, ask, right):
         """The held nodes that have room for it by this right, its own first."""

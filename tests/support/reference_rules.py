@@ -30,11 +30,24 @@ class Rules:
         counts.pop(None, None)
         return counts
 
+    def suits(self, constraints, node):
+        attributes = self.nodes[node]
+        return not self.verdict(constraints.class_id, node).refusal and all(
+            {
+                "IN_SET": attributes.get(each.key) in each.values,
+                "NOT_IN_SET": attributes.get(each.key) not in each.values,
+                "EXISTS_KEY": each.key in attributes,
+                "NOT_EXISTS_KEY": each.key not in attributes,
+            }[each.kind.name]
+            for each in constraints.selectors
+        )
+
     def allows(self, constraints, node):
         if constraints is None:
             return True
-        passes = not self.verdict(constraints.class_id, node).refusal
-        return passes and all(self.passes(rule, constraints, node) for rule in constraints.rules)
+        return self.suits(constraints, node) and all(
+            self.passes(rule, constraints, node) for rule in constraints.rules
+        )
 
     def passes(self, rule, constraints, node):
         own, domain, counts = (

@@ -155,6 +155,10 @@ class State:
     def set_attributes(self, node, attributes):
         if attributes != node.attributes:
             node.attributes = attributes
+            for hold in [hold for hold in self.holds if hold.ask and node in hold.needs]:
+                own = hold.ask.constraints
+                if own and own.selectors and not self.rules().suits(own, node.id):
+                    self.drop(hold)
             self.room_freed()
 
     def change_class(self, change):

@@ -32,6 +32,13 @@ class NodePolicy(StrEnum):
     BINPACKING = "binpacking"
 
 
+class FlowModel(StrEnum):
+    FCFS = "fcfs"
+    BEST_FIT = "bestfit"
+    PENG_CHENG = "pengcheng"
+    BACKLOG = "backlog"
+
+
 class NodeIteration(StrEnum):
     DEFAULT = "default"
     ROUND_ROBIN = "roundrobin"
@@ -143,6 +150,10 @@ class PartitionSettings:
     completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
     keep_usable: bool = False  # corral.packing
     packing_domain: str = ""  # corral.packing.domain
+    flow_model: FlowModel | None = None  # corral.flow
+    flow_batch: int = 100_000  # corral.flow.batch
+    flow_deadline_ns: int = SECOND_NS  # corral.flow.deadline
+    flow_refresh_ns: int = SECOND_NS  # corral.flow.refresh
     market: bool = False  # corral.market
     market_cutoff: float = 0.9  # corral.market.cutoff
     market_unit: tuple[tuple[str, int], ...] = (("vcore", 1000),)  # corral.market.unit

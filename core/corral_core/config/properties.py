@@ -11,6 +11,7 @@ from corral_core.config.model import (
     INT32_MAX,
     INT32_MIN,
     INT64_MAX,
+    FlowModel,
     NodeIteration,
     PartitionSettings,
     PreemptionPolicy,
@@ -113,6 +114,12 @@ _PARTITION = {
         "keep_usable", _one_of({"usable": True, "off": False}, any_case=True)
     ),
     "corral.packing.domain": _Property("packing_domain", str.strip),
+    "corral.flow": _Property(
+        "flow_model", _one_of({"off": None, **{m.value: m for m in FlowModel}}, any_case=True)
+    ),
+    "corral.flow.batch": _Property("flow_batch", _integer(1, 250_000)),
+    "corral.flow.deadline": _Property("flow_deadline_ns", _delay),
+    "corral.flow.refresh": _Property("flow_refresh_ns", _delay),
     "corral.market": _Property("market", _switch),
     "corral.market.cutoff": _Property("market_cutoff", market.parse_fraction),
     "corral.market.unit": _Property("market_unit", market.parse_resources),

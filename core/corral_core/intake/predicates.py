@@ -1,6 +1,12 @@
 """Predicate classes, node attributes, and checking an ask's constraints."""
 
-from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, check_at_most, quote
+from corral_core.intake.checks import (
+    MAX_NAME_LENGTH,
+    InvalidInputError,
+    check_at_most,
+    check_name,
+    quote,
+)
 from corral_core.messages import (
     MAINTENANCE_ATTRIBUTE,
     ChangeClass,
@@ -8,6 +14,8 @@ from corral_core.messages import (
     Rejected,
     RuleKind,
     Scope,
+    Selector,
+    SelectorKind,
     SetAttributes,
 )
 from corral_core.objects.classes import PredicateClass
@@ -18,6 +26,8 @@ from corral_core.objects.partition import Partition
 
 MAX_RULES = 10_000
 MAX_MEMBERSHIPS = 10_000
+MAX_SELECTORS = 64
+MAX_SELECTOR_VALUES = 10_000
 
 
 def change_class(partition: Partition, change: ChangeClass) -> None:
@@ -62,6 +72,11 @@ def set_attributes(partition: Partition, change: SetAttributes) -> None:
         partition.nodes.set_attributes(node, change.attributes)
         if node.attributes.get(MAINTENANCE_ATTRIBUTE) != before:
             plan_maintenance(partition, node)
+        for hold in node.holds:
+            own = hold.shape.filtered if isinstance(hold, Hold) else None
+            if own and own.selectors and partition.nodes.refused(own, node.id):
+                assert isinstance(hold, Hold)
+                partition.holds.give_up(node, [hold])
         partition.turns.nodes_eased()
 
 
@@ -82,7 +97,22 @@ def check_constraints(constraints: Constraints) -> None:
     check_at_most("the number of memberships", len(constraints.memberships), MAX_MEMBERSHIPS)
     if len(dict(constraints.memberships)) < len(constraints.memberships):
         raise InvalidInputError("it has two memberships of one group")
+    check_at_most("the number of selectors", len(constraints.selectors), MAX_SELECTORS)
+    for selector in constraints.selectors:
+        _check_selector(selector)
     for rule in constraints.rules:
         if rule.kind is RuleKind.UNKNOWN or rule.scope is Scope.UNKNOWN:
             raise InvalidInputError("a rule's kind or scope is missing or unknown")
         check_at_most("the length of a refusal", len(rule.refusal), MAX_NAME_LENGTH)
+
+
+def _check_selector(selector: Selector) -> None:
+    kind, values = selector.kind, selector.values
+    if kind is SelectorKind.UNKNOWN:
+        raise InvalidInputError("a selector's type is unknown")
+    check_name("selector key", selector.key)
+    check_at_most("the number of a selector's values", len(values), MAX_SELECTOR_VALUES)
+    check_at_most("the length of a value", max(map(len, values), default=0), MAX_NAME_LENGTH)
+    if bool(values) != (kind in (SelectorKind.IN_SET, SelectorKind.NOT_IN_SET)):
+        needs = "takes no values" if values else "needs values"
+        raise InvalidInputError(f"the {kind.name} selector of {quote(selector.key)} {needs}")

@@ -172,10 +172,10 @@ class Application:
             before = self.wanted.get(name, 0)
             self.wanted[name] = before + more
             if not before:
-                self._swap_priority(None, ask.priority)
+                self.swap_priority(None, ask.priority)
             elif before == -more:
                 del self.wanted[name]
-                self._swap_priority(ask.priority, None)
+                self.swap_priority(ask.priority, None)
         self.refile(ask)
         if review and (
             self._watchful
@@ -195,13 +195,23 @@ class Application:
             ask.next_index += 1
         return key
 
+    def is_steady(self) -> bool:
+        """Whether one more allocation would change nothing but its totals and its place in line."""
+        return self.state is RUNNING and not (self.holds or self.gang_hold or self.placeholders)
+
+    def pretend(self, shape: Shape, count: int) -> None:
+        """Charges it, and moves it and its queues in their orders, as if it had so many more."""
+        add(self.used_totals, shape.need, count)
+        self.queue.touch()
+        if self._fair:
+            self.rekey()
+
     def is_next_again(self, run: Run) -> bool:
         """Whether the run keeps the turn, with no change of state, however much it is given."""
         lane, line = self.lane, self.lane.line
         return (
-            self.state is RUNNING
-            and not (self._watchful or self.holds or line.stirred.first)
-            and not (self.gang_hold or self.placeholders)
+            self.is_steady()
+            and not (self._watchful or line.stirred.first)
             and line.ready.first is lane
             and lane.ready.first is run
             and len(lane.ready.items) == 1
@@ -216,6 +226,8 @@ class Application:
         self.queue.want(run.shape, -count)
         run.rank = run.asks.first.rank()
         self.lane.offer(run)
+        if self._watchful:
+            self.changed()
 
     def unheld(self, ask: Ask) -> int:
         """How much of the ask takes its turn in the queue. The rest does so through holds."""
@@ -311,7 +323,7 @@ class Application:
         if len(self.runs) == 1 and (run := next(iter(self.runs.values()))) in self.lane.ready.items:
             self.lane.offer(run)
 
-    def _swap_priority(self, old: int | None, new: int | None) -> None:
+    def swap_priority(self, old: int | None, new: int | None) -> None:
         priorities = self._priorities
         top = priorities.top
         priorities.swap(old, new)

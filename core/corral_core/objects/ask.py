@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from heapq import merge
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,11 @@ class AskOrder:
     def __iter__(self) -> Iterator[Ask]:
         """In no particular order."""
         return chain(self._in_order, self._stragglers.items if self._stragglers else ())
+
+    def in_order(self) -> Iterator[Ask]:
+        if not self._stragglers:
+            return iter(self._in_order)
+        return merge(self._in_order, sorted(self._stragglers.items, key=Ask.rank), key=Ask.rank)
 
     def add(self, ask: Ask) -> None:
         age = ask.created_ns, ask.seq

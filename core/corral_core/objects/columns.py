@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from corral_core.messages import Amounts
+from corral_core.messages import Amounts, Selector
 from corral_core.objects.device_columns import DeviceColumn
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape
@@ -19,6 +19,7 @@ Column = NDArray[np.int64]
 RoomKind = Literal["free", "unused", "reachable"]
 
 _MAX_ATTRIBUTES = 64  # With a column at one time. Asks may name any.
+_MAX_SELECTORS = 1024
 
 
 class Columns:
@@ -42,12 +43,14 @@ class Columns:
         self._devices: dict[RoomKind, DeviceColumn] = {}
         self._domains: dict[tuple[str, ...], Rows] = {}
         self._numbers: dict[str, NDArray[np.float64]] = {}
+        self._selected: dict[Selector, Mask] = {}
         self._regroup = False
         self._untaken: set[Node] | None = None
 
     def forget_attributes(self) -> None:
         self._domains.clear()
         self._numbers.clear()
+        self._selected.clear()
 
     def regroup(self) -> None:
         """A node came or went."""
@@ -120,6 +123,21 @@ class Columns:
             found = [float(v) if v.isascii() and v.isdigit() else np.inf for v in values]
             self._numbers[key] = np.array(found, np.float64)
         return self._numbers[key]
+
+    def matching(self, key: str, passes: Callable[[str | None], bool]) -> Mask:
+        """The nodes whose value of the attribute passes. Each distinct value is judged once."""
+        domains = self.domains(key)
+        samples = np.full(domains.max(initial=0) + 1, -1)
+        samples[domains] = np.arange(len(domains))
+        values = [self.nodes[row].attributes.get(key) if row >= 0 else None for row in samples]
+        return np.array([passes(value) for value in values], bool)[domains]
+
+    def selected(self, selector: Selector) -> Mask:
+        if (mask := self._selected.get(selector)) is None:
+            if len(self._selected) >= _MAX_SELECTORS:
+                self._selected.clear()
+            mask = self._selected[selector] = self.matching(selector.key, selector.passes)
+        return mask
 
     def _make_way(self) -> None:
         if len(self._domains) + len(self._numbers) >= _MAX_ATTRIBUTES:

@@ -1,6 +1,6 @@
 """Which nodes an ask's constraints allow, and which they prefer. predicates.proto has the rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,32 +9,43 @@ from corral_core.messages import Constraints, Rule, RuleKind, Scope, Verdict
 from corral_core.objects.classes import PredicateClass
 from corral_core.objects.columns import Column, Columns, Mask, Rows
 from corral_core.objects.counters import Counters
+from corral_core.objects.node import Node
+from corral_core.objects.selectors import NarrowedClass
 from corral_core.objects.sets import Sets
 
 Numbers = NDArray[np.float64]
 
 
 class Filters:
-    def __init__(self) -> None:
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.classes: dict[int, PredicateClass] = {}
-        self.version = 0  # Rises when a class changes.
+        self.version = 0  # Rises when a class changes, or a node's attributes.
         self.counters = Counters()
         self.sets = Sets()
+        self._nodes = nodes
         self._everywhere = PredicateClass(Verdict())
         self._nowhere = PredicateClass(Verdict("are not yet known to suit it"))
 
     def predicate_class(self, id: int) -> PredicateClass:
         return self.classes.get(id, self._nowhere) if id else self._everywhere
 
+    def wanted(self, constraints: Constraints | None) -> PredicateClass | NarrowedClass:
+        """What their class and their selectors say of each node."""
+        if constraints is None:
+            return self._everywhere
+        known = self.predicate_class(constraints.class_id)
+        selectors = constraints.selectors
+        return NarrowedClass(known, selectors, self._nodes) if selectors else known
+
     def allowed(self, constraints: Constraints, columns: Columns) -> Mask:
-        mask = self.predicate_class(constraints.class_id).passes(columns)
+        mask = self.wanted(constraints).passes(columns)
         for _, passes in self.vetoes(constraints, columns):
             mask &= passes
         return mask
 
     def suited(self, constraints: Constraints, columns: Columns) -> Mask:
         """The nodes that nothing rules out but others' placements."""
-        mask = self.predicate_class(constraints.class_id).passes(columns)
+        mask = self.wanted(constraints).passes(columns)
         if constraints.topology:
             for _, passes in self.sets.vetoes(constraints.topology, columns):
                 mask &= passes
@@ -80,7 +91,7 @@ class Filters:
 
     def preference(self, constraints: Constraints, columns: Columns) -> Numbers | None:
         """None if it has none."""
-        wanted = self.predicate_class(constraints.class_id)
+        wanted = self.wanted(constraints)
         total = wanted.scores(columns) if wanted.scored else None
         for rule in constraints.rules:
             if rule.kind is RuleKind.PREFER:

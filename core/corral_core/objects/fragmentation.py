@@ -54,6 +54,9 @@ class Fragmentation:
             self._mix.fade()
             self._adopt(self._look_ahead(columns))
 
+    def has_outlook(self) -> bool:
+        return self._worth is not None
+
     def costs(self, shape: Shape, columns: Columns, rows: Rows) -> Numbers | None:
         """For nodes that can take the shape in their free room. The lowest wins."""
         if len(self._states.nodes) > 4 * len(columns.nodes) + _SPARE_STATES:

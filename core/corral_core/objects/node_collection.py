@@ -29,9 +29,9 @@ class NodeCollection:
         self.pins = 0  # Allocations that are not expected to leave.
         self.hold_starts = Peak()  # The known ones. Work that ends by one may use that hold's room.
         self.windows = 0  # Of maintenance, that have been announced.
-        self.filters = Filters()
+        self.filters = Filters(self.by_id)
         self._iterator = DefaultIterator()
-        self._packing = False
+        self.packing = False
         self._weights: list[tuple[str, float]] = []
         self._columns = Columns(self.by_id, self.capacity)
         self.ranking = NodeRanking(self.filters, self.columns)
@@ -52,8 +52,8 @@ class NodeCollection:
         if (largest := max(weights.values(), default=0)) > _HUGE_WEIGHT:
             weights = {name: weight / largest for name, weight in weights.items()}
         scoring = policy is NodePolicy.BINPACKING, sorted(weights.items())
-        if scoring != (self._packing, self._weights):
-            self._packing, self._weights = scoring
+        if scoring != (self.packing, self._weights):
+            self.packing, self._weights = scoring
             for node in self.by_id.values():
                 self._weigh(node)
 
@@ -102,6 +102,7 @@ class NodeCollection:
 
     def set_attributes(self, node: Node, attributes: Mapping[str, str]) -> None:
         node.attributes = attributes
+        self.filters.version += 1
         self._columns.forget_attributes()
 
     def changed(self, node: Node) -> None:
@@ -114,7 +115,7 @@ class NodeCollection:
             for name, weight, capacity in node.terms:
                 usage += weight * (1.0 - free.get(name, 0) / capacity)
             usage /= node.weight
-            node.standing = (1.0 - usage if self._packing else usage, node.id, node)
+            node.standing = (1.0 - usage if self.packing else usage, node.id, node)
         else:
             node.standing = None
         new = node.standing
@@ -201,7 +202,7 @@ class NodeCollection:
         kind: RoomKind = "unused" if held_too else "free"
         rows = columns.taking(shape, kind, columns.schedulable)
         if constraints:
-            rows = rows[self.filters.predicate_class(constraints.class_id).passes(columns)[rows]]
+            rows = rows[self.filters.wanted(constraints).passes(columns)[rows]]
         if len(rows) >= most:
             return most
         return min(most, sum(columns.slots(shape, kind, rows).tolist()))
@@ -235,10 +236,10 @@ class NodeCollection:
         constraints = shape.filtered
         if self._steered or shape.devices or _has_rules(constraints):
             return True
-        return bool(constraints and self.filters.predicate_class(constraints.class_id).scored)
+        return bool(constraints and self.filters.wanted(constraints).scored)
 
     def refused(self, constraints: Constraints, node_id: str) -> bool:
-        return bool(self.filters.predicate_class(constraints.class_id).verdict(node_id).refusal)
+        return bool(self.filters.wanted(constraints).verdict(node_id).refusal)
 
     def allowed(self, shape: Shape, rows: Rows) -> Rows:
         if shape.filtered is None:

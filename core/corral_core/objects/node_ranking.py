@@ -40,6 +40,10 @@ class NodeRanking:
         self._domain = settings.packing_domain
         return bool(self.fragmentation or self._domain)
 
+    def steers(self) -> bool:
+        """Whether packing tells nodes apart at present."""
+        return bool(self._domain or (self.fragmentation and self.fragmentation.has_outlook()))
+
     def best(self, shape: Shape, columns: Columns, rows: Rows) -> Rows:
         for stage in (self._preference, self._nearness, self._devices, self._usable, self._packed):
             if len(rows) > 1 and (costs := stage(shape, columns, rows)) is not None:

@@ -15,6 +15,7 @@ from corral_core.objects.bids import own_priority
 from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
 from corral_core.objects.fairness import Fairness
+from corral_core.objects.flow import Flow
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
 from corral_core.objects.ledger import Ledger
@@ -58,6 +59,7 @@ class Partition:
         self.planning_steps = 0  # Spent on holds, and not yet charged to the budget of a step.
         self.retried_ns = 0  # When those last looked.
         self.over_max_since: dict[str, int] = {}  # By queue path.
+        self.flow: Flow | None = None
         self._seed = seed
         self._eased: dict[Gate, None] = {}
         self.queues = QueueTree(config.root, self._eased)
@@ -86,6 +88,7 @@ class Partition:
         iterator = node_iterator(config.settings.node_iteration, self._seed, self.name)
         self.nodes.set_policy(config.node_policy, config.resource_weights, iterator)
         self.nodes.set_packing(config.settings)
+        self.flow = (self.flow or Flow()) if config.settings.flow_model else None
         for app in self.apps.values():
             app.gang_stuck = False
             app.group = charged_group(app.queue, app.groups, app.group if app.started else "")
@@ -127,6 +130,8 @@ class Partition:
         """Works out every total and order again from the facts, with everything awake."""
         self._eased.clear()
         self.futile.clear()
+        if self.flow:
+            self.flow.abandon()
         version = self.turns.version
         self.turns = Turns(self.queues.root, self.nodes, self._eased, lambda: self.now_ns)
         self.holds.turns, self.turns.version = self.turns, version

@@ -140,7 +140,7 @@ class Queue:
             queue._moved.add(queue)
 
     def pending(self) -> Totals:
-        return total(self._wanted_below())
+        return total(self.wanted_below())
 
     def touch(self) -> None:
         """Its usage changed, and so did that of its ancestors."""
@@ -212,11 +212,11 @@ class Queue:
                 best, best_key = found, key
         return best
 
-    def _wanted_below(self) -> Iterator[tuple[Shape, int]]:
+    def wanted_below(self) -> Iterator[tuple[Shape, int]]:
         yield from self.wanted.items()
         for child in self.children.values():
             if child.backlog:
-                yield from child._wanted_below()
+                yield from child.wanted_below()
 
     def share(self, amounts: Mapping[str, float]) -> float:
         entitled, cluster, share = self._entitled, self._root.quota.max, 0.0

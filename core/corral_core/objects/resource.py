@@ -93,7 +93,9 @@ class Shape:
         self.topology = constraints.topology if constraints else None
         self.seated = bool(self.devices or self.topology)  # Its allocations have seats.
         # The constraints again, unless they rule out no node and prefer none, devices apart.
-        picky = constraints and (constraints.class_id or constraints.rules or self.topology)
+        picky = constraints and (
+            constraints.class_id or constraints.selectors or constraints.rules or self.topology
+        )
         self.filtered = constraints if picky else None
         self._bare: Shape | None = None
         self.checked = False  # Intake has found it valid, and need not look again.

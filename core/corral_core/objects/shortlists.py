@@ -75,8 +75,8 @@ class Shortlists:
         return True
 
     def _entry(self, shape: Shape, request: DeviceRequest, standing: Standing) -> _Entry | None:
-        node, class_id = standing[2], shape.filtered.class_id if shape.filtered else 0
-        verdict = self._filters.predicate_class(class_id).verdict(node.id)
+        node = standing[2]
+        verdict = self._filters.wanted(shape.filtered).verdict(node.id)
         fit = None if verdict.refusal else node.fit(request, node.free)
         return (-verdict.score, fit.cost, standing) if fit else None
 
@@ -97,7 +97,7 @@ class Shortlists:
         self, shape: Shape, request: DeviceRequest, columns: Columns, rows: Rows, keep: int
     ) -> tuple[Rows, bool]:
         """Also says whether those are all that fit."""
-        wanted = self._filters.predicate_class(shape.filtered.class_id if shape.filtered else 0)
+        wanted = self._filters.wanted(shape.filtered)
         rows = rows[wanted.passes(columns)[rows]] if shape.filtered else rows
         costs = columns.devices("free").costs(request, rows)
         rows, costs = rows[costs < inf], costs[costs < inf]

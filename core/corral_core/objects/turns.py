@@ -38,6 +38,8 @@ class Turns:
         self.planned: dict[Hold, None] = {}  # Gangs' holds that are not stale.
         self.preemptors: dict[Hold, None] = {}  # Holds that wait for victims to leave.
         self.watchers = Watchers()
+        # While a batch is picked: the shapes of which it has all that the nodes could take.
+        self.spoken_for: set[Shape] = set()
         self.version = 0  # Rises when room comes free, or more may be evicted.
         self._root = root
         self._nodes = nodes
@@ -132,6 +134,8 @@ class Turns:
 
     def _can_place(self, shape: Shape) -> bool:
         nodes = self._nodes
+        if shape in self.spoken_for:
+            return False
         if nodes.find(shape):
             return True
         if not (shape.required_node or shape.limit_ns):
@@ -140,7 +144,7 @@ class Turns:
 
     def _can_place_gang(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
-        if not self._root.quota.admits(shape):
+        if shape.member in self.spoken_for or not self._root.quota.admits(shape):
             return False
         right = Right(shape.member, self._now())
         return room_for(self._nodes, shape.member, shape.count, right) == shape.count

@@ -18,6 +18,7 @@ from corral_core.planner import (
     swaps,
     trimming,
 )
+from corral_core.planner.flow import rounds
 
 _PLANNING_STEPS_PER_STEP = 16
 
@@ -56,9 +57,15 @@ def fire_timers(partition: Partition, budget: int) -> int:
 
 def take_turns(partition: Partition, budget: int) -> int:
     """Works until everything sleeps or the budget is spent, and returns what is left of it."""
-    turns = partition.turns
+    turns, flow = partition.turns, partition.flow
     while budget > 0:
         line = turns.first_line()
+        if flow and line is not turns.held.line:
+            if rounds.is_waiting(flow):
+                break
+            if steps := rounds.advance(partition, flow, line, budget):
+                budget -= steps
+                continue
         if line is None:
             if not (steps := _do_chore(partition)):
                 break
@@ -85,7 +92,7 @@ def take_turns(partition: Partition, budget: int) -> int:
 
 
 def has_work(partition: Partition, now_ns: int) -> bool:
-    if partition.turns.first_line():
+    if partition.turns.first_line() or (partition.flow and partition.flow.round):
         return True
     preemptors.plan_retry(partition)
     due_ns = partition.chores.next_ns()

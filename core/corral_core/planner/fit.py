@@ -1,5 +1,7 @@
 """The checks on an ask, in the order in which they are made."""
 
+from collections.abc import Iterable
+
 from corral_core.objects.application import Application
 from corral_core.objects.hold import MINIMUM, Right
 from corral_core.objects.node import Node
@@ -80,9 +82,9 @@ def node_for(nodes: NodeCollection, shape: Shape, right: Right) -> Node | None:
     return nodes.find(shape) or next(held, None)
 
 
-def quota_for(app: Application, shape: Shape, most: int) -> int:
-    """How many of the shape all its limits have room for, counting no further than `most`."""
-    for quota in app.quotas:
+def quota_for(quotas: Iterable[Quota], shape: Shape, most: int) -> int:
+    """How many of the shape they all have room for, counting no further than `most`."""
+    for quota in quotas:
         for name, amount in shape.need:
             left = quota.max.get(name, quota.otherwise) - quota.used.get(name, 0)
             left -= quota.held.get(name, 0)

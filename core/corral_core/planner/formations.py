@@ -318,11 +318,11 @@ def _distinct(ranks: list[int | None]) -> list[int]:
 
 
 def _kind(shape: Shape) -> object:
-    topology, class_id = shape.topology, shape.filtered.class_id if shape.filtered else 0
+    topology, fixed = shape.topology, shape.filtered.fixed() if shape.filtered else None
     assert topology
     if topology.chunk > 1 or topology.strategy is not Strategy.TIGHTEST:
         return topology
-    return topology, shape.need, shape.devices, class_id, shape.required_node
+    return topology, shape.need, shape.devices, fixed, shape.required_node
 
 
 def _bulk(part: _Part, capacity: dict[str, int]) -> float:

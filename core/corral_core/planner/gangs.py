@@ -23,8 +23,8 @@ from corral_core.planner.trial import Place, Seated, Trial
 _SEARCH_STEPS_PER_STEP = 20
 
 
-def take_turn(partition: Partition, gang: Gang) -> int:
-    """Returns the steps that it took."""
+def take_turn(partition: Partition, gang: Gang, planned: Sequence[Place] = ()) -> int:
+    """Returns the steps that it took. `planned` is tried first, and names all that it misses."""
     app, turns = gang.app, partition.turns
     if app.gang_hold and app.gang_hold.purpose is not MINIMUM:
         app.lane.sleep(gang, None)
@@ -35,7 +35,7 @@ def take_turn(partition: Partition, gang: Gang) -> int:
     attempt = _Attempt(partition, app)
     if complete(app):
         options = choices(partition, app)
-        if not app.gang_stuck and attempt.start(options):
+        if not app.gang_stuck and attempt.start(options, planned):
             return attempt.steps
         gates = _blocked(partition, gang, options)
         if gates is None:
@@ -167,10 +167,13 @@ class _Attempt:
         self._own = own
         self._bid = bid
 
-    def start(self, options: Sequence[Members], *, commit: bool = True) -> bool:
+    def start(
+        self, options: Sequence[Members], planned: Sequence[Place] = (), *, commit: bool = True
+    ) -> bool:
         """Places the first choice of members that fits."""
         partition, nodes, own = self._partition, self._partition.nodes, self._own
-        planned = _still_planned(self._app, own) if own and own.places and options else []
+        if own and own.places and options:
+            planned = _still_planned(self._app, own)
         if planned:
             options = [
                 Members(partition, list(Counter(ask for ask, _ in planned).items())),

@@ -287,9 +287,9 @@ def pieces(amounts: Amounts, count: int) -> Counter[Amounts]:
 
 def _same_class(partition: Partition, shape: Shape, rest: Amounts) -> Constraints | None:
     """Later asks probably want the nodes that the first does, unless those could never do."""
-    if not (shape.filtered and shape.filtered.class_id):
+    if not (fixed := shape.filtered.fixed() if shape.filtered else None):
         return None
     columns = partition.nodes.columns()
-    passes = partition.nodes.filters.predicate_class(shape.filtered.class_id).passes(columns)
+    passes = partition.nodes.filters.wanted(shape.filtered).passes(columns)
     enough = all(columns.reachable(name)[passes].sum(dtype=float) >= n for name, n in rest)
-    return Constraints(shape.filtered.class_id) if enough else None
+    return fixed if enough else None

@@ -27,7 +27,7 @@ def no_node(nodes: NodeCollection, shape: Shape) -> Reason:
     suitable = columns.schedulable
     counts = [NodeCount("draining", len(columns.nodes) - int(suitable.sum()))]
     if constraints := shape.filtered:
-        wanted = nodes.filters.predicate_class(constraints.class_id)
+        wanted = nodes.filters.wanted(constraints)
         counts += _commonest("filter", wanted.refusals(columns, suitable))
         suitable = suitable & wanted.passes(columns)
     usable, causes = suitable.copy(), Counter[str]()
@@ -104,7 +104,7 @@ def _required_node(nodes: NodeCollection, shape: Shape) -> Reason:
     )
     counts = []
     if node and (constraints := shape.filtered):
-        if refusal := nodes.filters.predicate_class(constraints.class_id).verdict(node.id).refusal:
+        if refusal := nodes.filters.wanted(constraints).verdict(node.id).refusal:
             counts.append(NodeCount("filter", 1, refusal=refusal))
         columns = nodes.columns()
         for rule, passes in nodes.filters.vetoes(constraints, columns):

@@ -58,7 +58,7 @@ class Outlook:
         if shape.required_node:
             mask = mask & (np.arange(len(mask)) == columns.row.get(shape.required_node, -1))
         if shape.filtered:
-            wanted = self._partition.nodes.filters.predicate_class(shape.filtered.class_id)
+            wanted = self._partition.nodes.filters.wanted(shape.filtered)
             mask = mask & wanted.passes(columns)
         return columns.having(columns.reachable, shape.need, mask)
 

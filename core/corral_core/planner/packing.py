@@ -181,7 +181,7 @@ class _Search:
             else:
                 rows = columns.taking(shape, "free", columns.schedulable)
                 if shape.filtered:
-                    wanted = nodes.filters.predicate_class(shape.filtered.class_id)
+                    wanted = nodes.filters.wanted(shape.filtered)
                     rows = rows[wanted.passes(columns)[rows]]
                 most = self._count + _SPARE_NODES
                 found = [columns.nodes[row] for row in rows[:: len(rows) // most or 1].tolist()]

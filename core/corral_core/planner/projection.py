@@ -347,16 +347,14 @@ class Projection:
         return end_ns > window[0] and not 0 < window[1] <= self.now_ns
 
     def _pool(self, shape: Shape) -> Pool:
-        class_id = shape.filtered.class_id if shape.filtered else 0
-        name, columns = (shape.need, shape.required_node, class_id), self._columns
+        fixed = shape.filtered.fixed() if shape.filtered else None
+        name, columns = (shape.need, shape.required_node, fixed), self._columns
         if name not in self._pools:
             among = columns.schedulable
             if shape.required_node:
                 among = np.arange(len(among)) == columns.row.get(shape.required_node, -1)
-            if class_id:
-                among = among & self._partition.nodes.filters.predicate_class(class_id).passes(
-                    columns
-                )
+            if fixed:
+                among = among & self._partition.nodes.filters.wanted(fixed).passes(columns)
             suited = np.zeros(len(among), bool)
             suited[columns.having(columns.reachable, shape.need, among)] = True
             rows = columns.having(columns.unused, shape.need, among).tolist()

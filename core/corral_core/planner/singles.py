@@ -1,5 +1,7 @@
 """The turn of one ask: in its queue, or through a hold."""
 
+from collections.abc import Iterator
+
 from corral_core.messages import Seat
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
@@ -39,6 +41,17 @@ def take_turn(partition: Partition, run: Run) -> bool:
     if gates is not None:
         _sleep(partition, run, quota, gates)
     return False
+
+
+def take_turn_on(partition: Partition, run: Run, nodes: Iterator[Node]) -> bool:
+    """The same on the next of these, which can take it. If not, its ordinary turn is to come."""
+    app, ask, shape = run.app, run.asks.first, run.shape
+    assert ask is not None
+    if backoff.kept_out(partition, run) or fit.without_room(app, shape):
+        return False
+    if node := next(nodes, None):
+        _place(partition, app, ask, node, partition.nodes.devices_for(shape, node, node.free))
+    return node is not None
 
 
 def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:

@@ -11,6 +11,7 @@ from corral_core.config.model import Config
 from corral_core.scheduler import Scheduler
 from corral_core.server.core_service import LocalConnection
 from corral_core.server.engine import Engine
+from corral_core.server.solver import Solver, WorkerSolver
 from corral_proto.connection import Connection
 
 
@@ -27,8 +28,10 @@ class Core:
         clock: Callable[[], int] = time.time_ns,
         seed: int = 0,
         reservations: bool = True,
+        solver: Solver | None = None,
     ) -> None:
-        self.engine = Engine(Scheduler(config, seed=seed, reservations=reservations), clock)
+        scheduler = Scheduler(config, seed=seed, reservations=reservations)
+        self.engine = Engine(scheduler, clock, solver or WorkerSolver())
         self._connections: WeakSet[LocalConnection] = WeakSet()
 
     async def __aenter__(self) -> Self:

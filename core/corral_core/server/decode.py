@@ -30,6 +30,8 @@ from corral_core.messages import (
     RuleKind,
     Scope,
     Seat,
+    Selector,
+    SelectorKind,
     SetAttributes,
     Traits,
     Usage,
@@ -200,7 +202,14 @@ def _read_constraints(data: bytes) -> Constraints:
         memberships,
         device_codec.request(message.devices) if message.HasField("devices") else None,
         device_codec.read_topology(message.topology) if message.HasField("topology") else None,
+        tuple(map(_selector, message.selectors)),
     )
+
+
+def _selector(selector: rules.LabelSelector) -> Selector:
+    known = selector.type in rules.LabelSelector.Type.values()
+    kind = SelectorKind(selector.type) if known else SelectorKind.UNKNOWN
+    return Selector(kind, selector.key, tuple(sorted(set(selector.values))))
 
 
 def _rule(rule: rules.Rule) -> Rule:

@@ -15,8 +15,11 @@ from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
 from corral_core.messages import AddApplication, Effect, Input
+from corral_core.objects.columns import Column
+from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
 from corral_core.server.groups import GroupResolver, UnknownUserError
+from corral_core.server.solver import Solver
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +61,11 @@ class Session(Protocol):
 
 
 class Engine:
-    def __init__(self, scheduler: Scheduler, clock: Callable[[], int]) -> None:
+    def __init__(self, scheduler: Scheduler, clock: Callable[[], int], solver: Solver) -> None:
         self.scheduler = scheduler
         self.clock = clock
         self.sessions: dict[str, Session] = {}
+        self._solver = solver
         self._groups = GroupResolver()
         self._receiving: list[Session] = []  # In the middle of a request.
         self._stalled: set[Session] = set()  # Of those, the ones that wait for a directory.
@@ -74,11 +78,33 @@ class Engine:
         self._work.set()
 
     async def run(self) -> NoReturn:
+        solving: set[asyncio.Task[None]] = set()
+        try:
+            await self._schedule(solving)
+        finally:
+            for task in solving:
+                task.cancel()
+            await asyncio.gather(*solving, return_exceptions=True)
+            await self._solver.close()
+
+    async def _solve(self, problem: Problem) -> None:
+        flows: Column | Failure = "failed"
+        try:
+            flows = await self._solver.solve(problem.network, problem.deadline_ns / SECOND_NS)
+        finally:
+            self.poke()
+            self.scheduler.solved(self.clock(), problem, flows)
+
+    async def _schedule(self, solving: set[asyncio.Task[None]]) -> NoReturn:
         scheduler, steps = self.scheduler, 0
         while True:
             self._work.clear()
             more = self._step()
             steps += 1
+            while scheduler.problems:
+                task = asyncio.create_task(self._solve(scheduler.problems.pop(0)))
+                solving.add(task)
+                task.add_done_callback(solving.discard)
             if not more or not steps % _STEPS_PER_BATCH:
                 for rm_id in scheduler.tenants:
                     self.flush(rm_id)

@@ -1,8 +1,8 @@
-"""corral.v1.Query: paged lists, why, and prices."""
+"""corral.v1.Query: paged lists, why, prices and flow."""
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -17,10 +17,11 @@ from corral_core.objects.history import Finished
 from corral_core.objects.states import State
 from corral_core.server.calls import abort
 from corral_core.server.engine import Engine, StreamError
+from corral_core.server.flow_views import dimacs, flow_info
 from corral_core.server.ordered_stream import OrderedStream
 from corral_core.server.pricing import answer, indicative_price, market_info
 from corral_core.server.views import View
-from corral_proto import pricing, query
+from corral_proto import flow, pricing, query
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
 M = TypeVar("M", bound=Message)
@@ -115,6 +116,25 @@ class QueryService(QueryServicer):
                     info.shapes.add(name=name, reason="time ran out before it was priced")
             response.markets.append(info)
         return response
+
+    async def Flow(self, request: flow.FlowRequest, context: Context) -> flow.FlowResponse:
+        views = self._views(request.rm_id, request.partition)
+        found = [flow_info(view, each) for view in views if (each := view.partition.flow)]
+        return flow.FlowResponse(partitions=found)
+
+    async def FlowGraph(
+        self, request: flow.FlowRequest, context: Context
+    ) -> AsyncIterator[flow.DimacsLines]:
+        flows = [view.partition.flow for view in self._views(request.rm_id, request.partition)]
+        graphs = [each.last for each in flows if each and each.last]
+        if not graphs:
+            text = "no flow round has been run there; is corral.flow on?"
+            await abort(context, StreamError(StatusCode.NOT_FOUND, text))
+        if len(graphs) > 1:
+            text = "several partitions have a graph; name a resource manager and a partition"
+            await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, text))
+        for text in dimacs(graphs[0]):
+            yield flow.DimacsLines(text=text)
 
     def _now_ns(self) -> int:
         """A partition's own time stands still while it is idle."""

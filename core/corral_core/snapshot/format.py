@@ -156,12 +156,19 @@ class Topology(Record):
     owner: str
 
 
+class Selector(Record):
+    kind: int
+    key: str
+    values: list[str]
+
+
 class Constraints(Record):
     class_id: int
     rules: list[Rule]
     memberships: Memberships
     devices: DeviceRequest | None = None
     topology: Topology | None = None
+    selectors: list[Selector] = []
 
 
 class DeviceUse(Record):
@@ -344,6 +351,13 @@ class Usage(Record):
     queues: dict[str, dict[str, float]]
 
 
+class Demand(Record):
+    resources: dict[str, int]
+    constraints: Constraints | None
+    limit_ns: int
+    tasks: float
+
+
 class Partition(Record):
     name: str
     seq: int
@@ -358,6 +372,7 @@ class Partition(Record):
     preemption: Preemption | None = None
     usage: Usage | None = None
     packing: dict[str, Any] = {}  # As objects/fragmentation.py writes it.
+    flow_demand: list[Demand] = []
 
 
 class Tenant(Record):

@@ -47,6 +47,8 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
             partition.nodes.set_layout(partition.nodes.by_id[node.id], layout)
     if fragmentation := partition.nodes.ranking.fragmentation:
         fragmentation.load(record.packing)
+    if partition.flow:
+        partition.flow.recent = {_shape(partition, each): each.tasks for each in record.flow_demand}
     for entry in record.classes:
         wanted = partition.nodes.filters.classes[entry.id] = PredicateClass(
             Verdict(*entry.otherwise)
@@ -81,6 +83,12 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
     for known in partition.queues.by_path.values():
         partition.queues.note_if_empty(known)
     partition.rebuild()
+
+
+def _shape(partition: Partition, record: saved.Ask | saved.Demand, node_id: str = "") -> Shape:
+    constraints = saved.recast(record.constraints, Constraints) if record.constraints else None
+    amounts = tuple(record.resources.items())
+    return partition.shapes.of(amounts, node_id, constraints, record.limit_ns)
 
 
 def _load_queue(partition: Partition, record: saved.Queue) -> None:
@@ -127,10 +135,7 @@ def _load_application(
         partition.timers.set(Timer.BACKOFF, app, record.backoff_ends_ns)
     holds = []
     for wish in record.asks:
-        constraints = saved.recast(wish.constraints, Constraints) if wish.constraints else None
-        shape = partition.shapes.of(
-            tuple(wish.resources.items()), wish.required_node, constraints, wish.limit_ns
-        )
+        shape = _shape(partition, wish, wish.required_node)
         ask = app.asks[wish.key] = Ask(
             wish.key,
             shape,

@@ -13,6 +13,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quorum import Placeholders, Quorum
+from corral_core.objects.resource import Shape
 from corral_core.objects.timers import Timer
 from corral_core.snapshot import format as saved
 
@@ -37,7 +38,13 @@ def save_partition(partition: Partition) -> saved.Partition:
         _preemption(partition),
         _usage(partition),
         fragmentation.save() if (fragmentation := partition.nodes.ranking.fragmentation) else {},
+        [_demand(*pair) for pair in partition.flow.recent.items()] if partition.flow else [],
     )
+
+
+def _demand(shape: Shape, tasks: float) -> saved.Demand:
+    constraints = saved.recast(shape.constraints, saved.Constraints) if shape.constraints else None
+    return saved.Demand(dict(shape.amounts), constraints, shape.limit_ns, tasks)
 
 
 def _node(node: Node) -> saved.Node:

@@ -3,14 +3,15 @@
 import dataclasses
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from msgspec.structs import replace
 
+from corral_mock.manager import ResourceManager
 from corral_mock.simulator.capacity import Capacity
 from corral_mock.simulator.gpus import Requests
-from corral_mock.simulator.report import Report, Tally, caveats
+from corral_mock.simulator.report import Fate, Report, Tally, caveats
 from corral_mock.simulator.session import (
     Setup,
     SimulationError,
@@ -29,8 +30,10 @@ MAX_OFFERS = 1_000_000
 _TAGS = {"application.stateaware.disable": "true"}
 
 
-async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -> Report:
-    """Offers jobs one at a time until they ask for `percent` of the GPUs. Nothing ends.
+async def fill(
+    setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0, batch: int = 1
+) -> Report:
+    """Offers jobs, `batch` at a time, until they ask for `percent` of the GPUs. Nothing ends.
 
     Raises SimulationError.
     """
@@ -46,34 +49,52 @@ async def fill(setup: Setup, jobs: Sequence[Job], percent: int, seed: int = 0) -
     arrived = 0
     ratios = []
     async with cluster(setup) as manager:
-        for step, job in enumerate(offers, 1):
+        for start in range(0, len(offers), batch):
             # A job may be drawn many times.
-            offer = replace(job, id=f"{job.id}~{step}")
-            if reason := capacity.why_too_large(job):
-                tally.give_up(job.id, "too_large", reason)
-            else:
-                add_application(manager, offer, _TAGS)
-                ask(manager, offer, requests, may_preempt=False)
-                if rejected := rejections(await manager.sync()):
-                    tally.give_up(job.id, "rejected", rejected[offer.id])
-                    manager.remove_application(offer.id)
-                elif is_placed(manager, offer.id):
+            some = {
+                f"{j.id}~{n}": j for n, j in enumerate(offers[start : start + batch], start + 1)
+            }
+            fates = await _offer(manager, some, capacity, requests)
+            # In the order of their arrival, so a job counts from its own step on and no sooner.
+            for id, job in some.items():
+                if id in fates:
+                    tally.give_up(job.id, *fates[id])
+                else:
                     tally.start(wait_ns=0, run_ns=0)
                     used.update({name: n * job.members for name, n in job.resources.items()})
-                else:
-                    tally.give_up(job.id, "unplaced", "no room or no quota when it was offered")
-                    # With it goes any room that is held for it, ahead of the next offer.
-                    manager.remove_application(offer.id)
-            arrived += _demand(job)
-            if round(100 * arrived / gpus) == percent:
-                ratios.append(used[GPU_MILLI] / gpus)
-            setup.progress(step, len(offers))
+                arrived += _demand(job)
+                if round(100 * arrived / gpus) == percent:
+                    ratios.append(used[GPU_MILLI] / gpus)
+            setup.progress(start + len(some), len(offers))
     fractions = {name: used[name] / total for name, total in capacity.total.items() if total}
     notes = caveats(setup.nodes, jobs)
     report = tally.report(len(setup.nodes), len(offers), 0, fractions, {}, notes)
     # On a small cluster one pod can step over the whole last percent.
     report.gpu_allocation_percent = round(100 * fmean(ratios or [fractions[GPU_MILLI]]), 3)
     return report
+
+
+async def _offer(
+    manager: ResourceManager, jobs: Mapping[str, Job], capacity: Capacity, requests: Requests
+) -> dict[str, tuple[Fate, str]]:
+    """Offers them together. Returns what became of those that were not placed."""
+    fates: dict[str, tuple[Fate, str]] = {}
+    for id, job in jobs.items():
+        if reason := capacity.why_too_large(job):
+            fates[id] = "too_large", reason
+        else:
+            offer = replace(job, id=id)
+            add_application(manager, offer, _TAGS)
+            ask(manager, offer, requests, may_preempt=False)
+    rejected = rejections(await manager.sync())
+    for id in [id for id in jobs if id not in fates]:
+        if id in rejected:
+            fates[id] = "rejected", rejected[id]
+        elif not is_placed(manager, id):
+            fates[id] = "unplaced", "no room or no quota when it was offered"
+        if id in fates:  # With it goes any room that is held for it, ahead of the next offer.
+            manager.remove_application(id)
+    return fates
 
 
 def draw_offers(jobs: Sequence[Job], demand_limit: int, seed: int) -> list[Job]:

@@ -148,7 +148,7 @@ def _groups(partition: Partition, where: Where) -> Rows:
         scope.only(columns, where.node_id) if where.node_id else np.ones(len(columns.nodes), bool)
     )
     for key, wanted in where.selector.items():
-        among &= scope.matching(columns, key, {wanted}.__contains__)
+        among &= columns.matching(key, {wanted}.__contains__)
     if where.tolerations is not None:
         among &= scope.tolerating(columns, where.tolerations)
     return columns.domains(where.uniform) * among if where.uniform else among.astype(np.intp)

@@ -1,6 +1,6 @@
 """The nodes that a quote may use, and keeping members to some of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -28,15 +28,6 @@ def only(columns: Columns, node_id: str) -> Mask:
     return mask
 
 
-def matching(columns: Columns, key: str, passes: Callable[[str | None], bool]) -> Mask:
-    """The nodes whose value of the attribute passes. Each distinct value is judged once."""
-    domains = columns.domains(key)
-    samples = np.full(domains.max(initial=0) + 1, -1)
-    samples[domains] = np.arange(len(domains))
-    values = [columns.nodes[row].attributes.get(key) if row >= 0 else None for row in samples]
-    return np.array([passes(value) for value in values], bool)[domains]
-
-
 def tolerating(columns: Columns, tolerations: Iterable[Toleration]) -> Mask:
     def tolerated(taint: str) -> bool:
         rest, _, effect = map(str.strip, taint.partition(":"))
@@ -53,8 +44,8 @@ def tolerating(columns: Columns, tolerations: Iterable[Toleration]) -> Mask:
             )
         )
 
-    return matching(
-        columns, TAINTS_ATTRIBUTE, lambda taints: all(map(tolerated, (taints or "").split(",")))
+    return columns.matching(
+        TAINTS_ATTRIBUTE, lambda taints: all(map(tolerated, (taints or "").split(",")))
     )
 
 

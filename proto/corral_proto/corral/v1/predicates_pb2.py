@@ -26,7 +26,7 @@ from corral_proto.corral.v1 import devices_pb2 as corral_dot_v1_dot_devices__pb2
 from corral_proto.corral.v1 import topology_pb2 as corral_dot_v1_dot_topology__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63orral/v1/predicates.proto\x12\tcorral.v1\x1a\x17\x63orral/v1/devices.proto\x1a\x18\x63orral/v1/topology.proto\")\n\x07Verdict\x12\x0f\n\x07refusal\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x05\"\x89\x01\n\x0b\x43lassChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12%\n\totherwise\x18\x03 \x01(\x0b\x32\x12.corral.v1.Verdict\x12&\n\x05nodes\x18\x04 \x03(\x0b\x32\x17.corral.v1.NodeVerdicts\x12\x0c\n\x04\x64rop\x18\x05 \x01(\x08\"E\n\x0cNodeVerdicts\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.corral.v1.Verdict\x12\x10\n\x08node_ids\x18\x02 \x03(\t\"\xbd\x01\n\x0b\x43onstraints\x12\x10\n\x08\x63lass_id\x18\x01 \x01(\x04\x12\x1e\n\x05rules\x18\x02 \x03(\x0b\x32\x0f.corral.v1.Rule\x12*\n\x0bmemberships\x18\x03 \x03(\x0b\x32\x15.corral.v1.Membership\x12)\n\x07\x64\x65vices\x18\x04 \x01(\x0b\x32\x18.corral.v1.DeviceRequest\x12%\n\x08topology\x18\x05 \x01(\x0b\x32\x13.corral.v1.Topology\"*\n\nMembership\x12\r\n\x05group\x18\x01 \x01(\x04\x12\r\n\x05items\x18\x02 \x03(\t\"\xf7\x02\n\x04Rule\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.corral.v1.Rule.Kind\x12\r\n\x05group\x18\x02 \x01(\x04\x12$\n\x05scope\x18\x03 \x01(\x0e\x32\x15.corral.v1.Rule.Scope\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\r\x12\x16\n\x0e\x65ligible_class\x18\x06 \x01(\x04\x12\x13\n\x0bmin_domains\x18\x07 \x01(\r\x12\x0e\n\x06weight\x18\x08 \x01(\x11\x12\x14\n\x0coutside_last\x18\t \x01(\x08\x12\x0f\n\x07refusal\x18\n \x01(\t\"e\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x41T_MOST\x10\x01\x12\x10\n\x0c\x41T_LEAST_ONE\x10\x02\x12\x08\n\x04SKEW\x10\x03\x12\x12\n\x0e\x44ISTINCT_ITEMS\x10\x04\x12\n\n\x06PREFER\x10\x05\"/\n\x05Scope\x12\r\n\tATTRIBUTE\x10\x00\x12\x08\n\x04NODE\x10\x01\x12\r\n\tPARTITION\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63orral/v1/predicates.proto\x12\tcorral.v1\x1a\x17\x63orral/v1/devices.proto\x1a\x18\x63orral/v1/topology.proto\")\n\x07Verdict\x12\x0f\n\x07refusal\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x05\"\x89\x01\n\x0b\x43lassChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12%\n\totherwise\x18\x03 \x01(\x0b\x32\x12.corral.v1.Verdict\x12&\n\x05nodes\x18\x04 \x03(\x0b\x32\x17.corral.v1.NodeVerdicts\x12\x0c\n\x04\x64rop\x18\x05 \x01(\x08\"E\n\x0cNodeVerdicts\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.corral.v1.Verdict\x12\x10\n\x08node_ids\x18\x02 \x03(\t\"\xea\x01\n\x0b\x43onstraints\x12\x10\n\x08\x63lass_id\x18\x01 \x01(\x04\x12\x1e\n\x05rules\x18\x02 \x03(\x0b\x32\x0f.corral.v1.Rule\x12*\n\x0bmemberships\x18\x03 \x03(\x0b\x32\x15.corral.v1.Membership\x12)\n\x07\x64\x65vices\x18\x04 \x01(\x0b\x32\x18.corral.v1.DeviceRequest\x12%\n\x08topology\x18\x05 \x01(\x0b\x32\x13.corral.v1.Topology\x12+\n\tselectors\x18\x06 \x03(\x0b\x32\x18.corral.v1.LabelSelector\"\xa1\x01\n\rLabelSelector\x12+\n\x04type\x18\x01 \x01(\x0e\x32\x1d.corral.v1.LabelSelector.Type\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06values\x18\x03 \x03(\t\"F\n\x04Type\x12\n\n\x06IN_SET\x10\x00\x12\x0e\n\nNOT_IN_SET\x10\x01\x12\x0e\n\nEXISTS_KEY\x10\x02\x12\x12\n\x0eNOT_EXISTS_KEY\x10\x03\"*\n\nMembership\x12\r\n\x05group\x18\x01 \x01(\x04\x12\r\n\x05items\x18\x02 \x03(\t\"\xf7\x02\n\x04Rule\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.corral.v1.Rule.Kind\x12\r\n\x05group\x18\x02 \x01(\x04\x12$\n\x05scope\x18\x03 \x01(\x0e\x32\x15.corral.v1.Rule.Scope\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\r\x12\x16\n\x0e\x65ligible_class\x18\x06 \x01(\x04\x12\x13\n\x0bmin_domains\x18\x07 \x01(\r\x12\x0e\n\x06weight\x18\x08 \x01(\x11\x12\x14\n\x0coutside_last\x18\t \x01(\x08\x12\x0f\n\x07refusal\x18\n \x01(\t\"e\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x41T_MOST\x10\x01\x12\x10\n\x0c\x41T_LEAST_ONE\x10\x02\x12\x08\n\x04SKEW\x10\x03\x12\x12\n\x0e\x44ISTINCT_ITEMS\x10\x04\x12\n\n\x06PREFER\x10\x05\"/\n\x05Scope\x12\r\n\tATTRIBUTE\x10\x00\x12\x08\n\x04NODE\x10\x01\x12\r\n\tPARTITION\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,13 +40,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEVERDICTS']._serialized_start=275
   _globals['_NODEVERDICTS']._serialized_end=344
   _globals['_CONSTRAINTS']._serialized_start=347
-  _globals['_CONSTRAINTS']._serialized_end=536
-  _globals['_MEMBERSHIP']._serialized_start=538
-  _globals['_MEMBERSHIP']._serialized_end=580
-  _globals['_RULE']._serialized_start=583
-  _globals['_RULE']._serialized_end=958
-  _globals['_RULE_KIND']._serialized_start=808
-  _globals['_RULE_KIND']._serialized_end=909
-  _globals['_RULE_SCOPE']._serialized_start=911
-  _globals['_RULE_SCOPE']._serialized_end=958
+  _globals['_CONSTRAINTS']._serialized_end=581
+  _globals['_LABELSELECTOR']._serialized_start=584
+  _globals['_LABELSELECTOR']._serialized_end=745
+  _globals['_LABELSELECTOR_TYPE']._serialized_start=675
+  _globals['_LABELSELECTOR_TYPE']._serialized_end=745
+  _globals['_MEMBERSHIP']._serialized_start=747
+  _globals['_MEMBERSHIP']._serialized_end=789
+  _globals['_RULE']._serialized_start=792
+  _globals['_RULE']._serialized_end=1167
+  _globals['_RULE_KIND']._serialized_start=1017
+  _globals['_RULE_KIND']._serialized_end=1118
+  _globals['_RULE_SCOPE']._serialized_start=1120
+  _globals['_RULE_SCOPE']._serialized_end=1167
 # @@protoc_insertion_point(module_scope)

@@ -122,6 +122,7 @@ class Constraints(_message.Message):
     MEMBERSHIPS_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
+    SELECTORS_FIELD_NUMBER: _builtins.int
     class_id: _builtins.int
     """0 if every node passes."""
     @_builtins.property
@@ -136,6 +137,10 @@ class Constraints(_message.Message):
     def devices(self) -> _devices_pb2.DeviceRequest: ...
     @_builtins.property
     def topology(self) -> _topology_pb2.Topology: ...
+    @_builtins.property
+    def selectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___LabelSelector]:
+        """A node must pass all of these as well as the class. At most 64."""
+
     def __init__(
         self,
         *,
@@ -144,14 +149,66 @@ class Constraints(_message.Message):
         memberships: _abc.Iterable[Global___Membership] | None = ...,
         devices: _devices_pb2.DeviceRequest | None = ...,
         topology: _topology_pb2.Topology | None = ...,
+        selectors: _abc.Iterable[Global___LabelSelector] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "devices", b"devices", "memberships", b"memberships", "rules", b"rules", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "devices", b"devices", "memberships", b"memberships", "rules", b"rules", "selectors", b"selectors", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Constraints: _TypeAlias = Constraints  # noqa: Y015
+
+@_typing.final
+class LabelSelector(_message.Message):
+    """A test of one node attribute, for resource managers that keep no predicate classes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Type:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _TypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[LabelSelector._Type.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        IN_SET: LabelSelector._Type.ValueType  # 0
+        """The attribute has one of the values."""
+        NOT_IN_SET: LabelSelector._Type.ValueType  # 1
+        """It has none of them, or is absent."""
+        EXISTS_KEY: LabelSelector._Type.ValueType  # 2
+        NOT_EXISTS_KEY: LabelSelector._Type.ValueType  # 3
+
+    class Type(_Type, metaclass=_TypeEnumTypeWrapper): ...
+    IN_SET: LabelSelector.Type.ValueType  # 0
+    """The attribute has one of the values."""
+    NOT_IN_SET: LabelSelector.Type.ValueType  # 1
+    """It has none of them, or is absent."""
+    EXISTS_KEY: LabelSelector.Type.ValueType  # 2
+    NOT_EXISTS_KEY: LabelSelector.Type.ValueType  # 3
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    type: Global___LabelSelector.Type.ValueType
+    key: _builtins.str
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From 1 to 10,000 for the first two types, and none for the others."""
+
+    def __init__(
+        self,
+        *,
+        type: Global___LabelSelector.Type.ValueType = ...,
+        key: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "type", b"type", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LabelSelector: _TypeAlias = LabelSelector  # noqa: Y015
 
 @_typing.final
 class Membership(_message.Message):

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from corral_proto.corral.v1 import flow_pb2 as corral_dot_v1_dot_flow__pb2
 from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
 from corral_proto.corral.v1 import query_pb2 as corral_dot_v1_dot_query__pb2
 
@@ -65,6 +66,16 @@ class QueryStub:
                 request_serializer=corral_dot_v1_dot_pricing__pb2.MarketRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_pricing__pb2.MarketResponse.FromString,
                 _registered_method=True)
+        self.Flow = channel.unary_unary(
+                '/corral.v1.Query/Flow',
+                request_serializer=corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_flow__pb2.FlowResponse.FromString,
+                _registered_method=True)
+        self.FlowGraph = channel.unary_stream(
+                '/corral.v1.Query/FlowGraph',
+                request_serializer=corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_flow__pb2.DimacsLines.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -109,6 +120,19 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Flow(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlowGraph(self, request, context):
+        """The latest graph of one partition. NOT_FOUND if it has had no round.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -141,6 +165,16 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.Market,
                     request_deserializer=corral_dot_v1_dot_pricing__pb2.MarketRequest.FromString,
                     response_serializer=corral_dot_v1_dot_pricing__pb2.MarketResponse.SerializeToString,
+            ),
+            'Flow': grpc.unary_unary_rpc_method_handler(
+                    servicer.Flow,
+                    request_deserializer=corral_dot_v1_dot_flow__pb2.FlowRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_flow__pb2.FlowResponse.SerializeToString,
+            ),
+            'FlowGraph': grpc.unary_stream_rpc_method_handler(
+                    servicer.FlowGraph,
+                    request_deserializer=corral_dot_v1_dot_flow__pb2.FlowRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_flow__pb2.DimacsLines.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -305,6 +339,60 @@ class Query:
             '/corral.v1.Query/Market',
             corral_dot_v1_dot_pricing__pb2.MarketRequest.SerializeToString,
             corral_dot_v1_dot_pricing__pb2.MarketResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Flow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/Flow',
+            corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
+            corral_dot_v1_dot_flow__pb2.FlowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlowGraph(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/corral.v1.Query/FlowGraph',
+            corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
+            corral_dot_v1_dot_flow__pb2.DimacsLines.FromString,
             options,
             channel_credentials,
             insecure,

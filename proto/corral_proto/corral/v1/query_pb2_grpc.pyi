@@ -4,6 +4,7 @@ isort:skip_file
 Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nanoseconds."""
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import flow_pb2 as _flow_pb2
 from corral_proto.corral.v1 import pricing_pb2 as _pricing_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
 from grpc import aio as _aio
@@ -41,6 +42,9 @@ class QueryStub:
     Quote: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]
     """The lowest price at which a gang could start now. It changes nothing."""
     Market: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]
+    Flow: _grpc.UnaryUnaryMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.FlowResponse]
+    FlowGraph: _grpc.UnaryStreamMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.DimacsLines]
+    """The latest graph of one partition. NOT_FOUND if it has had no round."""
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -54,6 +58,9 @@ class QueryAsyncStub(QueryStub):
     Quote: _aio.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]  # type: ignore[assignment]
     """The lowest price at which a gang could start now. It changes nothing."""
     Market: _aio.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]  # type: ignore[assignment]
+    Flow: _aio.UnaryUnaryMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.FlowResponse]  # type: ignore[assignment]
+    FlowGraph: _aio.UnaryStreamMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.DimacsLines]  # type: ignore[assignment]
+    """The latest graph of one partition. NOT_FOUND if it has had no round."""
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -100,5 +107,20 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         request: _pricing_pb2.MarketRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_pricing_pb2.MarketResponse, _abc.Awaitable[_pricing_pb2.MarketResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Flow(
+        self,
+        request: _flow_pb2.FlowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_flow_pb2.FlowResponse, _abc.Awaitable[_flow_pb2.FlowResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def FlowGraph(
+        self,
+        request: _flow_pb2.FlowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_flow_pb2.DimacsLines], _abc.AsyncIterator[_flow_pb2.DimacsLines]]:
+        """The latest graph of one partition. NOT_FOUND if it has had no round."""
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
