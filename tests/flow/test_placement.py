@@ -217,8 +217,8 @@ def _best(rooms, tasks):
 
 
 @pytest.mark.parametrize("model", MODELS)
-async def test_small_cases_equal_brute_force_and_an_independent_solver(start, model, cases=20):
-    for seed in range(cases):
+async def test_small_cases_equal_brute_force_and_an_independent_solver(start, model):
+    for seed in range(20):
         rng = Random(f"{model} {seed}")
         rooms = {name: rng.randint(1, 2) for name in "wxyz"}
         tasks = [rng.sample("wxyz", rng.randint(1, 2)) for _ in range(7)]
