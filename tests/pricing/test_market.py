@@ -137,6 +137,19 @@ async def test_a_cap_lowers_a_running_bid_too(start):
     assert await cluster.evicted(within=1) == ["a"]
 
 
+async def test_a_cap_holds_below_it_even_in_queues_that_rules_create(start):
+    def capped(most):
+        loose = q("a", props={"corral.market.maxbid": "50"})
+        rule = {"name": "provided", "create": True}
+        return market(loose, props={"corral.market.maxbid": most}, placementrules=[rule])
+
+    cluster = await start(capped("2"))
+    fill(cluster, "n1: a(4 @100), b(4 @100)", b={"queue": "new.leaf"})
+    assert [victim.bid for victim in (await quote(cluster, 8)).victims] == [2, 2]
+    await cluster.reload(capped("70"))
+    assert [victim.bid for victim in (await quote(cluster, 8)).victims] == [50, 70]
+
+
 async def test_a_bid_wins_once_the_minimum_run_time_is_over(start):
     cluster = await start(market(props={"corral.preemption.minruntime": "100s"}))
     fill(cluster, "n1: a(8 @1)")

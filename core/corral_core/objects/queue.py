@@ -1,6 +1,7 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
@@ -72,6 +73,9 @@ class Queue:
     def adopt(self, config: QueueConfig) -> None:
         self.config = config
         self.settings = queue_settings(config.properties)
+        if self.parent and self.parent.settings.max_bid < self.settings.max_bid:
+            # Also for a queue that a rule creates, which inherits no properties.
+            self.settings = replace(self.settings, max_bid=self.parent.settings.max_bid)
         self.state_aware = self.settings.sort_policy is SortPolicy.STATE_AWARE
         self.quota.max, self.quota.max_running = config.max, config.max_applications
         # What a share is measured against: the guarantee, else the nearest max.
