@@ -12,29 +12,37 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
+from types import ModuleType
 from typing import Any
 
 import uvloop
 
-from benchmarks import measure, quote, report, targets, traces
+from benchmarks import flow, measure, packing, quote, report, targets, traces
 from benchmarks.hardware import measure as hardware_measure
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
-NAMES = [*WORKLOADS, *HARDWARE, quote.NAME]
+# Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
+SUITES = (quote, flow)
+NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add, known = parser.add_argument, ", ".join(NAMES)
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all)")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"{known} (default: all, unless a trace is given)",
+    )
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
     add("--json", action="store_true", help="print only JSON on standard output")
-    add("--kth", type=Path, metavar="FILE", help="also simulate KTH-SP2-1996-2.1-cln.swf")
-    add("--openb", type=Path, metavar="DIR", help="also simulate the openb CSVs in DIR")
+    add("--kth", type=Path, metavar="FILE", help="simulate KTH-SP2-1996-2.1-cln.swf")
+    add("--openb", type=Path, metavar="DIR", help="simulate the openb CSVs in DIR")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.workloads if name not in NAMES]:
         parser.error(f"no workload {unknown[0]!r}; choose from {known}")
@@ -57,10 +65,10 @@ def _end_as_on_ctrl_c() -> None:
         loop.add_signal_handler(number, signal.raise_signal, signal.SIGINT)
 
 
-async def _quotes(scale: float) -> dict[str, Any]:
+async def _run_suite(suite: ModuleType, scale: float) -> dict[str, Any]:
     _end_as_on_ctrl_c()
-    print(f"{quote.NAME}: one run", file=sys.stderr)
-    return await quote.run(scale)
+    print(f"{suite.NAME}: one run", file=sys.stderr)
+    return await suite.run(scale)
 
 
 async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
@@ -96,34 +104,41 @@ def _medians(runs: list[measure.Figures]) -> measure.Figures:
 
 def main() -> int:
     arguments = _arguments()
-    scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads or NAMES)
+    scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads)
+    if not (names or arguments.kth or arguments.openb):
+        names = set(NAMES)
     if "large" in names:
         names.add("identical")  # Its target is relative to that.
-    quotes = uvloop.run(_quotes(scale)) if quote.NAME in names else None
-    names.discard(quote.NAME)
+    suites = {each: uvloop.run(_run_suite(each, scale)) for each in SUITES if each.NAME in names}
+    names -= {each.NAME for each in SUITES}
     workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in NAMES if name in names}
     simulated: dict[str, traces.Run] = {}
+    packed: dict[str, Any] = {}
     if arguments.kth:
         print("kth: four runs", file=sys.stderr)
         simulated |= traces.kth(arguments.kth)
     if arguments.openb:
-        print("openb: four runs", file=sys.stderr)
+        print("openb: two replays, and then the packing runs", file=sys.stderr)
         simulated |= traces.openb(arguments.openb)
+        packed = packing.run(arguments.openb)
     scaled, unscaled = list(targets.for_workloads(workloads)), list(targets.for_traces(simulated))
-    scaled += quote.targets(quotes) if quotes else ()
+    scaled += [target for suite, result in suites.items() for target in suite.targets(result)]
+    unscaled += packing.targets(packed)
     results = {
         "scale": scale,
         "repeat": repeat,
         "workloads": workloads,
-        "quotes": quotes,
+        **{suite.NAME: result for suite, result in suites.items()},
+        "packing": packed,
         "traces": simulated,
         "targets": [asdict(target) for target in scaled + unscaled],
     }
     if arguments.json:
         print(json.dumps(results, indent=2))
     else:
-        if quotes:
-            quote.show(quotes)
+        for suite, result in suites.items():
+            suite.show(result)
+        packing.show(packed)
         report.show(results)
     binding = scaled + unscaled if scale == 1 else unscaled
     return 0 if all(target.met for target in binding) else 1

@@ -31,7 +31,6 @@ _TRACE_FIGURES = {
     "completed": "COMPLETED",
     "mean_bounded_slowdown": "SLOWDOWN",
     "max_wait_s": "LONGEST WAIT S",
-    "gpu_allocation_percent": "GPU %",
 }
 _NOTES = """\
 Medians of {repeat} run(s) at scale {scale:g}; a health check is the slowest of all runs.
@@ -53,7 +52,7 @@ def show(results: Mapping[str, Any]) -> None:
             [name, number(run["seconds"]), *map(number, map(run["report"].get, _TRACE_FIGURES))]
             for name, run in results["traces"].items()
         ]
-        table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 8))
+        table(["TRACE", "SECONDS", *_TRACE_FIGURES.values()], rows, range(1, 7))
     show_targets(results)
 
 

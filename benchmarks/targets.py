@@ -68,9 +68,6 @@ def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
             yield Target(name, "jobs completed", done, f"= {KTH_JOBS:,}", done == KTH_JOBS)
             yield Target(name, "distinct outputs of two runs", outputs, "= 1", outputs == 1)
         else:
-            # Nothing ends in a packing run, and some jobs are meant not to fit.
-            packing = report.get("gpu_allocation_percent") is not None
-            fates = ("started", "unplaced") if packing else ("completed",)
-            ended = sum(report[fate] for fate in (*fates, "too_large", "rejected"))
+            ended = sum(report[fate] for fate in ("completed", "too_large", "rejected"))
             jobs = report["jobs"]
             yield Target(name, "jobs seen to the end", ended, f"= {jobs:,}", ended == jobs)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -24,7 +25,7 @@ def kth(log: Path) -> dict[str, Run]:
 
 def _twice(arguments: list[str]) -> Run:
     """To see that hash order changes nothing. The slower run counts."""
-    runs = [_simulate(arguments, seed) for seed in (1, 2)]
+    runs = [simulate(arguments, seed) for seed in (1, 2)]
     (_, first), (_, second) = runs
     return {"seconds": max(runs)[0], "same_output": first == second, "report": json.loads(first)}
 
@@ -33,16 +34,19 @@ def openb(directory: Path) -> dict[str, Run]:
     runs = {}
     for name, pods in OPENB_PODS.items():
         files = ["--nodes", str(directory / OPENB_NODES), "--jobs", str(directory / pods)]
-        for suffix, options in (("", []), (" fill 130", ["--fill", "130"])):
-            seconds, output = _simulate(files + options, 1)
-            runs[f"openb {name}{suffix}"] = {"seconds": seconds, "report": json.loads(output)}
+        seconds, output = simulate(files)
+        runs[f"openb {name}"] = {"seconds": seconds, "report": json.loads(output)}
     return runs
 
 
-def _simulate(arguments: list[str], hash_seed: int) -> tuple[float, bytes]:
+def simulate(
+    arguments: list[str], hash_seed: int = 1, program: Sequence[str] = (CORRAL,)
+) -> tuple[float, bytes]:
     env = os.environ | {"PYTHONHASHSEED": str(hash_seed)}
     start = perf_counter()
-    done = subprocess.run([CORRAL, "simulate", "--json", *arguments], env=env, capture_output=True)
+    done = subprocess.run(
+        [*program, "simulate", "--json", *arguments], env=env, capture_output=True
+    )
     if done.returncode:
         raise BenchmarkError(f"corral simulate failed:\n{done.stderr.decode()}")
     return perf_counter() - start, done.stdout

@@ -1,19 +1,19 @@
 """One run against `corral serve`. Requests are built beforehand and answers checked afterwards."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from time import perf_counter
 
-from benchmarks.client import PATIENCE_S, RM, batches, fill
+from benchmarks.client import RM, fill
 from benchmarks.hardware.verify import Answer, verify
 from benchmarks.hardware.workloads import CHIPS, RINGS, Workload, attributes
 from benchmarks.measure import Figures
 from benchmarks.processes import CORE, probing, serving
+from benchmarks.stream import exchange, requests_for
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, USER, Ask, queue_config
 from corral_proto import devices, pb, si, topology
-from corral_proto.connection import Connection, grpc_connector
+from corral_proto.connection import grpc_connector
 
 _MARKS = {"rows": [topology.SPANS], "sharing": [topology.EXCLUSIVE, topology.STRICT]}
 
@@ -22,9 +22,9 @@ async def core(work: Workload) -> Figures:
     async with serving(CORE) as server, probing(server.address) as probe:
         connection = await grpc_connector(server.address)()
         try:
-            await _exchange(connection, _requests(_cluster(work)))
-            requests, cpu_start, start = _requests(_asks(work)), server.cpu_s(), perf_counter()
-            updates = await _exchange(connection, requests)
+            await exchange(connection, requests_for(_cluster(work)))
+            requests, cpu_start, start = requests_for(_asks(work)), server.cpu_s(), perf_counter()
+            updates = await exchange(connection, requests)
             seconds, cpu_s = perf_counter() - start, server.cpu_s() - cpu_start
         finally:
             await connection.close()
@@ -87,30 +87,6 @@ def _asks(work: Workload) -> Iterator[pb.Change]:
         if work.topology:
             ask.rank.index = rank
         yield pb.Change(ask=ask)
-
-
-def _requests(changes: Iterable[pb.Change]) -> list[pb.Request]:
-    ending = [*changes, pb.Change(barrier=pb.Barrier())]
-    return [pb.Request(changes=batch) for batch in batches(ending)]
-
-
-async def _exchange(connection: Connection, requests: Sequence[pb.Request]) -> list[pb.Update]:
-    """Reads while it writes, until the core has nothing more to place."""
-
-    async def write() -> None:
-        for request in requests:
-            await connection.send(request)
-
-    writing, updates = asyncio.create_task(write()), list[pb.Update]()
-    try:
-        while not (updates and any(event.HasField("settled") for event in updates[-1].events)):
-            updates.append(await asyncio.wait_for(connection.receive(), PATIENCE_S))
-    except TimeoutError:
-        raise BenchmarkError(f"the server sent nothing for {PATIENCE_S} s") from None
-    finally:
-        writing.cancel()
-        await asyncio.gather(writing, return_exceptions=True)
-    return updates
 
 
 def _answers(updates: Iterable[pb.Update]) -> Iterator[Answer]:

@@ -52,8 +52,11 @@ async def test_every_workload_runs_at_a_small_scale(capsys):
         assert result["corral"]["health_checks"] > 0
     report.show(done.json())
     assert capsys.readouterr().out.count("slowest health check") == len(COUNTS)
-    quote.show(done.json()["quotes"])
+    quote.show(done.json()["quote"])
     assert "All 50 small mixed cases equal brute force" in capsys.readouterr().out
+    overlap = done.json()["flow"]["overlap"]
+    assert overlap["ordinary"]["placed"] < overlap["flow"]["placed"] == 500
+    assert overlap["no solver"]["fallbacks"] == 0
 
 
 def placed(key, node="n1", cpu_milli=20_000):
