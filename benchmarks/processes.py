@@ -16,7 +16,7 @@ from benchmarks.client import PATIENCE_S
 from benchmarks.verify import BenchmarkError
 
 CORRAL = str(Path(sys.executable).with_name("corral"))
-CORE = (CORRAL, "serve", "--listen", "127.0.0.1:0")
+CORE = (CORRAL, "serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
 ECHO = (sys.executable, "-m", "benchmarks.echo")
 _ROOT = Path(__file__).parent.parent
 

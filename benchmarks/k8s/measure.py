@@ -117,7 +117,8 @@ async def _schedule(cluster: Cluster, work: Workload, contender: str, binds: _Bi
 def _command(cluster: Cluster, contender: str) -> list[str]:
     plane = cluster.plane
     if contender == "corral":
-        return [CORRAL, "k8s", "--kubeconfig", str(plane.kubeconfig), "--listen", "127.0.0.1:0"]
+        ports = ("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+        return [CORRAL, "k8s", "--kubeconfig", str(plane.kubeconfig), *ports]
     settings = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",

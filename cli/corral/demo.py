@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, AsJson, Seed, require_unicode
+from corral.options import DEFAULT_ADDRESS, AsJson, HttpAddress, Seed, require_unicode
 from corral.serve import log_to_stderr
 from corral.terminal import Interrupted, run
 
@@ -21,6 +21,7 @@ def demo(
             help="Where the core serves gRPC.",
         ),
     ] = None,
+    http: HttpAddress = None,
     seed: Seed = 0,
     duration: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long to run. 0 is until Ctrl-C.")
@@ -34,13 +35,13 @@ def demo(
     if math.isnan(duration):
         raise typer.BadParameter("nan is not a number of seconds.", param_hint="'--duration'")
     addresses = [DEFAULT_ADDRESS, "127.0.0.1:0"] if listen is None else [listen]
-    require_unicode(*addresses)
+    require_unicode(*addresses, http or "")
 
     async def start() -> None:
         # Imported in here, a signal waits for the imports and does not break one.
         from corral.demo_run import run_demo
 
-        await run_demo(addresses, seed, duration or math.inf, as_json)
+        await run_demo(addresses, http, seed, duration or math.inf, as_json)
 
     with suppress(Interrupted):
         log_to_stderr(logging.WARNING)

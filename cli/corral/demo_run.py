@@ -15,7 +15,7 @@ from rich.live import Live
 
 from corral.client import connect
 from corral.demo_view import Scene, draw
-from corral.serve import warn_if_exposed
+from corral.serve import serving_http, warn_if_exposed
 from corral.table import Column, print_table
 from corral.terminal import UserError, err, out, print_json
 from corral.wording import count, span
@@ -51,7 +51,9 @@ class Summary(Struct):
     queues: list[QueueSummary]
 
 
-async def run_demo(addresses: Sequence[str], seed: int, duration_s: float, as_json: bool) -> None:
+async def run_demo(
+    addresses: Sequence[str], http: str | None, seed: int, duration_s: float, as_json: bool
+) -> None:
     """Listens on the first of `addresses` that is free. Cancelled, it still prints a summary."""
     live = sys.stdout.isatty() and out.is_interactive and not as_json
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
@@ -59,6 +61,7 @@ async def run_demo(addresses: Sequence[str], seed: int, duration_s: float, as_js
         async with (
             Core(seed=seed) as core,
             _listen_on_one(core, addresses) as address,
+            serving_http(core, http),
             ResourceManager(grpc_connector(address), RM_ID, CONFIG) as manager,
         ):
             workload = Workload(manager, seed)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, require_unicode
+from corral.options import DEFAULT_ADDRESS, HttpAddress, require_unicode
 from corral.serve import log_to_stderr, running_core
 from corral.terminal import Interrupted, UserError, plain, run
 
@@ -37,6 +37,7 @@ def k8s(
             help=f"Where its own core serves gRPC, by default {DEFAULT_ADDRESS}.",
         ),
     ] = None,
+    http: HttpAddress = None,
     namespace: Annotated[
         str | None,
         typer.Option(
@@ -59,7 +60,7 @@ def k8s(
     Queues come from the ConfigMaps yunikorn-defaults and yunikorn-configs.
     """
     names = scheduler_name or list(DEFAULT_NAMES)
-    require_unicode(core or "", listen or "", *names)
+    require_unicode(core or "", listen or "", http or "", *names)
     if core is not None and listen is not None:
         raise UserError("--listen is for a core of its own, so it cannot go with --core")
     if core is not None and not re.fullmatch(r".+:[0-9]{1,5}|unix:.+", core):
@@ -70,13 +71,14 @@ def k8s(
         _check_namespace(namespace)
     with suppress(Interrupted):
         log_to_stderr(logging.INFO)
-        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, namespace, names))
+        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names))
 
 
 async def _schedule(
     kubeconfig: Path | None,
     remote: str | None,
     listen: str,
+    http: str | None,
     namespace: str | None,
     names: list[str],
 ) -> None:
@@ -96,7 +98,7 @@ async def _schedule(
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
-        core = None if remote else await stack.enter_async_context(running_core(listen))
+        core = None if remote else await stack.enter_async_context(running_core(listen, http))
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:

@@ -7,10 +7,20 @@ import typer
 from corral.terminal import UserError, plain
 
 DEFAULT_ADDRESS = "127.0.0.1:9090"
+DEFAULT_HTTP = "127.0.0.1:9080"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 CoreAddress = Annotated[
     str, typer.Option("--core", metavar="ADDR", help="The core to ask, as host:port.")
+]
+HttpAddress = Annotated[
+    str | None,
+    typer.Option(
+        "--http",
+        metavar="ADDR",
+        show_default=f"{DEFAULT_HTTP}, or a free port",
+        help="Where to serve the dashboard, REST and metrics.",
+    ),
 ]
 Partition = Annotated[
     str,

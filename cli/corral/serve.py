@@ -4,13 +4,13 @@ import ipaddress
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, Seed, require_unicode
+from corral.options import DEFAULT_ADDRESS, DEFAULT_HTTP, HttpAddress, Seed, require_unicode
 from corral.terminal import Interrupted, UserError, plain, run
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def serve(
     listen: Annotated[
         str, typer.Option(metavar="ADDR", help="Where to serve gRPC. Port 0 takes a free one.")
     ] = DEFAULT_ADDRESS,
+    http: HttpAddress = None,
     seed: Seed = 0,
 ) -> None:
     """Run the scheduler core until SIGINT or SIGTERM.
@@ -44,13 +45,15 @@ def serve(
 
     DISABLE_RESERVATION=true in the environment turns node reservations off.
     """
-    require_unicode(listen)
+    require_unicode(listen, http or "")
     with suppress(Interrupted):
         log_to_stderr(logging.INFO)
-        run(_serve(config, listen, seed))
+        run(_serve(config, listen, http, seed))
 
 
-async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> None:
+async def _serve(
+    config_path: Path | None, wanted_address: str, http: str | None, seed: int
+) -> None:
     import asyncio
 
     from corral_core.server import tune_garbage_collector
@@ -59,7 +62,10 @@ async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> No
     config = read_config(config_path) if config_path else None
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
-    async with running_core(wanted_address, config, seed) as core, asyncio.TaskGroup() as tasks:
+    async with (
+        running_core(wanted_address, http, config, seed) as core,
+        asyncio.TaskGroup() as tasks,
+    ):
         if config_path:
             tasks.create_task(watch_config(config_path, core.set_config))
         await core.failed()
@@ -67,7 +73,7 @@ async def _serve(config_path: Path | None, wanted_address: str, seed: int) -> No
 
 @asynccontextmanager
 async def running_core(
-    wanted_address: str, config: "Config | None" = None, seed: int = 0
+    wanted_address: str, http: str | None, config: "Config | None" = None, seed: int = 0
 ) -> AsyncIterator["Core"]:
     from corral_core.server import Core, ListenError, listen
 
@@ -75,12 +81,33 @@ async def running_core(
         async with (
             Core(config, seed=seed, reservations=_reservations_wanted()) as core,
             listen(core, wanted_address) as address,
+            serving_http(core, http),
         ):
             warn_if_exposed(address)
             log.info("listening on %s", address)
             yield core
     except ListenError as error:
         raise UserError(str(error)) from None
+
+
+@asynccontextmanager
+async def serving_http(core: "Core", wanted: str | None) -> AsyncIterator[str]:
+    """Yields the address. Only one that was asked for is worth not scheduling for."""
+    from corral_core.server import ListenError
+    from corral_core.server.http import listen_http
+
+    async with AsyncExitStack() as stack:
+        try:
+            first = DEFAULT_HTTP if wanted is None else wanted
+            address = await stack.enter_async_context(listen_http(core, first))
+        except ListenError as error:
+            if wanted is not None:
+                raise UserError(str(error)) from None
+            log.warning("%s; taking a free port", error)
+            address = await stack.enter_async_context(listen_http(core, "127.0.0.1:0"))
+        warn_if_exposed(address, "read")
+        log.info("serving HTTP at http://%s", address)
+        yield address
 
 
 def _reservations_wanted() -> bool:
@@ -92,7 +119,7 @@ def _reservations_wanted() -> bool:
     return value not in _TRUE
 
 
-def warn_if_exposed(address: str) -> None:
+def warn_if_exposed(address: str, power: str = "read and change") -> None:
     host = address.rpartition(":")[0].strip("[]")
     try:
         loopback = ipaddress.ip_address(host).is_loopback
@@ -101,8 +128,9 @@ def warn_if_exposed(address: str) -> None:
     if not loopback:
         log.warning(
             "%s is not loopback, and there is no authentication or encryption: "
-            "anyone who can reach it can read and change what is scheduled",
+            "anyone who can reach it can %s what is scheduled",
             address,
+            power,
         )
 
 

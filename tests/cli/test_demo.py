@@ -16,7 +16,7 @@ from tests.cli.process import ANY_PORT, corral, on_terminal, started, unstyled
 
 pytestmark = pytest.mark.slow
 
-DEMO = ("demo", "--listen", ANY_PORT)
+DEMO = ("demo", "--listen", ANY_PORT, "--http", ANY_PORT)
 
 
 async def test_piped_it_prints_plain_lines_and_a_summary():
@@ -56,7 +56,8 @@ async def test_it_moves_on_from_a_taken_default_port():
             f"from corral import options; options.DEFAULT_ADDRESS = '127.0.0.1:{port}';"
             "from corral.main import main; main()"
         )
-        result = await corral("-c", script, "demo", "--duration", 0.25, program=sys.executable)
+        flags = ("--http", ANY_PORT, "--duration", 0.25)
+        result = await corral("-c", script, "demo", *flags, program=sys.executable)
     assert (result.code, result.err) == (0, "")
     assert int(re.search(r"a core on 127\.0\.0\.1:(\d+)", result.out)[1]) != port
 

@@ -29,7 +29,9 @@ partitions:
 
 @asynccontextmanager
 async def serving(*arguments, **options):
-    async with started("serve", "--listen", ANY_PORT, *arguments, **options) as process:
+    async with started(
+        "serve", "--listen", ANY_PORT, "--http", ANY_PORT, *arguments, **options
+    ) as process:
         yield process, (await process.expect(r"listening on (127\.0\.0\.1:[1-9]\d*)$"))[1]
 
 
@@ -89,7 +91,7 @@ async def test_a_resource_managers_own_config_wins(tmp_path):
 async def test_it_does_not_start_on_a_bad_config(tmp_path):
     file = tmp_path / "queues.yaml"
     file.write_text(config("not.a.name"))
-    result = await corral("serve", "--listen", ANY_PORT, "--config", file)
+    result = await corral("serve", "--listen", ANY_PORT, "--http", ANY_PORT, "--config", file)
     assert result.code == 1
     assert result.err.startswith(f"{file}:8: ")
 
@@ -98,7 +100,7 @@ async def test_it_does_not_start_on_a_bad_config(tmp_path):
 async def test_a_taken_port_is_an_error(command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        result = await corral(command, "--listen", address)
+        result = await corral(command, "--listen", address, "--http", ANY_PORT)
     assert result.code == 1
     assert result.err.startswith("error: ")
     assert address in result.err
@@ -106,7 +108,7 @@ async def test_a_taken_port_is_an_error(command):
 
 @pytest.mark.parametrize("address", ["", "nonsense", "127.0.0.1:99999", "\udcff:0"])
 async def test_a_malformed_address_is_an_error(address):
-    result = await corral("serve", "--listen", address)
+    result = await corral("serve", "--listen", address, "--http", ANY_PORT)
     assert result.code == 1
     assert result.err.startswith("error: ")
 

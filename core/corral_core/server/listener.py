@@ -33,13 +33,17 @@ class ListenError(Exception):
     pass
 
 
-@asynccontextmanager
-async def listen(core: Core, address: str) -> AsyncIterator[str]:
-    """Serves the core at `host:port`, and gives the address with the real port if that was 0."""
+def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
         raise ListenError(f"cannot listen on {address!r}: expected host:port, as in 127.0.0.1:9090")
-    host = host or "127.0.0.1"
+    return host or "127.0.0.1", int(port)
+
+
+@asynccontextmanager
+async def listen(core: Core, address: str) -> AsyncIterator[str]:
+    """Serves the core at `host:port`, and gives the address with the real port if that was 0."""
+    host, port = split_address(address)
     server = grpc.aio.server(options=_OPTIONS)
     si_pb2_grpc.add_SchedulerServicer_to_server(SiService(core.engine), server)
     corral_pb2_grpc.add_CoreServicer_to_server(CoreService(core.engine), server)

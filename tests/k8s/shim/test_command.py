@@ -26,6 +26,7 @@ async def test_mistakes_exit_1(tmp_path, flags, want):
 async def test_a_port_that_is_taken(control_plane):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        result = await corral("k8s", "--kubeconfig", control_plane.kubeconfig, "--listen", address)
+        flags = ("--listen", address, "--http", ANY_PORT)
+        result = await corral("k8s", "--kubeconfig", control_plane.kubeconfig, *flags)
     assert result.code == 1
     assert address in result.err

@@ -67,7 +67,7 @@ class World:
         return self._commands[-1]
 
     async def start_core(self, address=ANY_PORT):
-        command = self._start("serve", "--listen", address)
+        command = self._start("serve", "--listen", address, "--http", ANY_PORT)
         self.core = await command.says(r"listening on (\S+)")
         return command
 
@@ -77,7 +77,7 @@ class World:
             "k8s",
             *("--kubeconfig", kubeconfig or self.kubeconfig),
             *("--namespace", "default"),
-            *(("--listen", ANY_PORT) if own_core else ()),
+            *(("--listen", ANY_PORT, "--http", ANY_PORT) if own_core else ()),
             *flags,
         )
         if own_core:

@@ -1,0 +1,21 @@
+"""Corral's own routes."""
+
+from aiohttp import web
+
+from corral_core.server.engine import Engine
+from corral_core.server.http.queries import get, post
+from corral_core.server.query_service import QueryService
+from corral_proto import flow, pricing, query
+
+
+def routes(engine: Engine) -> list[web.RouteDef]:
+    service = QueryService(engine)
+    return [
+        get("/api/v1/queues", service.ListQueues, query.ListRequest),
+        get("/api/v1/applications", service.ListApplications, query.ListApplicationsRequest),
+        get("/api/v1/nodes", service.ListNodes, query.ListRequest),
+        get("/api/v1/why", service.Why, query.WhyRequest),
+        get("/api/v1/market", service.Market, pricing.MarketRequest),
+        get("/api/v1/flow", service.Flow, flow.FlowRequest),
+        post("/api/v1/quote", service.Quote, pricing.QuoteRequest),
+    ]
