@@ -88,7 +88,10 @@ class Selector(Message, frozen=True, cache_hash=True):
         if value is not None and self.values:
             at = bisect_left(self.values, value)
             found = self.values[at : at + 1] == (value,)
-        return found == (self.kind in (SelectorKind.IN_SET, SelectorKind.EXISTS_KEY))
+        return found == self.wants_a_match()
+
+    def wants_a_match(self) -> bool:
+        return self.kind in (SelectorKind.IN_SET, SelectorKind.EXISTS_KEY)
 
 
 class RuleKind(Enum):

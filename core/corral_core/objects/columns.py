@@ -42,6 +42,7 @@ class Columns:
         self._amounts: dict[tuple[str, str], Column] = {}  # By a node's attribute, and type.
         self._devices: dict[RoomKind, DeviceColumn] = {}
         self._domains: dict[tuple[str, ...], Rows] = {}
+        self._codes: dict[tuple[str, ...], dict[tuple[str | None, ...], int]] = {}  # Of those.
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._selected: dict[Selector, Mask] = {}
         self._regroup = False
@@ -49,6 +50,7 @@ class Columns:
 
     def forget_attributes(self) -> None:
         self._domains.clear()
+        self._codes.clear()
         self._numbers.clear()
         self._selected.clear()
 
@@ -109,7 +111,7 @@ class Columns:
         """The same for the values of several attributes. 0 where one is missing."""
         if keys not in self._domains:
             self._make_way()
-            numbers: dict[tuple[str | None, ...], int] = {}
+            numbers = self._codes[keys] = {}
             paths = zip(*[[n.attributes.get(key) for n in self.nodes] for key in keys], strict=True)
             found = [0 if None in p else numbers.setdefault(p, len(numbers) + 1) for p in paths]
             self._domains[keys] = np.array(found, np.intp)
@@ -127,16 +129,18 @@ class Columns:
     def matching(self, key: str, passes: Callable[[str | None], bool]) -> Mask:
         """The nodes whose value of the attribute passes. Each distinct value is judged once."""
         domains = self.domains(key)
-        samples = np.full(domains.max(initial=0) + 1, -1)
-        samples[domains] = np.arange(len(domains))
-        values = [self.nodes[row].attributes.get(key) if row >= 0 else None for row in samples]
-        return np.array([passes(value) for value in values], bool)[domains]
+        verdicts = [passes(None), *(passes(value) for (value,) in self._codes[key,])]
+        return np.array(verdicts, bool)[domains]
 
     def selected(self, selector: Selector) -> Mask:
         if (mask := self._selected.get(selector)) is None:
             if len(self._selected) >= _MAX_SELECTORS:
                 self._selected.clear()
-            mask = self._selected[selector] = self.matching(selector.key, selector.passes)
+            domains, codes = self.domains(selector.key), self._codes[selector.key,]
+            found = np.full(len(codes) + 1, not selector.values)
+            found[[codes.get((value,), 0) for value in selector.values]] = True
+            found[0] = False
+            mask = self._selected[selector] = found[domains] == selector.wants_a_match()
         return mask
 
     def _make_way(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from corral_core.messages import Selector, SelectorKind, Verdict
+from corral_core.messages import Selector, Verdict
 from corral_core.objects.classes import PredicateClass
 from corral_core.objects.columns import Columns, Mask
 from corral_core.objects.node import Node
@@ -56,5 +56,4 @@ def _refusal(selector: Selector) -> str:
     """It follows a number of nodes."""
     named, more = selector.values[:_VALUES_NAMED], len(selector.values) - _VALUES_NAMED
     what = " ".join([selector.key, " or ".join(named), f"or {more} more" * (more > 0)]).strip()
-    wanted = selector.kind in (SelectorKind.IN_SET, SelectorKind.EXISTS_KEY)
-    return f"do not have {what}" if wanted else f"have {what}"
+    return f"do not have {what}" if selector.wants_a_match() else f"have {what}"

@@ -13,7 +13,7 @@ from corral_core.planner import fit
 from corral_core.planner.members import Members, choices, complete
 
 # Picking and building the graph are not divided, so these bound the pause.
-MAX_TURNS = 5000
+MAX_TURNS = 6000
 MAX_CLASSES = 256
 MAX_CELLS = 500_000  # Classes times nodes.
 _LEAST_CLASSES = 8
