@@ -1,8 +1,11 @@
 """The ConfigMaps that tell of nodes. A bad one is reported, and leaves things as they were."""
 
+import asyncio
 import logging
 import re
-from collections.abc import Callable, Mapping
+import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from corral_k8s.ascend import names, reports, tors
@@ -12,6 +15,10 @@ from corral_k8s.events import Events, Subject
 from corral_k8s.objects import ConfigMap, Meta
 
 log = logging.getLogger(__name__)
+
+# ClusterD deals its nodes out to its shards afresh at each write, so for a moment a node can be in
+# two of them or in none. Only one that none has listed for so long has been dropped.
+UNLISTED_S = 30
 
 _DEVICES, _NODE, _SWITCH = "mindx-dl-deviceinfo-", "mindx-dl-nodeinfo-", "mindx-dl-switchinfo-"
 _SHARD = re.compile(r"cluster-info-(device|node|switch)-\d+")
@@ -29,9 +36,11 @@ class Sources:
     def __init__(self, inventory: Inventory, events: Events) -> None:
         self._inventory = inventory
         self._events = events
-        self._entries: dict[str, Mapping[_Key, _Entry]] = {}  # By the ConfigMap's UID.
-        # ClusterD moves nodes from shard to shard, so for a moment two can list one.
-        self._listed: dict[_Key, set[str]] = {}
+        self._keys: dict[str, set[_Key]] = {}  # By the ConfigMap's UID.
+        self._listed: Counter[_Key] = Counter()  # By how many of those.
+        self._unlisted: dict[_Key, float] = {}  # When each is to be withdrawn.
+        self._timer: asyncio.TimerHandle | None = None
+        self._texts: dict[_Key, str] = {}  # The last that was read.
         self._times: dict[_Key, int] = {}
         self._tor_uid = ""
 
@@ -74,18 +83,26 @@ class Sources:
         return found
 
     def _replace(self, meta: Meta, entries: dict[_Key, _Entry]) -> None:
-        before = self._entries.pop(meta.uid, {})
+        before = self._keys.pop(meta.uid, set())
         if entries:
-            self._entries[meta.uid] = entries
-        for key in before.keys() - entries.keys():
-            self._listed[key].remove(meta.uid)
+            self._keys[meta.uid] = set(entries)
+        for key in entries.keys() - before:
+            self._listed[key] += 1
+            self._unlisted.pop(key, None)
+        wait_s = UNLISTED_S if self._inventory.site.settings.use_clusterd else 0
+        for key in before - entries.keys():
+            self._listed[key] -= 1
             if not self._listed[key]:
                 del self._listed[key]
-                self._withdraw(*key)
+                if wait_s:
+                    self._unlisted[key] = time.monotonic() + wait_s
+                else:
+                    self._withdraw(*key)
+        self._arm()
         faults = []
         for key, entry in entries.items():
-            if entry != before.get(key):
-                self._listed.setdefault(key, set()).add(meta.uid)
+            if entry.text != self._texts.get(key):
+                self._texts[key] = entry.text
                 try:
                     self._apply(*key, entry.read(entry.text))
                 except ValueError as error:
@@ -93,6 +110,18 @@ class Sources:
         if faults:
             more = f" and {len(faults) - 1} more" if len(faults) > 1 else ""
             self._report(meta, f"what it says of node {faults[0][0][:253]!r}{more}", faults[0][1])
+
+    def _arm(self) -> None:
+        if self._unlisted and self._timer is None:
+            wait_s = next(iter(self._unlisted.values())) - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._withdraw_unlisted)
+
+    def _withdraw_unlisted(self) -> None:
+        self._timer, now_s = None, time.monotonic()
+        for key in [key for key, due_s in self._unlisted.items() if due_s <= now_s]:
+            del self._unlisted[key]
+            self._withdraw(*key)
+        self._arm()
 
     def _apply(self, topic: str, name: str, report: DeviceReport | StatusReport) -> None:
         latest, host = self._times.get((topic, name)), self._inventory.host(name)
@@ -117,6 +146,7 @@ class Sources:
     def _withdraw(self, topic: str, name: str) -> None:
         """A node keeps its last list of chips, but whatever list comes next is believed."""
         host = self._inventory.host(name)
+        del self._texts[topic, name]
         if topic != _DEVICES:
             self._times.pop((topic, name), None)
             self._apply(topic, name, StatusReport())

@@ -83,7 +83,7 @@ async def test_clusterd_is_read_by_default_and_one_bad_entry_spoils_no_other():
         site.add(shard("device", 0, a={"DeviceList": 7}, b=device_info([6])))
         assert await site.chosen() == {}
         assert [note for note in site.events() if "node 'a'" in note]
-        site.add(shard("switch", 0))
+        site.add(shard("switch", 0, b={"NodeStatus": "Healthy"}))
         assert await site.chosen() == {"p": ("b", [6])}
 
 
