@@ -51,8 +51,9 @@ async def test_the_plugin_starts_each_pod_with_its_own_share_through_a_restart(b
         kubelet = group.create_task(plugin.run())
         await batch.start(kubeconfig)
         a100 = {"use-gputype": "A100"}
+        await batch.add(yaml.safe_load((EXAMPLES / "kubernetes/shared-gpu.yaml").read_text()))
+        await batch.bound("notebook")  # Its "A10" matches an A100 too, if that is the fuller.
         await batch.add(
-            yaml.safe_load((EXAMPLES / "kubernetes/shared-gpu.yaml").read_text()),
             user("pair", box(mib=3000), box(None), box(percent=25), init=[box(mib=9)], notes=a100),
             user("third", box(mib=5000), notes=a100),
         )
