@@ -205,7 +205,7 @@ class FaultChanges(NodeChanges, WorkChanges):
         if spec.seat and spec.seat.HasField("rank"):
             rank = spec.seat.rank
         node = self._record.nodes.get(allocation.node)
-        slot = node.attributes.get(_rows(spec).slot, "") if node else ""
+        slot = node.attributes.get(_rows(spec).order or _rows(spec).slot, "") if node else ""
         return Member(
             str(next(self._lives)),
             allocation.key,

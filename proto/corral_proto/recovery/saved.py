@@ -64,6 +64,9 @@ class Episode(msgspec.Struct):
     def faulty(self) -> list[Place]:
         return [each for each in self.places.values() if each.cause]
 
+    def has_stopped(self, member_id: str) -> bool:
+        return member_id in self.places and self.places[member_id].stopped_s is not None
+
     def nodes(self) -> list[str]:
         return sorted({each.node for each in self.places.values()})
 

@@ -46,7 +46,7 @@ class Steering:
 
     def __init__(self, episode: Episode | None = None) -> None:
         self._episode = episode
-        self._ways: dict[int, dict[str | int, _Way]] = {}  # By width, and then by name or rank.
+        self._ways: dict[int, dict[str | int, _Way]] = {}  # By width, then by name and by rank.
         self.withholding = bool(episode and episode.withholding)
         faulty = episode.faulty() if episode else ()
         self.demands = _demands(frozenset(each.node for each in faulty))
@@ -57,10 +57,14 @@ class Steering:
         width = ask.constraints.topology.rows.width
         if width not in self._ways:
             self._ways[width] = {
-                place.name if place.rank is None else place.rank: _Way(home, slot)
+                key: _Way(home, slot)
                 for place, home, slot in self._episode.returning(width)
+                for key in (place.name, place.rank)
+                if key is not None
             }
-        if way := self._ways[width].get(name if rank is None else rank):
+        # The name goes first, since pods of different roles can be given the same rank.
+        ways = self._ways[width]
+        if way := ways.get(name if name in ways or rank is None else rank):
             ask.rank.home = way.home
             if width and way.slot is not None:
                 ask.rank.slot = way.slot

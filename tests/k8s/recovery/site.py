@@ -39,6 +39,7 @@ class FaultySite(Site):
         self.templates = {}  # Of the pods that a controller would make again.
         self.health = {}  # What each node's plugin reports, beyond its free chips.
         self.remakes = True
+        self.lags = False  # The plugin does not report at once that a pod has gone.
 
     def families(self):
         (ascend,) = super().families()
@@ -143,7 +144,7 @@ class FaultySite(Site):
         for name in names:
             node = self.pods[name]["spec"].get("nodeName")
             self.delete(name)
-            if node in self.nodes and self.ascend.report_of(node):
+            if node in self.nodes and self.ascend.report_of(node) and not self.lags:
                 self.report(node)
             if self.remakes and not for_good:
                 self.put_pods(self.templates[name])

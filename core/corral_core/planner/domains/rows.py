@@ -76,6 +76,7 @@ def _mend(site: Site, free: Free, crossed: set[int]) -> dict[int, int] | None:
         return dict(zip(site.wanted, rows, strict=True)) if len(rows) == len(site.wanted) else None
     free = {domain: nodes for domain, nodes in free.items() if domain not in crossed}
     slots, domains = site.columns.numbers(site.topology.slot).tolist(), site.domains().tolist()
+    places = site.columns.numbers(site.topology.order).tolist()
     order = sorted(free, key=lambda domain: (domain not in own, len(free[domain])))
     spare = dict.fromkeys(row for domain in order for row in free[domain])
     placed: dict[int, int] = {}
@@ -85,7 +86,7 @@ def _mend(site: Site, free: Free, crossed: set[int]) -> dict[int, int] | None:
         for rank in sorted(ranks, key=lambda rank: rank not in site.slot_of) if settled else ():
             slot = site.slot_of.get(rank)
             fitting = (
-                r for r in spare if (slots[r] not in in_use if slot is None else slots[r] == slot)
+                r for r in spare if (slots[r] not in in_use if slot is None else places[r] == slot)
             )
             if (row := next(fitting, None)) is None:
                 return None

@@ -236,7 +236,7 @@ class Rank(_message.Message):
     home: _builtins.str
     """The node that this rank had before a fault. It returns there if it fits."""
     slot: _builtins.int
-    """For Rows: the slot that a replacement must have."""
+    """For Rows: the number that a replacement's node must have in the attribute `order`."""
     def __init__(
         self,
         *,

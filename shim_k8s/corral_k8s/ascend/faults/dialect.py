@@ -72,7 +72,7 @@ class AscendFaults(Dialect):
             self.ledger.touch()
 
     def offer_changed(self, name: str, offer: Offer) -> None:
-        slot = whole_number(offer.attributes.get(names.TOR_SLOT, ""), 0, _MOST)
+        slot = whole_number(offer.attributes.get(names.TOR_SLICE, ""), 0, _MOST)
         if slot is not None:
             self._slots[name] = slot
         else:
@@ -127,6 +127,9 @@ class AscendFaults(Dialect):
             self.reasons.touch()
         if job.policy and job.policy.retries:
             left = max(0, job.policy.retries - (history.retries_spent if history else 0))
+            # The operator fails a job for good if it sees a failed pod while none are left.
+            if episode and not left and any(episode.has_stopped(each.id) for each in members()):
+                left = 1
             if self._ledger.retries.get(job_id) != (retries := ledger.Retries(info.uid, left)):
                 self._ledger.retries[job_id] = retries
                 self.ledger.touch()
