@@ -12,7 +12,7 @@ from corral_k8s.api import Client, Informer
 from corral_k8s.ascend import errands, names, pod_notes
 from corral_k8s.ascend.host import Holding, Host
 from corral_k8s.ascend.inventory import Inventory
-from corral_k8s.ascend.job import JobInfo, asks_for_npus, job_labels, rank_text
+from corral_k8s.ascend.job import asks_for_npus, job_labels, rank_text
 from corral_k8s.ascend.jobs import Job, Jobs, User
 from corral_k8s.ascend.reports import DeviceReport, chip_id, read_mounted
 from corral_k8s.ascend.rules import Needs
@@ -47,13 +47,6 @@ class Ascend(Family):
         self.sources = Sources(self._inventory, cluster.events)
         self.in_use, self._slicing = asyncio.Event(), asyncio.Event()
         self._synced, self._tors_changed = asyncio.Event(), asyncio.Event()
-
-    def job_of(self, record: PodRecord) -> JobInfo | None:
-        """None unless some pod of its job asks for NPUs."""
-        self._jobs.settle()
-        job = user.job if (user := self._users.get(record)) else None
-        has_npus = job and any(each.wish.resource for each in job.users.values())
-        return job.info if job and has_npus else None
 
     def report_of(self, node: str) -> DeviceReport | None:
         return host.report if (host := self._hosts.get(node)) else None
@@ -211,8 +204,10 @@ class Ascend(Family):
         return user.job.plan.needs.get(user.wish) if user.job else None
 
     def _unplace(self, record: PodRecord, user: User) -> None:
-        if (host := self._hosts.get(user.node)) and record in host.holders:
+        if (host := self._hosts.get(user.node)) and (held := host.holders.get(record)):
             self._inventory.hold(record, user.node, None)
+            if held.bound and not held.template and user.job and user.job.ranked:
+                self._inventory.expect(user.node, held.chips)
         if user.node:
             self._jobs.place(user, "")
             self._tors_changed.set()
@@ -252,6 +247,25 @@ class Ascend(Family):
             self._unplace(record, user)
             user.rank = user.rank if user.rank_given else None
 
+    def needs_preparing(self, record: PodRecord) -> bool:
+        host = self._hosts.get(record.node)
+        return bool(host and host.awaits_listing(record))
+
+    async def prepare(self, record: PodRecord) -> None:
+        if (host := self._hosts.get(node := record.node)) is None:
+            return
+        while host.awaits_listing(record):
+            host.settled.clear()
+            await host.settled.wait()
+        self._confirm(record, node, host)
+
+    def _confirm(self, record: PodRecord, node: str, host: Host) -> None:
+        user = self._users.get(record)
+        if not (user and (needs := self._needs(user)) and record in host.holders):
+            raise PrepareError("the pod has changed")
+        if refusal := host.refusal(record, needs.networked):
+            raise PrepareError(f"on node {node}, {refusal}")
+
     def binding(self, record: PodRecord) -> Binding | None:
         user = self._users.get(record)
         if not (user and user.job and user.wish.resource):
@@ -271,10 +285,7 @@ class Ascend(Family):
         async with host.turn:
             if not user.wish.chip:
                 await _wait_for_other_templates(host, record)
-            if (needs := self._needs(user)) is None or record not in host.holders:
-                raise PrepareError("the pod has changed")
-            if refusal := host.refusal(record, needs.networked):
-                raise PrepareError(f"on node {node}, {refusal}")
+            await self.prepare(record)
             holding = host.holders[record]
             notes = pod_notes.of_chips(host, record.subject.name, user.wish, holding)
             whole_node = host.facts and holding.amount == host.facts.allocatable

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from corral_k8s.ascend.reports import DeviceReport, chip_id
 from corral_k8s.objects import Node
 from corral_k8s.records import PodRecord
 from corral_proto.corral.v1.devices_pb2 import Device
+
+# How long the plugin may take to list a chip that its pod has left. It usually reports every 5 s.
+RELISTING_S = 20
 
 _CORES_PER_CHIP = re.compile(r"\w+-(\d{1,3})(-dual)?", re.ASCII | re.IGNORECASE)
 _NO_REPORT = DeviceReport("")
@@ -77,9 +81,14 @@ class Host:
     switch_status: str = ""
     holders: dict[PodRecord, Holding] = field(default_factory=dict)
     order: list[int] = field(default_factory=list)  # Every chip that a report has named.
+    # Those that a rank has left, with until when they are expected on the list. Meanwhile they may
+    # be chosen, so that it can return to its node, but the bind waits.
+    freed: dict[int, float] = field(default_factory=dict)
     last_time_ns: int = 0  # The latest predicate-time.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # To bind.
-    settled: asyncio.Event = field(default_factory=asyncio.Event)  # A holding has changed.
+    settled: asyncio.Event = field(
+        default_factory=asyncio.Event
+    )  # A holding or report has changed.
 
     @property
     def chip(self) -> str:
@@ -92,6 +101,21 @@ class Host:
             self.order = sorted(new.union(self.order))
         listed = iter(report.free)
         self.order = [next(listed) if number in free else number for number in self.order]
+        for number in (*report.free, *report.unhealthy):
+            self.freed.pop(number, None)
+        self.settled.set()
+
+    def expect(self, chips: Iterable[int]) -> float:
+        """For chips that a pod has left. Says how long they have to be listed, or else 0."""
+        report = self.report or _NO_REPORT
+        shared = (number for each in self.holders.values() for number in each.chips)
+        left = set(chips).difference(shared, report.free, report.unhealthy)
+        self.freed |= dict.fromkeys(left, time.monotonic() + RELISTING_S)
+        return RELISTING_S if left else 0
+
+    def awaits_listing(self, record: PodRecord) -> bool:
+        own = self.holders.get(record)
+        return bool(own and not self.freed.keys().isdisjoint(own.chips))
 
     def devices(self) -> list[Device]:
         facts, report = self.facts, self.report
@@ -173,10 +197,10 @@ class Host:
         return model is None or bool(used - Counter(model.capacity(facts.cores)))
 
     def _usable(self, facts: Facts, holdings: Iterable[Holding]) -> set[int]:
-        """The healthy chips that are free, or whose holders are known."""
+        """The healthy chips that are free or about to be, or whose holders are known."""
         report, holdings = self.report or _NO_REPORT, list(holdings)
         held = {number for each in holdings for number in each.chips}.difference(report.unhealthy)
-        free = set(report.free).difference(held, report.unhealthy)
+        free = {*report.free, *self.freed}.difference(held, report.unhealthy)
         unplaced = [each for each in holdings if not each.chips]
         if facts.cores:
             return held if unplaced else held | free

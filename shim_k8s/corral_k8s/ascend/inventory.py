@@ -1,5 +1,6 @@
 """All the nodes with NPUs, and the offer that each makes."""
 
+import asyncio
 from collections.abc import Callable
 
 from corral_k8s.ascend import names, reports, rules
@@ -68,6 +69,19 @@ class Inventory:
                 self._cluster.touch(other)
         host.settled.set()
         self.changed(name)
+
+    def expect(self, name: str, chips: tuple[int, ...]) -> None:
+        if (host := self.hosts.get(name)) and (wait_s := host.expect(chips)):
+            asyncio.get_running_loop().call_later(wait_s, self._give_up_on, name, dict(host.freed))
+
+    def _give_up_on(self, name: str, expected: dict[int, float]) -> None:
+        """Something else has the chips, such as a process that has outlived its pod."""
+        host = self.hosts.get(name)
+        if host and (late := expected.items() & host.freed.items()):
+            for number, _ in late:
+                del host.freed[number]
+            host.settled.set()
+            self.changed(name)
 
     def changed(self, name: str, *, seats: bool = False) -> None:
         """With `seats`, the names or parts of its chips may be other than the core was told."""

@@ -52,6 +52,7 @@ class Job:
     wishes: Counter[Wish] = field(default_factory=Counter)
     placed: int = 0
     unmarked: bool = False  # A placed pod may lack its marks.
+    ranked: bool = False  # It has had a grouping, which it loses when all its pods are terminating.
     replicas: Replicas | None = None  # Until it has been read, if there is one.
     # The rest follows from those.
     group: Group | None = None
@@ -170,6 +171,7 @@ class Jobs:
             # What runs stays in its set.
             job.plan = rules.Plan(pods > 1, job.plan.grouping)
             job.obstacle = Invalid(f"the job is invalid: {error}")
+        job.ranked |= job.plan.grouping is not None
         of_910 = any(wish.chip == names.ASCEND_910 for wish in job.wishes)
         if job.replica_set and of_910 and job.replicas is None:
             job.obstacle = _READING

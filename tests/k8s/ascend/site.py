@@ -21,8 +21,21 @@ class Site(Offline):
 
     def families(self):
         self.ascend = Ascend(self.cluster, self)
+        self.preparing = []  # Decisions that wait for the plugin's list.
         self.apply(*self.config_maps.values())
         return (self.ascend,)
+
+    async def bind_all(self, members):
+        if any(map(self.ascend.needs_preparing, members)):
+            self.preparing.append(members)
+        else:
+            await super().bind_all([each for each in members if not each.gone])
+
+    async def settle(self):
+        waiting, self.preparing = self.preparing, []
+        for members in waiting:
+            await self.bind_all(members)
+        return await super().settle()
 
     def apply(self, *config_maps):
         for each in config_maps:

@@ -105,9 +105,12 @@ class Offline:
             return refusal
         else:
             members = [decision]
+        await self.bind_all(members)
+        return ""
+
+    async def bind_all(self, members):
         for record in members:
             await self._bind(record)
-        return ""
 
     async def settle(self):
         for _ in range(50):
