@@ -15,7 +15,11 @@ REQUIRED_NODE_TAG = "yunikorn.apache.org/requiredNode"
 MAINTENANCE_ATTRIBUTE = "corral.io/maintenance"
 CHECKPOINT_TAG = "corral.io/checkpoint"
 BID_TAG = "corral.io/bid"
+CREATED_TAG = "creationTime"
+STARTED_TAG = "corral.io/started"
 TAINTS_ATTRIBUTE = "corral.io/taints"
+MODEL_ATTRIBUTE = "corral.io/device-model"
+INSTANCE_TYPE_ATTRIBUTE = "si/instance-type"
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -425,6 +429,24 @@ class Usage(Message, frozen=True):
     queues: Mapping[str, Mapping[str, float]]
 
 
+class Charges(Message, frozen=True):
+    partition: str
+    data: bytes  # As objects/books_format.py writes it.
+
+
+class EndedWork(Message, frozen=True):
+    """charges.proto says what the fields mean."""
+
+    partition: str
+    application: AddApplication
+    amounts: Amounts
+    model: str
+    started_ns: int
+    ended_ns: int
+    placeholder: bool = False
+    preempted: bool = False
+
+
 Input = (
     ChangeNode
     | SetAttributes
@@ -439,6 +461,8 @@ Input = (
     | RefuseEviction
     | ChangeBudget
     | Usage
+    | Charges
+    | EndedWork
 )
 
 

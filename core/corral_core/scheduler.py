@@ -61,9 +61,11 @@ class Scheduler:
             check_at_most("the number of resource managers", count, MAX_RESOURCE_MANAGERS)
         self.tenants[rm_id] = Tenant(rm_id, epoch, self._seed, self._reservations)
         self.reconfigure(now_ns, rm_id, config)
+        if known:
+            self.tenants[rm_id].take_over_books(self.now_ns, known)
 
     def set_synced(self, rm_id: str, synced: bool) -> None:
-        self.tenants[rm_id].synced = synced
+        self.tenants[rm_id].set_synced(self.now_ns, synced)
 
     def reconfigure(self, now_ns: int, rm_id: str, config: Config | None) -> None:
         """With None, the resource manager follows the core's config."""
@@ -146,7 +148,7 @@ class Scheduler:
     # Snapshots
 
     def snapshot(self) -> bytes:
-        """All state, apart from effects not yet taken.
+        """All state, apart from effects not yet taken, and chargeback.
 
         Who sleeps is not saved. So that the original and a restored copy spend their budgets
         alike, this wakes everything here too.
@@ -182,7 +184,7 @@ class Scheduler:
                 config = None if record.config is None else parse_config(record.config)
                 scheduler.register(core.now_ns, record.rm_id, config, record.epoch)
                 tenant = scheduler.tenants[record.rm_id]
-                tenant.synced = record.synced
+                tenant.set_synced(core.now_ns, record.synced)
                 for partition, state in zip(
                     tenant.partitions.values(), record.partitions, strict=True
                 ):

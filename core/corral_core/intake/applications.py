@@ -58,7 +58,7 @@ def add_application(partition: Partition, add: AddApplication) -> None:
     if add.app_id in partition.apps:
         raise InvalidInputError(f"application {quote(add.app_id)} already exists")
     try:
-        applicant = _applicant(add)
+        applicant = applicant_of(add)
         min_members = add.min_members or _min_members(applicant.tags)
         _check_gang(min_members, add.terms)
         check_amounts(add.placeholder_ask)
@@ -167,7 +167,7 @@ def _check_placeholder_ask(partition: Partition, leaf: Queue, total: Amounts) ->
             )
 
 
-def _applicant(add: AddApplication) -> Applicant:
+def applicant_of(add: AddApplication) -> Applicant:
     tags = {key.lower(): value for key, value in add.tags.items()}
     forced = tags.get(FORCE_TAG, "").lower() in _TRUE
     user, groups = add.user, add.groups

@@ -24,8 +24,10 @@ from corral_core.intake.predicates import check_constraints
 from corral_core.messages import (
     BID_TAG,
     CHECKPOINT_TAG,
+    CREATED_TAG,
     FOREIGN_TAG,
     REQUIRED_NODE_TAG,
+    STARTED_TAG,
     Allocation,
     Cause,
     ChangeCount,
@@ -43,8 +45,6 @@ from corral_core.objects.resource import Shape
 from corral_core.objects.states import State
 from corral_core.planner import preemptors
 
-CREATED_TAG = "creationTime"
-STARTED_TAG = "corral.io/started"
 RUN_LIMIT_TAG = "corral.io/run-limit"
 
 
@@ -270,6 +270,7 @@ def _recover(
     allocation = partition.record(
         app, put.key, node, shape, put.priority, put.traits, seat, started_ns
     )
+    partition.meter.reported(allocation)
     lifecycle.allocated(partition, app, allocation)
     # A placeholder may have been leaving for an ask, which has to get its room as it would have.
     if _is_leaving(put) and not put.traits.placeholder:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
-from corral_core.intake import applications, asks, devices, nodes, predicates, releases
+from corral_core.intake import applications, asks, charges, devices, nodes, predicates, releases
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
@@ -14,7 +14,9 @@ from corral_core.messages import (
     ChangeCount,
     ChangeGang,
     ChangeNode,
+    Charges,
     Effect,
+    EndedWork,
     Input,
     PutAsk,
     RefuseEviction,
@@ -44,6 +46,8 @@ _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     RefuseEviction: releases.refuse_eviction,
     ChangeBudget: releases.change_budget,
     Usage: applications.restore_usage,
+    Charges: charges.restore,
+    EndedWork: charges.charge_ended_work,
 }
 
 
@@ -63,6 +67,19 @@ class Tenant:
 
     def partition(self, name: str) -> Partition | None:
         return self.partitions.get(self._bare(name).lower())
+
+    def set_synced(self, now_ns: int, synced: bool) -> None:
+        self.synced = synced
+        for partition in self.partitions.values():
+            if synced:
+                partition.meter.run(partition.seq)
+            else:
+                partition.meter.stop(now_ns)
+
+    def take_over_books(self, now_ns: int, earlier: "Tenant") -> None:
+        for name, partition in earlier.partitions.items():
+            if name in self.partitions:
+                self.partitions[name].meter.carry_on(partition.meter.read(now_ns))
 
     def apply(self, now_ns: int, inputs: Iterable[Input]) -> None:
         name, partition = None, None
@@ -90,6 +107,8 @@ class Tenant:
             partition = old.pop(entry.name.lower(), None)
             if partition is None:
                 partition = Partition(entry, self._seed, self.effects, now_ns)
+                if self.synced:
+                    partition.meter.run(0)
             else:
                 partition.set_time(now_ns)
                 _reconfigure(partition, entry)
@@ -124,6 +143,8 @@ def _may_be_a_repeat(item: Input) -> bool:
     """Removing or changing what is gone is not an error."""
     if isinstance(item, ChangeNode):
         return item.action not in nodes.CREATIONS
+    if isinstance(item, Charges | EndedWork):
+        return True
     return isinstance(item, Release | RemoveApplication | SetAttributes | RefuseEviction | Usage)
 
 

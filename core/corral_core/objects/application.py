@@ -7,6 +7,7 @@ from corral_core.config.model import INT32_MIN, SECOND_NS, SortPolicy
 from corral_core.messages import Allocation
 from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Run
 from corral_core.objects.departures import Leaving
+from corral_core.objects.history import Spent
 from corral_core.objects.hold import Hold
 from corral_core.objects.queue import Queue
 from corral_core.objects.quorum import Placeholders, Quorum
@@ -25,9 +26,9 @@ class Application:
         "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
         "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holder_gates", "holds", "id",
         "lane", "leaving", "limit_ns", "no_victims", "past_peak", "placeholders", "preempted_up_to",
-        "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq", "short", "started",
-        "state", "state_log", "submitted_ns", "swapping", "tags", "used_totals", "user", "waiting",
-        "wanted",
+        "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq", "short", "spent",
+        "started", "state", "state_log", "submitted_ns", "swapping", "tags", "used_totals", "user",
+        "waiting", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -77,6 +78,7 @@ class Application:
         self.wanted: dict[tuple[Shape, int], int] = {}  # By shape and priority.
         self.allocated: Totals = {}
         self.past_peak: Totals = {}  # Brought up to date only before `allocated` falls.
+        self.spent: Spent | None = None
         self._priorities = Peak()
 
     @property

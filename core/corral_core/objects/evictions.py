@@ -127,6 +127,7 @@ def cancel_spare_swaps(partition: Partition, app: Application, ask: Ask) -> None
 def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Allocation | None:
     """Frees its room, or gives that to the ask that replaces it, if that still wants it."""
     old, swap = leaving.allocation, leaving.swap
+    partition.meter.ended(app, (old,), partition.now_ns, leaving.cause is Cause.PREEMPTED)
     if not swap or swap.ask.shape is not swap.shape or not swap.ask.remaining:
         cancel_swap(partition, app, leaving)
         partition.vacate(app, [old])

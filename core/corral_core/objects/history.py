@@ -5,11 +5,16 @@ from collections import OrderedDict
 from msgspec import Struct
 
 from corral_core.config.model import SECOND_NS
+from corral_core.objects.books import Kind
 from corral_core.objects.resource import Totals
 from corral_core.objects.states import State
 
 KEEP_NS = 72 * 3600 * SECOND_NS
 KEEP_COUNT = 10_000
+
+# Amounts times milliseconds of ended allocations, by kind, instance type and device model.
+# Here the kinds do not overlap.
+Spent = dict[tuple[Kind, str, str], Totals]
 
 
 class Finished(Struct, gc=False):
@@ -23,6 +28,7 @@ class Finished(Struct, gc=False):
     state_log: list[tuple[State, int]]
     peak: Totals = {}
     rejection: str = ""
+    spent: Spent | None = None
 
 
 class History:

@@ -244,6 +244,7 @@ def _finish(partition: Partition, app: Application, event: Event, message: str =
         partition.now_ns,
         app.state_log,
         dict(sorted(app.peak().items())),
+        spent=app.spent,
     )
     remember(partition, record)
 
@@ -263,6 +264,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     for chore in (Timer.PLACEHOLDERS, Timer.PREEMPT):
         partition.chores.cancel(chore, app)
     partition.thwarted.pop(app, None)
+    partition.meter.bill(app, partition.now_ns)
     app.leave()
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)

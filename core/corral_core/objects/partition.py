@@ -19,6 +19,7 @@ from corral_core.objects.flow import Flow
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
 from corral_core.objects.ledger import Ledger
+from corral_core.objects.meter import Meter
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.node_iterators import node_iterator
@@ -44,6 +45,7 @@ class Partition:
         self.apps: SortedDict[str, Application] = SortedDict()
         self.foreign: dict[str, Allocation] = {}
         self.history = History()
+        self.meter = Meter(self.apps, self.nodes.by_id)
         self.shapes = Shapes()
         self.timers = Timers()
         self.chores = Timers()
@@ -285,6 +287,7 @@ class Partition:
         self.disown(app, allocations)
         self.vacate(app, allocations)
         if app:
+            self.meter.ended(app, allocations, self.now_ns)
             self.app_changed(app)
 
     def disown(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
@@ -336,6 +339,8 @@ class Partition:
         """Changes a live allocation in place."""
         node = self.nodes.by_id[old.node_id]
         self.enrol(app, old, -1)
+        if app:
+            self.meter.changed(app, old, new, self.now_ns)
         resized = (old.room, old.memberships) != (new.room, new.memberships)
         if resized:
             order = list(node.allocations)

@@ -15,8 +15,10 @@ from corral_core.messages import (
     ChangeCount,
     ChangeGang,
     ChangeNode,
+    Charges,
     Constraints,
     Disruption,
+    EndedWork,
     GangTerms,
     Input,
     KeptNodes,
@@ -38,7 +40,7 @@ from corral_core.messages import (
     Verdict,
 )
 from corral_core.server import device_codec
-from corral_proto import pb, rules, si
+from corral_proto import charges, pb, rules, si
 
 PARTITION_ATTRIBUTE = "si/node-partition"
 _ACTIONS = {action.value: action for action in NodeAction}
@@ -136,6 +138,19 @@ def _disruption(message: pb.Disruption) -> Disruption:
 def _usage(message: pb.Usage) -> Usage:
     queues = {queue.path: dict(sorted(queue.resources.items())) for queue in message.queues}
     return Usage(message.partition, message.time_ns, queues)
+
+
+def _ended_work(message: charges.EndedWork) -> EndedWork:
+    return EndedWork(
+        message.application.partitionName,
+        application(message.application),
+        _amounts(message.resources),
+        message.model,
+        message.started_ns,
+        message.ended_ns,
+        message.placeholder,
+        message.preempted,
+    )
 
 
 def removal(request: si.RemoveApplicationRequest) -> RemoveApplication:
@@ -309,4 +324,8 @@ def change(message: pb.Change) -> Input | None:
             return RefuseEviction(refused.partition, refused.application_id, refused.allocation_key)
         case "usage":
             return _usage(message.usage)
+        case "charges":
+            return Charges(message.charges.partition, message.charges.data)
+        case "ended_work":
+            return _ended_work(message.ended_work)
     return None

@@ -18,6 +18,7 @@ from corral_core.messages import AddApplication, Effect, Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
+from corral_core.server.charges import log_bills
 from corral_core.server.groups import GroupResolver, UnknownUserError
 from corral_core.server.solver import Solver
 
@@ -153,6 +154,7 @@ class Engine:
 
     def flush(self, rm_id: str) -> None:
         effects = self.scheduler.take_effects(rm_id)
+        log_bills(rm_id, self.scheduler.tenants[rm_id].partitions.values())
         # With no session they are dropped: the resource manager replays when it returns.
         if effects and (session := self.sessions.get(rm_id)):
             session.deliver(effects)

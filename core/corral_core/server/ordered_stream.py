@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import count
 from sys import intern
@@ -13,7 +13,7 @@ from grpc import StatusCode
 from corral_core.config import ConfigError
 from corral_core.intake.checks import MAX_NAME_LENGTH
 from corral_core.messages import Effect, Input
-from corral_core.server import decode, encode
+from corral_core.server import charges, decode, encode
 from corral_core.server.engine import (
     INPUT_SLICE,
     INTERNAL_ERROR,
@@ -46,6 +46,7 @@ class OrderedStream:
         self.ended: StreamError | None = None
         self._reporter: Reporter | None = None
         self._reporting: asyncio.Task[None] | None = None
+        self._reading: asyncio.Task[None] | None = None  # The charges.
 
     async def handle(self, request: pb.Request) -> None:
         """Applies a request. Raises StreamError if the stream has ended, or now ends."""
@@ -72,10 +73,12 @@ class OrderedStream:
             self.ended = error
             if self._engine.sessions.get(self.rm_id) is self:
                 log.info("resource manager %r disconnected", self.rm_id)
+                # The meters stop at the scheduler's time, which stands still while it is idle.
+                self._engine.scheduler.apply(self._engine.clock(), self.rm_id, ())
             self._engine.disconnect(self)
             self._outbox.clear()
-            if self._reporting:
-                self._reporting.cancel()
+            for task in filter(None, (self._reporting, self._reading)):
+                task.cancel()
 
     # Session
 
@@ -114,14 +117,20 @@ class OrderedStream:
         self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
         if change.register.report_waiting:
             self._reporter = Reporter(self._engine, self.rm_id, self._reply)
-            self._reporting = asyncio.create_task(self._report(self._reporter))
+            self._reporting = asyncio.create_task(self._guarded(self._reporter.run))
 
-    async def _report(self, reporter: Reporter) -> None:
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            await reporter.run()
+            await work()
         except Exception:
             log.exception("ending a stream after an internal error")
             self.end(StreamError(*INTERNAL_ERROR))
+
+    async def _send_charges(self) -> None:
+        tenant = self._engine.scheduler.tenants[self.rm_id]
+        await charges.catch_up(tenant.partitions.values())
+        record = await charges.record(tenant.partitions.values(), self._engine.clock())
+        self._reply(pb.Event(charges=record))
 
     async def _apply(self, changes: Iterator[pb.Change]) -> None:
         control: list[pb.Change] = []
@@ -154,6 +163,9 @@ class OrderedStream:
                 self._note(change.withheld)
             case "synced":
                 self._engine.scheduler.set_synced(self.rm_id, True)
+            case "read_charges":
+                if not self._reading or self._reading.done():
+                    self._reading = asyncio.create_task(self._guarded(self._send_charges))
             case "config":
                 await self._reconfigure(change.config.config)
             case kind:

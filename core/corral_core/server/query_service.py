@@ -14,14 +14,16 @@ from grpc.aio import ServicerContext
 from corral_core.intake.checks import InvalidInputError, quote
 from corral_core.objects.application import Application
 from corral_core.objects.history import Finished
+from corral_core.objects.partition import Partition
 from corral_core.objects.states import State
 from corral_core.server.calls import abort
+from corral_core.server.charges import catch_up, usage
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.flow_views import dimacs, flow_info
 from corral_core.server.ordered_stream import OrderedStream
 from corral_core.server.pricing import answer, indicative_price, market_info
 from corral_core.server.views import View
-from corral_proto import flow, pricing, query
+from corral_proto import charges, flow, pricing, query
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
 M = TypeVar("M", bound=Message)
@@ -135,6 +137,16 @@ class QueryService(QueryServicer):
             await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, text))
         for text in dimacs(graphs[0]):
             yield flow.DimacsLines(text=text)
+
+    async def Usage(self, request: charges.UsageRequest, context: Context) -> charges.UsageResponse:
+        def partitions() -> list[Partition]:
+            return [view.partition for view in self._views(request.rm_id, request.partition)]
+
+        await catch_up(partitions())
+        try:
+            return await usage(partitions(), request, self._now_ns())
+        except InvalidInputError as error:
+            await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, str(error)))
 
     def _now_ns(self) -> int:
         """A partition's own time stands still while it is idle."""

@@ -6,6 +6,7 @@ ordered stream. docs/protocol.md describes the conversation.
 """
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import charges_pb2 as _charges_pb2
 from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
 from corral_proto.corral.v1 import predicates_pb2 as _predicates_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
@@ -71,6 +72,9 @@ class Change(_message.Message):
     EVICTION_REFUSED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    CHARGES_FIELD_NUMBER: _builtins.int
+    ENDED_WORK_FIELD_NUMBER: _builtins.int
+    READ_CHARGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -111,6 +115,14 @@ class Change(_message.Message):
 
     @_builtins.property
     def devices(self) -> _devices_pb2.NodeDevices: ...
+    @_builtins.property
+    def charges(self) -> _charges_pb2.PartitionCharges:
+        """A replay begins with the last charges that the core sent, and then what has ended since."""
+
+    @_builtins.property
+    def ended_work(self) -> _charges_pb2.EndedWork: ...
+    @_builtins.property
+    def read_charges(self) -> _charges_pb2.ReadCharges: ...
     def __init__(
         self,
         *,
@@ -132,12 +144,15 @@ class Change(_message.Message):
         eviction_refused: Global___EvictionRefused | None = ...,
         usage: Global___Usage | None = ...,
         devices: _devices_pb2.NodeDevices | None = ...,
+        charges: _charges_pb2.PartitionCharges | None = ...,
+        ended_work: _charges_pb2.EndedWork | None = ...,
+        read_charges: _charges_pb2.ReadCharges | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "devices", b"devices", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "config", b"config", "count", b"count", "devices", b"devices", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage", "devices"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage", "devices", "charges", "ended_work", "read_charges"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -802,6 +817,7 @@ class Event(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     NOMINATED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    CHARGES_FIELD_NUMBER: _builtins.int
     SEATS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
@@ -842,6 +858,8 @@ class Event(_message.Message):
     @_builtins.property
     def usage(self) -> Global___Usage: ...
     @_builtins.property
+    def charges(self) -> _charges_pb2.Charges: ...
+    @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]:
         """With `allocated` or `gang_allocated`: one for each allocation that has one."""
 
@@ -865,13 +883,14 @@ class Event(_message.Message):
         waiting: Global___Waiting | None = ...,
         nominated: Global___Nominated | None = ...,
         usage: Global___Usage | None = ...,
+        charges: _charges_pb2.Charges | None = ...,
         seats: _abc.Iterable[Global___Seat] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "seats", b"seats", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "seats", b"seats", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage", "charges"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from corral_proto.corral.v1 import charges_pb2 as corral_dot_v1_dot_charges__pb2
 from corral_proto.corral.v1 import flow_pb2 as corral_dot_v1_dot_flow__pb2
 from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
 from corral_proto.corral.v1 import query_pb2 as corral_dot_v1_dot_query__pb2
@@ -76,6 +77,11 @@ class QueryStub:
                 request_serializer=corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_flow__pb2.DimacsLines.FromString,
                 _registered_method=True)
+        self.Usage = channel.unary_unary(
+                '/corral.v1.Query/Usage',
+                request_serializer=corral_dot_v1_dot_charges__pb2.UsageRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_charges__pb2.UsageResponse.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -133,6 +139,13 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Usage(self, request, context):
+        """Resource-seconds, for chargeback.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -175,6 +188,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.FlowGraph,
                     request_deserializer=corral_dot_v1_dot_flow__pb2.FlowRequest.FromString,
                     response_serializer=corral_dot_v1_dot_flow__pb2.DimacsLines.SerializeToString,
+            ),
+            'Usage': grpc.unary_unary_rpc_method_handler(
+                    servicer.Usage,
+                    request_deserializer=corral_dot_v1_dot_charges__pb2.UsageRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_charges__pb2.UsageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -393,6 +411,33 @@ class Query:
             '/corral.v1.Query/FlowGraph',
             corral_dot_v1_dot_flow__pb2.FlowRequest.SerializeToString,
             corral_dot_v1_dot_flow__pb2.DimacsLines.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Usage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/Usage',
+            corral_dot_v1_dot_charges__pb2.UsageRequest.SerializeToString,
+            corral_dot_v1_dot_charges__pb2.UsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

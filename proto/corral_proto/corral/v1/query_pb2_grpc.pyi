@@ -4,6 +4,7 @@ isort:skip_file
 Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nanoseconds."""
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import charges_pb2 as _charges_pb2
 from corral_proto.corral.v1 import flow_pb2 as _flow_pb2
 from corral_proto.corral.v1 import pricing_pb2 as _pricing_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
@@ -45,6 +46,8 @@ class QueryStub:
     Flow: _grpc.UnaryUnaryMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.FlowResponse]
     FlowGraph: _grpc.UnaryStreamMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.DimacsLines]
     """The latest graph of one partition. NOT_FOUND if it has had no round."""
+    Usage: _grpc.UnaryUnaryMultiCallable[_charges_pb2.UsageRequest, _charges_pb2.UsageResponse]
+    """Resource-seconds, for chargeback."""
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -61,6 +64,8 @@ class QueryAsyncStub(QueryStub):
     Flow: _aio.UnaryUnaryMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.FlowResponse]  # type: ignore[assignment]
     FlowGraph: _aio.UnaryStreamMultiCallable[_flow_pb2.FlowRequest, _flow_pb2.DimacsLines]  # type: ignore[assignment]
     """The latest graph of one partition. NOT_FOUND if it has had no round."""
+    Usage: _aio.UnaryUnaryMultiCallable[_charges_pb2.UsageRequest, _charges_pb2.UsageResponse]  # type: ignore[assignment]
+    """Resource-seconds, for chargeback."""
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -122,5 +127,13 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_flow_pb2.DimacsLines], _abc.AsyncIterator[_flow_pb2.DimacsLines]]:
         """The latest graph of one partition. NOT_FOUND if it has had no round."""
+
+    @_abc_1.abstractmethod
+    def Usage(
+        self,
+        request: _charges_pb2.UsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_charges_pb2.UsageResponse, _abc.Awaitable[_charges_pb2.UsageResponse]]:
+        """Resource-seconds, for chargeback."""
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

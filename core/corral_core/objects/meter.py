@@ -1,0 +1,216 @@
+"""Chargeback: entering what runs in the books. No decision depends on any of it.
+
+Placing work costs nothing here. An allocation's start is entered when it ends, or when someone
+next reads the meter, whichever comes first.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
+
+from corral_core.messages import (
+    CREATED_TAG,
+    INSTANCE_TYPE_ATTRIBUTE,
+    MODEL_ATTRIBUTE,
+    STARTED_TAG,
+    Allocation,
+    Amounts,
+)
+from corral_core.objects.application import Application
+from corral_core.objects.books import MS_NS, Account, Books, Kind
+from corral_core.objects.history import Spent
+from corral_core.objects.node import Node
+
+_MINUTE_MS = 60_000
+_PENDING = 1000
+_SLICE = 1000
+_BILLS = 10_000
+_MAX_LABEL = 253
+
+
+class Bill(Struct, gc=False):
+    """Of an application that has ended or been removed."""
+
+    app_id: str
+    queue: str
+    user: str
+    state: str
+    submitted_ns: int
+    finished_ns: int
+    spent: Spent
+
+
+class Meter:
+    def __init__(self, apps: Mapping[str, Application], nodes: Mapping[str, Node]) -> None:
+        self.bills: deque[Bill] = deque(maxlen=_BILLS)  # For the server to take.
+        self._apps = apps
+        self._nodes = nodes
+        self._base = Books()  # Closed: all that was counted before this registration.
+        self._books = Books()
+        self._replayed: int | None = None  # The last seq of the replay, once that has ended.
+        self._stopped_ms: int | None = None
+        self._read_ms = 0
+        self._ended_ms = 0  # When an allocation last ended.
+        self._not_before: dict[int, int] = {}  # By seq, until it is in the books.
+        # By seq, of the live allocations that are in the books: their account, and since when.
+        self._open: dict[int, tuple[Account, int]] = {}
+        # Like work is summed here first, by minute: starts less ends, and the sum of their times.
+        self._pending: dict[tuple[Account, Kind, Amounts, int], list[int]] = {}
+
+    @property
+    def begun(self) -> bool:
+        return self._replayed is not None
+
+    def carry_on(self, books: Books) -> None:
+        """From closed books, if they are newer. For the start of a replay."""
+        if books.until_ms > self._base.until_ms:
+            self._base, self._books = books, books.closed(books.until_ms)
+            self._read_ms = books.until_ms
+            self._open.clear()
+            self._pending.clear()
+
+    def run(self, seq: int) -> None:
+        self._stopped_ms = None
+        if self._replayed is None:
+            self._replayed = seq
+
+    def stop(self, now_ns: int) -> None:
+        """Nobody knows what runs while the resource manager is away. Its replay will tell."""
+        self._stopped_ms = self._now_ms(now_ns)
+
+    def read(self, now_ns: int) -> Books:
+        """Closed books, which nothing changes afterwards."""
+        if not self.begun:
+            return self._base
+        for _ in self.catch_up():
+            pass
+        self._read_ms = self._now_ms(now_ns)
+        self._flush(self._read_ms)
+        return self._books.closed(self._read_ms)
+
+    def catch_up(self) -> Iterator[None]:
+        """The slow part of `read`. Anything may happen between two of its steps."""
+        done = 0
+        for node in list(self._nodes.values()) if self.begun else ():
+            done += 1 + self._notice(node)
+            if done >= _SLICE:
+                done = 0
+                yield
+
+    def reported(self, allocation: Allocation) -> None:
+        """Of work that ran already. It may be work that was released, and is charged until then."""
+        if self._ended_ms > allocation.placed_ns // MS_NS:
+            self._not_before[allocation.seq] = self._ended_ms
+
+    def changed(self, app: Application, old: Allocation, new: Allocation, now_ns: int) -> None:
+        """To be called first. A new start time does not alter what is charged."""
+        self._notice(self._nodes[old.node_id])
+        if new.amounts != old.amounts:
+            self.ended(app, (old,), now_ns)
+            self._started(app, new, self._now_ms(now_ns))
+
+    def _notice(self, node: Node) -> int:
+        """Enters the starts of its new allocations, which are its last. Returns how many."""
+        count, known = 0, self._open
+        for allocation in reversed(node.allocations.values()):
+            if allocation.seq in known:
+                break
+            if app := self._apps.get(allocation.app_id):
+                self._started(app, allocation, self._since_ms(allocation))
+                count += 1
+        return count
+
+    def _started(self, app: Application, allocation: Allocation, since_ms: int) -> None:
+        account = self._account(app, self._nodes[allocation.node_id].attributes)
+        self._open[allocation.seq] = account, since_ms
+        kind: Kind = "placeholder" if allocation.traits.placeholder else "run"
+        self._note(account, kind, allocation.amounts, max(since_ms, self._base.until_ms), 1)
+        if len(self._pending) > _PENDING:
+            self._flush(self._read_ms)
+
+    def ended(
+        self,
+        app: Application,
+        allocations: Iterable[Allocation],
+        now_ns: int,
+        preempted: bool = False,
+    ) -> None:
+        now_ms = self._ended_ms = self._now_ms(now_ns)
+        spent = app.spent = app.spent or {}
+        base_ms = self._base.until_ms
+        for allocation in allocations:
+            attributes, amounts = self._nodes[allocation.node_id].attributes, allocation.amounts
+            kind: Kind = "placeholder" if allocation.traits.placeholder else "run"
+            if known := self._open.pop(allocation.seq, None):
+                account, since_ms = known
+            else:
+                account, since_ms = self._account(app, attributes), self._since_ms(allocation)
+                self._note(account, kind, amounts, max(since_ms, base_ms), 1)
+            end_ms = max(now_ms, since_ms)
+            self._note(account, kind, amounts, end_ms, -1)
+            if preempted and kind == "run":
+                kind = "preempted"
+                self._span(account, kind, amounts, since_ms, end_ms)
+            line = kind, attributes.get(INSTANCE_TYPE_ATTRIBUTE, ""), account[2]
+            totals = spent.get(line) or spent.setdefault(line, {})
+            for name, amount in amounts:
+                totals[name] = totals.get(name, 0) + amount * (end_ms - since_ms)
+        if len(self._pending) > _PENDING:
+            self._flush(now_ms)
+
+    def ended_earlier(
+        self, wanted: Account, kind: Kind, amounts: Amounts, since_ns: int, end_ns: int
+    ) -> None:
+        """Work that ended before this registration. What the books had of it is left out."""
+        base_ms, end_ms = self._base.until_ms, end_ns // MS_NS
+        since_ms = since_ns // MS_NS or base_ms or end_ms
+        if end_ms > max(base_ms, since_ms):
+            account = self._books.account((*wanted[:2], wanted[2][:_MAX_LABEL]))
+            if kind == "preempted":
+                self._span(account, kind, amounts, since_ms, end_ms)
+                kind = "run"
+            self._span(account, kind, amounts, max(since_ms, base_ms), end_ms)
+            if len(self._pending) > _PENDING:
+                self._flush(end_ms)
+
+    def bill(self, app: Application, now_ns: int) -> None:
+        spent = app.spent or {}
+        self.bills.append(
+            Bill(app.id, app.queue.path, app.user, app.state, app.submitted_ns, now_ns, spent)
+        )
+
+    def _now_ms(self, now_ns: int) -> int:
+        return self._stopped_ms or max(now_ns // MS_NS, self._read_ms)
+
+    def _since_ms(self, allocation: Allocation) -> int:
+        """Replayed work that does not say when it started has run since the books were closed."""
+        if allocation.seq in self._not_before:
+            return self._not_before.pop(allocation.seq)
+        if self._base.until_ms and (self._replayed is None or allocation.seq <= self._replayed):
+            tags = allocation.traits.tags
+            if STARTED_TAG not in tags and CREATED_TAG not in tags:
+                return self._base.until_ms
+        return allocation.placed_ns // MS_NS
+
+    def _account(self, app: Application, attributes: Mapping[str, str]) -> Account:
+        model = attributes.get(MODEL_ATTRIBUTE, "")[:_MAX_LABEL]
+        return self._books.account((app.queue.path, app.user, model))
+
+    def _span(self, account: Account, kind: Kind, amounts: Amounts, start: int, end: int) -> None:
+        self._note(account, kind, amounts, start, 1)
+        self._note(account, kind, amounts, end, -1)
+
+    def _note(self, account: Account, kind: Kind, amounts: Amounts, at_ms: int, sign: int) -> None:
+        key = account, kind, amounts, at_ms // _MINUTE_MS
+        if sums := self._pending.get(key):
+            sums[0] += sign
+            sums[1] += sign * at_ms
+        else:
+            self._pending[key] = [sign, sign * at_ms]
+
+    def _flush(self, now_ms: int) -> None:
+        for (account, kind, amounts, minute), (count, sum_ms) in self._pending.items():
+            self._books.enter(account, kind, amounts, minute * _MINUTE_MS, count, sum_ms)
+        self._pending.clear()
+        self._books.tidy(now_ms)
