@@ -119,7 +119,7 @@ class Plugin:
         lock = (await self.kube.get(f"{NODES}/{node}"))["metadata"]["annotations"][LOCK]
         _, namespace, name = lock.split(",")
         path = f"/api/v1/namespaces/{namespace}/pods/{name}"
-        notes = (await self.kube.get(path))["metadata"]["annotations"]
+        notes = json.loads(await self.kube.client.request("GET", path))["metadata"]["annotations"]
         assert (notes[PHASE], notes["hami.io/vgpu-node"]) == ("allocating", node)
         assert notes["hami.io/bind-time"].isdigit()
         entries = notes[TO_ALLOCATE].split(";")
