@@ -12,6 +12,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.dra import allocations, offers, placeholders, plans, quotas
 from corral_k8s.dra.claims import Claim, Claims
 from corral_k8s.dra.classes import Classes
+from corral_k8s.dra.loans import Loans
 from corral_k8s.dra.objects import API, Consumer, DeviceClass, ResourceClaim, ResourceSlice
 from corral_k8s.dra.pools import Pools
 from corral_k8s.dra.sieves import Sieves
@@ -22,7 +23,7 @@ from corral_k8s.hardware.family import Amounts, Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
-from corral_k8s.records import UNSCHEDULABLE, PodRecord
+from corral_k8s.records import UNSCHEDULABLE, AppRecord, PodRecord
 from corral_proto import pb
 
 RECHECK_S = 2.0
@@ -34,6 +35,7 @@ class Dra(Family):
         self._pools = Pools()
         self._classes = Classes(cluster)
         self._sweep = Sweep(cluster)
+        self._loans = Loans(cluster, self._sweep)
         self._sieves = Sieves(self._pools, self._sweep.now, self._review)
         self._claims = Claims(self._touch_devices, self._review)
         self._users = Users(cluster, self._claims, self._sieves, self._classes)
@@ -94,7 +96,8 @@ class Dra(Family):
         if sieves := self._sieves.all.values():
             slices = list(self._pools.at(self.cluster.nodes[name]))
             room = offers.MAX_DEVICES - len(offer.devices)
-            offer.devices += offers.describe(name, slices, sieves, self._claims, room)
+            lent = self._loans.nodes
+            offer.devices += offers.describe(name, slices, sieves, self._claims, lent, room)
 
     def _touch_devices(self, ids: Iterable[str]) -> None:
         if self._sieves.all:
@@ -151,7 +154,8 @@ class Dra(Family):
             for id in outlook.devices:
                 ask.seat.devices.add(device_id=id)
         elif outlook.plan and outlook.plan.requests:
-            ask.constraints.devices.CopyFrom(plans.request_for(outlook.plan, outlook.aside))
+            heeds = record.app in self._loans.heeding
+            ask.constraints.devices.CopyFrom(plans.request_for(outlook.plan, outlook.aside, heeds))
 
     def devices_of(self, record: PodRecord) -> Sequence[str]:
         user = self._users.all.get(record.uid)
@@ -214,6 +218,7 @@ class Dra(Family):
         picks = allocations.confirm(way, seat, slices, self._sieves.all, self._claims.owners)
         if picks is None:
             self.cluster.hardware.touch_node(node)  # The sweep may not have got there yet.
+            self._lend_to_gang(record.app)
             return "those that were chosen for its claims have been taken, or have changed"
         for position, claim in enumerate(claims):
             assert claim.seen
@@ -227,6 +232,21 @@ class Dra(Family):
             user.assumed[claim] = claim.seen.metadata.uid, claim.allocation
         self._users.place(user, node)
         return ""
+
+    def _lend_to_gang(self, app: AppRecord | None) -> None:
+        """The shared devices that its earlier members have just taken."""
+        if not (app and app.gang):
+            return
+        users = (self._users.all.get(record.uid) for record in app.pods)
+        taken = {
+            device: user.node
+            for user in users
+            if user and user.assumed
+            for id in user.outlook.devices
+            if (device := self._pools.devices.get(id)) and not device.reach.node
+        }
+        if taken:
+            self._loans.lend(app, taken)
 
     def forget(self, record: PodRecord) -> None:
         if (user := self._users.all.get(record.uid)) and user.node:

@@ -1,10 +1,11 @@
 """A node's devices as the core is to see them: only those that some sieve has let through."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from corral_k8s.dra.claims import Claims
 from corral_k8s.dra.objects import MAX_RESULTS, Attribute
+from corral_k8s.dra.plans import LENT_ELSEWHERE
 from corral_k8s.dra.pools import Device, Slice
 from corral_k8s.dra.sieves import Sieve
 from corral_proto import devices
@@ -26,7 +27,12 @@ def cannot_have_all(sieve: Sieve, slices: Sequence[Slice]) -> bool:
 
 
 def describe(
-    node: str, slices: Sequence[Slice], sieves: Iterable[Sieve], claims: Claims, room: int
+    node: str,
+    slices: Sequence[Slice],
+    sieves: Iterable[Sieve],
+    claims: Claims,
+    lent: Mapping[str, str],
+    room: int,
 ) -> list[devices.Device]:
     found: list[devices.Device] = []
     # Numbers stand for the values, so that nodes that differ only in those share the core's work.
@@ -36,6 +42,8 @@ def describe(
 
     def add(id: str, device: Device, passed: list[Sieve], taken: bool) -> None:
         entry = devices.Device(id=id, tags=sorted(each.tag for each in passed))
+        if lent.get(id, node) != node:
+            entry.tags.append(LENT_ELSEWHERE)
         for level in {level for each in passed for level in each.need.levels}:
             if value := device.attributes.get(level):
                 numbers = groups.setdefault(level, {})

@@ -22,6 +22,7 @@ from corral_proto import devices
 MAX_WAYS = 64  # These two are the core's.
 MAX_SELECTIONS = 64
 WATCHING = "watching"  # The part that admin access takes none of.
+LENT_ELSEWHERE = "dra#lent-elsewhere"  # A tag. See loans.py.
 _NAMED = 3
 
 
@@ -157,7 +158,7 @@ def _matches(
 
 
 @lru_cache(maxsize=1024)
-def request_for(plan: Plan, aside: str) -> devices.DeviceRequest:
+def request_for(plan: Plan, aside: str, heeds_loans: bool) -> devices.DeviceRequest:
     request = devices.DeviceRequest(refusal=_refusal(plan) + (aside and f" ({aside})"))
     for way in plan.ways:
         alternative = request.alternatives.add(cost=sum(option.rank for option in way.options))
@@ -165,6 +166,8 @@ def request_for(plan: Plan, aside: str) -> devices.DeviceRequest:
             selection = alternative.selections.add(
                 count=option.number, all=not option.number, tags=[option.need.tag]
             )
+            if heeds_loans and option.number:
+                selection.excluded_tags.append(LENT_ELSEWHERE)
             if option.need.admin:
                 selection.slice.add(name=WATCHING)
         for attribute, positions in way.matches:
