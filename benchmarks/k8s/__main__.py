@@ -15,23 +15,25 @@ from typing import Any
 
 import uvloop
 
-from benchmarks.k8s import measure, report
+from benchmarks.k8s import failover, measure, report
 from benchmarks.k8s.cluster import Cluster, connect
 from benchmarks.k8s.workloads import NAMES, Workload, workload
 from benchmarks.verify import BenchmarkError
 from corral_k8s.api import ApiError, UnreachableError
 from tests.k8s.control_plane import ControlPlane, ControlPlaneError
 
+_NAMES = (*NAMES, failover.NAME)
+
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-k8s", description=__doc__)
-    add, known = parser.add_argument, ", ".join(NAMES)
+    add, known = parser.add_argument, ", ".join(_NAMES)
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all)")
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and pods by F")
     add("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.workloads) - set(NAMES):
+    if unknown := set(arguments.workloads) - set(_NAMES):
         parser.error(f"no workload {min(unknown)!r}; choose from {known}")
     if arguments.repeat < 1 or not 0.01 <= arguments.scale <= 10:
         parser.error("--repeat must be at least 1, and --scale from 0.01 to 10")
@@ -70,10 +72,14 @@ def main() -> int:
     arguments = _arguments()
     for number in (signal.SIGTERM, signal.SIGHUP):  # Ending as on Ctrl-C removes etcd's data.
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-    works = [workload(n, arguments.scale) for n in NAMES if n in (arguments.workloads or NAMES)]
-    with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
-        workloads = uvloop.run(_run_all(plane, works, arguments.repeat))
-    targets = [asdict(target) for target in report.targets(workloads)]
+    names, workloads, takeovers = arguments.workloads or _NAMES, {}, {}
+    if works := [workload(name, arguments.scale) for name in NAMES if name in names]:
+        with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
+            workloads = uvloop.run(_run_all(plane, works, arguments.repeat))
+    if failover.NAME in names:
+        with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
+            takeovers = uvloop.run(failover.run(plane, workload("restart", arguments.scale)))
+    targets = list(map(asdict, (*report.targets(workloads), *failover.targets(takeovers))))
     settings = {"scale": arguments.scale, "repeat": arguments.repeat}
     results = settings | {"workloads": workloads, "targets": targets}
     if arguments.json:

@@ -79,7 +79,7 @@ async def run(cluster: Cluster, work: Workload, contender: str) -> Figures:
 async def _schedule(cluster: Cluster, work: Workload, contender: str, binds: _Binds) -> Figures:
     log = cluster.plane.directory / f"{contender}.log"
     log.unlink(missing_ok=True)
-    command = _command(cluster, contender)
+    command = command_for(cluster, contender)
     started = perf_counter()
     process = spawn(command, log)
     announced: set[str] = set()
@@ -114,7 +114,7 @@ async def _schedule(cluster: Cluster, work: Workload, contender: str, binds: _Bi
         process.wait()
 
 
-def _command(cluster: Cluster, contender: str) -> list[str]:
+def command_for(cluster: Cluster, contender: str) -> list[str]:
     plane = cluster.plane
     if contender == "corral":
         ports = ("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")

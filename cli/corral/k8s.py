@@ -4,13 +4,16 @@ import logging
 import re
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from corral.options import DEFAULT_ADDRESS, HttpAddress, require_unicode
 from corral.serve import log_to_stderr, running_core
 from corral.terminal import Interrupted, UserError, plain, run
+
+if TYPE_CHECKING:
+    from corral_k8s.failover.terms import Replica
 
 log = logging.getLogger("corral")
 
@@ -54,6 +57,20 @@ def k8s(
             "By default 'corral' and 'yunikorn'.",
         ),
     ] = None,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Schedule only while holding the Lease.")
+    ] = False,
+    lease: Annotated[str, typer.Option(metavar="NAME", help="The Lease's name.")] = "corral",
+    lease_duration: Annotated[
+        int,
+        typer.Option(metavar="SECONDS", min=2, max=600, help="How long a silent leader keeps it."),
+    ] = 15,
+    pod_name: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", envvar="POD_NAME", help="Its own pod, which it labels while it leads."
+        ),
+    ] = "",
 ) -> None:
     """Schedule the pods of a Kubernetes cluster until SIGINT or SIGTERM.
 
@@ -69,9 +86,16 @@ def k8s(
         raise UserError("--scheduler-name is empty")
     if namespace:
         _check_namespace(namespace)
+    if not _NAMESPACE.fullmatch(lease):
+        raise UserError(f"--lease '{plain(lease)}': use a-z, 0-9 and '-', at most 63")
+    if not re.fullmatch(r"[-.a-z0-9]{0,253}", pod_name):
+        raise UserError(f"'{plain(pod_name)}' is not a pod's name")
     with suppress(Interrupted):
+        from corral_k8s.failover.terms import Replica
+
+        replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
         log_to_stderr(logging.INFO)
-        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names))
+        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names, replica))
 
 
 async def _schedule(
@@ -81,6 +105,7 @@ async def _schedule(
     http: str | None,
     namespace: str | None,
     names: list[str],
+    replica: "Replica | None",
 ) -> None:
     import asyncio
 
@@ -110,6 +135,7 @@ async def _schedule(
             namespace=namespace,
             scheduler_names=names,
             check_config=_config_fault,
+            replica=replica,
         )
 
 

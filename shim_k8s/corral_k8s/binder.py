@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Coroutine
 
 import msgspec
 
@@ -10,6 +11,7 @@ from corral_k8s import placing
 from corral_k8s.api import ApiError, Client, UnreachableError, backoff
 from corral_k8s.api.client import RETRY_FOR_S
 from corral_k8s.cluster import Cluster
+from corral_k8s.failover.lease import EPOCH
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.members import ATTEMPT
 from corral_k8s.hardware.family import PrepareError
@@ -36,20 +38,38 @@ class Binder:
         self._turn = asyncio.Lock()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._repeats = asyncio.Semaphore(IN_FLIGHT)
+        self._under_way: set[asyncio.Task[None]] = set()
+        self._finishing = False
 
     async def run(self) -> None:
         async with self._aside:
             await self._cluster.decisions.serve(self._carry_out, IN_FLIGHT)
+
+    async def finish(self) -> None:
+        """Begins no more, and waits for those under way. A gang that is begun is bound whole."""
+        self._finishing = True
+        self._cluster.decisions.clear()
+        await self._cluster.decisions.idle.wait()
+        async with self._turn:
+            while self._under_way:
+                await asyncio.wait(self._under_way)
+
+    def _carry_on(self, bind: Coroutine[None, None, None]) -> None:
+        task = self._aside.create_task(bind)
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
 
     async def _carry_out(self, decision: PodRecord | GangDecision) -> None:
         cluster = self._cluster
         if isinstance(decision, tuple):
             # One gang at a time, so that each is checked just before its first bind.
             async with self._turn:
+                if self._finishing:
+                    return
                 members = [record for record, _ in decision]
                 if placing.assume_gang(cluster, decision) and not self._await_preparing(members):
                     await self._start_binds(members)
-        elif decision.pod is None or not decision.decided:
+        elif decision.pod is None or not decision.decided or self._finishing:
             return
         elif refusal := placing.assume(cluster, decision):
             placing.set_back(cluster, decision, refusal, "AssumePodFailed", race=True)
@@ -75,6 +95,8 @@ class Binder:
             placing.refuse_gang(cluster, members, *failure)
             return
         async with self._turn:
+            if self._finishing:
+                return
             for record, view in zip(members, views, strict=True):
                 if refusal := placing.recheck(cluster, record, view):
                     event = "AssumePodFailed"
@@ -116,13 +138,13 @@ class Binder:
         for record in members:
             if not self._bind_aside(record):
                 await self._slots.acquire()
-                self._aside.create_task(bind(record))
+                self._carry_on(bind(record))
 
     def _bind_aside(self, record: PodRecord) -> bool:
         """For a pod whose hardware has a say in its bind, and may make it wait for its turn."""
         binding = self._cluster.hardware.binding(record) if record.families else None
         if binding:
-            self._aside.create_task(self._bind_within(record, binding))
+            self._carry_on(self._bind_within(record, binding))
         return bool(binding)
 
     async def _bind_within(self, record: PodRecord, binding: Binding) -> None:
@@ -146,7 +168,7 @@ class Binder:
         error = await self._post(record, node, deadline, {})
         # The read keeps the slot for as long as the fault is the whole server's.
         if _server_fault(error) and not record.setbacks and not await self._where_bound(record):
-            self._aside.create_task(self._repeat(record, node, error, deadline, {}))
+            self._carry_on(self._repeat(record, node, error, deadline, {}))
         else:
             await self._conclude(record, node, error)
 
@@ -176,6 +198,8 @@ class Binder:
         metadata: dict[str, object] = {"name": record.subject.name, "uid": record.uid}
         if record.app and record.app.gang and record.app.gang.attempt:
             annotations = {**annotations, ATTEMPT: record.app.gang.attempt}
+        if self._cluster.epoch:
+            annotations = {**annotations, EPOCH: str(self._cluster.epoch)}
         if annotations:
             metadata["annotations"] = annotations  # Copied to the pod.
         binding = {

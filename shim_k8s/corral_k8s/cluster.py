@@ -31,6 +31,7 @@ class Cluster:
     def __init__(self, scheduler_names: frozenset[str], settings: Settings, events: Events) -> None:
         self.scheduler_names = scheduler_names
         self.namespace = "default"  # That of the shim's own ConfigMaps.
+        self.epoch = 0  # Of its term as the leader. 0 without an election.
         self.settings = settings
         self.events = events
         self.volumes = Volumes()

@@ -63,6 +63,10 @@ class Events:
         self._times[event] = time.time()
         self.backlog.add(event)
 
+    def drop_all(self) -> None:
+        self.backlog.clear()
+        self._times.clear()
+
     async def run(self) -> None:
         """Outlives its cancellation a little, so that the last binds get their events."""
         writer = asyncio.create_task(self.backlog.serve(self._write, _AT_ONCE))

@@ -5,6 +5,7 @@ import asyncio
 from corral_k8s import bids, contract, membership, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
+from corral_k8s.failover import late_binds
 from corral_k8s.gangs import finished
 from corral_k8s.gangs.state import Rank
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
@@ -155,6 +156,7 @@ class Intake:
         record.families = families
         if ours or demand.run_limit_s:
             record.started_s = times.unix_s(pod.status.start_time)
+        late = cluster.epoch and late_binds.is_late(cluster, record, pod)
         self._follow_node(record, pod)
         if ours:
             for warning in warnings:
@@ -166,6 +168,8 @@ class Intake:
             cluster.hardware.put_pod(record, pod)
         cluster.predicates.put_pod(pod, record.node)
         cluster.changed.set()
+        if late:
+            late_binds.repair(cluster, record)
 
     def _follow_node(self, record: PodRecord, pod: Pod) -> None:
         cluster = self._cluster

@@ -49,7 +49,7 @@ class Link:
             policyGroup=settings.policy_group,
             config=self._queues,
         )
-        register = pb.Register(request=request, report_waiting=True)
+        register = pb.Register(request=request, report_waiting=True, epoch=self._cluster.epoch)
         await connection.send(pb.Request(changes=[pb.Change(register=register)]))
         await connection.receive()  # Either it is registered or this raises.
         self._configuration.answered(self._queues, "")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 from corral_k8s import watches
@@ -12,6 +13,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
 from corral_k8s.configuration import ConfigCheck, Configuration
 from corral_k8s.events import Events
+from corral_k8s.failover.terms import Replica, serve_terms
 from corral_k8s.families import FAMILIES
 from corral_k8s.gangs.placeholder_maker import make_placeholders
 from corral_k8s.gangs.status import write_statuses
@@ -25,6 +27,7 @@ from corral_proto.connection import Connector
 log = logging.getLogger(__name__)
 
 _STATS_EVERY_S = 300
+_LAST_BINDS_S = 15  # With the last events, that is within a pod's usual 30 seconds of grace.
 # How long other writes give way to binds.
 _EVENT_PATIENCE_S = 30
 _CONDITION_PATIENCE_S = 10
@@ -40,41 +43,83 @@ async def run_shim(
     namespace: str,
     scheduler_names: Iterable[str],
     check_config: ConfigCheck,
+    replica: Replica | None = None,
 ) -> None:
-    """Schedules until it is cancelled. `namespace` holds the ConfigMaps."""
-    events = Events(client)
-    configuration = Configuration(client, namespace, events, check_config)
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(events.run())
-        tasks.create_task(configuration.run())
-        await configuration.loaded.wait()
-        cluster = Cluster(frozenset(scheduler_names), configuration.settings, events)
-        cluster.namespace = namespace
-        cluster.hardware.warn_of_setting = configuration.warn
-        cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
-        configuration.on_change = cluster.changed.set
-        usage = UsageStore(client, cluster, namespace)
-        loading = tasks.create_task(usage.load())
-        await watches.start(client, cluster, tasks)
-        await loading
-        events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
-        cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
-        cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
-        # So that a restart finds whom the room was freed for.
-        cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
-        for job in (
-            Link(connect, cluster, configuration).run(),
-            Binder(client, cluster).run(),
-            Evictor(client, cluster).run(),
-            write_conditions(client, cluster),
-            write_nominations(client, cluster),
-            make_placeholders(client, cluster),
-            write_statuses(client, cluster),
-            write_notes(client, cluster),
-            usage.run(),
-            _log_stats(cluster),
-        ):
-            tasks.create_task(job)
+    """Schedules until it is cancelled, or with `replica` while it is the leader.
+
+    `namespace` holds the ConfigMaps and the Lease.
+    """
+    events, names = Events(client), frozenset(scheduler_names)
+
+    async def lead(epoch: int = 0, warm: watches.Warm | None = None) -> None:
+        configuration = Configuration(client, namespace, events, check_config)
+        term = _Term(client, connect, events, configuration)
+        running = asyncio.create_task(term.run(names, namespace, epoch, warm))
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:
+            if term.binder and (client.may_write is None or client.may_write()):
+                log.info("finishing the binds that are under way")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(term.binder.finish(), _LAST_BINDS_S)
+            running.cancel()
+            await asyncio.wait([running])
+            raise
+
+    # The events' writer outlives the rest, so that the last binds get theirs.
+    writing = asyncio.create_task(events.run())
+    try:
+        await (serve_terms(client, namespace, replica, events, lead) if replica else lead())
+    finally:
+        writing.cancel()
+        await asyncio.wait([writing])
+
+
+class _Term:
+    def __init__(
+        self, client: Client, connect: Connector, events: Events, configuration: Configuration
+    ) -> None:
+        self.binder: Binder | None = None
+        self._client = client
+        self._connect = connect
+        self._events = events
+        self._configuration = configuration
+
+    async def run(
+        self, names: frozenset[str], namespace: str, epoch: int, warm: watches.Warm | None
+    ) -> None:
+        client, events, configuration = self._client, self._events, self._configuration
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(configuration.run())
+            await configuration.loaded.wait()
+            cluster = Cluster(names, configuration.settings, events)
+            cluster.namespace, cluster.epoch = namespace, epoch
+            cluster.hardware.warn_of_setting = configuration.warn
+            cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
+            configuration.on_change = cluster.changed.set
+            usage = UsageStore(client, cluster, namespace)
+            loading = tasks.create_task(usage.load())
+            await watches.start(client, cluster, tasks, warm)
+            await loading
+            events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
+            cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
+            cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
+            # So that a restart finds whom the room was freed for.
+            cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
+            self.binder = Binder(client, cluster)
+            for job in (
+                Link(self._connect, cluster, configuration).run(),
+                self.binder.run(),
+                Evictor(client, cluster).run(),
+                write_conditions(client, cluster),
+                write_nominations(client, cluster),
+                make_placeholders(client, cluster),
+                write_statuses(client, cluster),
+                write_notes(client, cluster),
+                usage.run(),
+                _log_stats(cluster),
+            ):
+                tasks.create_task(job)
 
 
 async def _log_stats(cluster: Cluster) -> NoReturn:

@@ -1,16 +1,23 @@
 """What the shim watches, and in which order it starts."""
 
 import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from corral_k8s.api import Client, Informer
+from corral_k8s.api.mirror import Mirror
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
 from corral_k8s.intake import Intake
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
 
+log = logging.getLogger(__name__)
+
+_NODES = "/api/v1/nodes"
 _PODS = "/api/v1/pods"
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
@@ -18,9 +25,37 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 
 
-async def start(client: Client, cluster: Cluster, tasks: asyncio.TaskGroup) -> None:
+class Warm(NamedTuple):
+    """The two kinds that take long to list."""
+
+    nodes: Mirror[Node]
+    pods: Mirror[Pod]
+
+
+@asynccontextmanager
+async def warming(client: Client) -> AsyncIterator[Warm]:
+    warm = Warm(Mirror(client, _NODES, Node), Mirror(client, _PODS, Pod, _UNFINISHED))
+
+    async def tell() -> None:
+        await asyncio.gather(*(mirror.informer.synced.wait() for mirror in warm))
+        log.info("the standby has %d nodes and %d pods", len(warm.nodes), len(warm.pods))
+
+    telling = asyncio.create_task(tell())
+    try:
+        yield warm
+    finally:
+        telling.cancel()
+        await asyncio.gather(warm.nodes.stop(), warm.pods.stop())
+
+
+async def start(
+    client: Client, cluster: Cluster, tasks: asyncio.TaskGroup, warm: Warm | None = None
+) -> None:
     """Returns once all is known. Pods come late, so that each is worked out only once."""
     i = Intake(cluster)
+    nodes = tasks.create_task(warm.nodes.hand_over(catch_up=False)) if warm else None
+    # Without the last leader's last binds, their room would seem free.
+    pods = tasks.create_task(warm.pods.hand_over(catch_up=True)) if warm else None
 
     async def follow(*informers: Informer[Any]) -> None:
         for informer in informers:
@@ -38,7 +73,7 @@ async def start(client: Client, cluster: Cluster, tasks: asyncio.TaskGroup) -> N
                 cluster.touch_gang(app)
 
     await follow(
-        Informer(client, "/api/v1/nodes", Node, i.put_node, i.delete_node),
+        Informer(client, _NODES, Node, i.put_node, i.delete_node, known=nodes),
         Informer(client, "/api/v1/namespaces", Namespace, i.put_namespace, i.delete_namespace),
         Informer(client, _CLASSES, PriorityClass, i.put_priority_class, i.delete_priority_class),
         Informer(
@@ -48,7 +83,11 @@ async def start(client: Client, cluster: Cluster, tasks: asyncio.TaskGroup) -> N
         *(_groups(client, cluster, kind) for kind in KINDS),
     )
     await asyncio.gather(*(family.start(tasks) for family in cluster.hardware.families))
-    await follow(Informer(client, _PODS, Pod, i.put_pod, i.delete_pod, field_selector=_UNFINISHED))
+    await follow(
+        Informer(
+            client, _PODS, Pod, i.put_pod, i.delete_pod, field_selector=_UNFINISHED, known=pods
+        )
+    )
     finished = tasks.create_task(follow_finished_pods())
     if cluster.gangs.in_use.is_set():
         await finished

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Self
 
 import aiohttp
@@ -43,6 +43,7 @@ class Client:
             ("Accept-Encoding", "gzip" if credentials.compress else "identity"),
             ("User-Agent", "corral"),
         ]
+        self.may_write: Callable[[], bool] | None = None  # Asked just before each try.
         self._session: aiohttp.ClientSession
 
     async def __aenter__(self) -> Self:
@@ -130,6 +131,8 @@ class Client:
         renewed = False
         while True:
             identity = await self._identity()
+            if method != "GET" and self.may_write and not self.may_write():
+                raise UnreachableError("this replica is not the leader")
             response = await self._session.request(
                 method,
                 url,

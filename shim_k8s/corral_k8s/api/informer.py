@@ -4,9 +4,9 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -23,6 +23,7 @@ QUICK_RECHECKS = 6
 YIELD_EVERY_S = 0.01
 
 _TELL_EVERY = 10
+_CATCH_UP_S = 1
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,11 @@ class _Resource(Protocol):
 
 
 T = TypeVar("T", bound=_Resource)
+
+
+class Listing(NamedTuple, Generic[T]):
+    items: list[T]
+    version: str
 
 
 class _Meta(msgspec.Struct, rename="camel", gc=False):
@@ -76,6 +82,7 @@ class Informer(Generic[T]):
     It keeps no objects. One that cannot be decoded, or whose callback raises, is logged and holds
     up no other. An `optional` kind that is not served, or not permitted, counts as synced.
     `fallbacks` are other versions of the kind, of which the first that is served becomes `path`.
+    `known` can stand in for the first list.
     """
 
     def __init__(
@@ -87,8 +94,10 @@ class Informer(Generic[T]):
         on_delete: Callable[[str], None],
         *,
         field_selector: str = "",
+        label_selector: str = "",
         optional: bool = False,
         fallbacks: Sequence[str] = (),
+        known: Awaitable[Listing[T] | None] | None = None,
     ) -> None:
         self.path = path
         self.synced = asyncio.Event()  # Set once the first whole list has been delivered.
@@ -96,7 +105,9 @@ class Informer(Generic[T]):
         self._decode = msgspec.json.Decoder(kind).decode
         self._on_put = on_put
         self._on_delete = on_delete
-        self._filter = {"fieldSelector": field_selector} if field_selector else {}
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._filter = {name: value for name, value in selectors.items() if value}
+        self._known = known
         self._optional = optional
         self._paths = (path, *fallbacks)
         self.absent = 0  # 403 or 404, while the server says that of an optional kind.
@@ -104,7 +115,29 @@ class Informer(Generic[T]):
         self._resume_from = ""  # Empty when a list is due.
         self._yield_at = 0.0
 
+    @property
+    def version(self) -> str:
+        """That of all it has delivered. Empty if that is no whole state."""
+        return self._resume_from
+
+    async def catch_up(self) -> None:
+        """While it is not running. A new watch is sent all that was missed before anything else."""
+        try:
+            if self._resume_from:
+                async with asyncio.timeout(2 * _CATCH_UP_S + 1):
+                    if await self._watch(_CATCH_UP_S) > PAGE_SIZE:  # There may be more.
+                        self._resume_from = ""
+        except (ApiError, UnreachableError, TimeoutError, *_UNDECODABLE):
+            self._resume_from = ""
+
     async def run(self) -> None:
+        if self._known and (listing := await self._known):
+            listing.items.reverse()
+            while listing.items:
+                self._put(listing.items.pop())
+                await self._share_the_loop()
+            self._resume_from = listing.version
+            self.synced.set()
         failures = 0
         while True:
             error: Exception | None = None
@@ -113,7 +146,7 @@ class Informer(Generic[T]):
                 if not self._resume_from:
                     await self._find_and_list()
                 watching_since = time.monotonic()
-                await self._watch()
+                await self._watch(random.randint(*WATCH_S))
             except (ApiError, UnreachableError, *_UNDECODABLE) as failure:
                 error = failure
             # Even a watch that ends cleanly must not be reopened in a tight loop.
@@ -207,8 +240,8 @@ class Informer(Generic[T]):
             coming.cancel()
             await asyncio.gather(coming, return_exceptions=True)
 
-    async def _watch(self) -> None:
-        timeout_s = random.randint(*WATCH_S)
+    async def _watch(self, timeout_s: int) -> int:
+        """Returns the number of events."""
         params = self._filter | {
             "watch": "true",
             "resourceVersion": self._resume_from,
@@ -216,12 +249,15 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(timeout_s),
         }
         stream = self._client.stream(self.path, params, timeout_s + WATCH_GRACE_S)
+        events = 0
         async with aclosing(stream):
             async for lines in stream:
+                events += len(lines)
                 for line in lines:
                     if line and not line.isspace():
                         self._apply(_decode_event(line))
                     await self._share_the_loop()
+        return events
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":

@@ -1,0 +1,1 @@
+"""Running several replicas, of which one schedules."""

@@ -1,0 +1,46 @@
+"""A former leader's bind that lands after we have begun to decide.
+
+A lease is no fence: a request can be under way for longer than any margin. Each bind therefore
+carries its leader's epoch.
+"""
+
+import logging
+
+from corral_k8s.cluster import Cluster
+from corral_k8s.failover.lease import EPOCH
+from corral_k8s.objects import Pod
+from corral_k8s.records import PodRecord, Removal
+from corral_proto import si
+
+log = logging.getLogger(__name__)
+
+
+def is_late(cluster: Cluster, record: PodRecord, pod: Pod) -> bool:
+    """For news of a pod, before the record has taken it in."""
+    if not (record.pod and pod.spec.node_name):
+        return False
+    return pod.metadata.annotations.get(EPOCH, str(cluster.epoch)) != str(cluster.epoch)
+
+
+def repair(cluster: Cluster, record: PodRecord) -> None:
+    """The pod stays where it does no harm. Otherwise it goes, since the others have been told."""
+    clash = _clash(cluster, record)
+    message = f"a former leader bound it to {record.node} late, and {clash or 'it fits there'}"
+    log.warning("pod %s: %s", record.name, message)
+    cluster.events.post(record.subject, "LateBind", message, warning=bool(clash), action="Binding")
+    if clash:
+        cluster.remove(record, Removal(si.PREEMPTED_BY_SCHEDULER, message))
+
+
+def _clash(cluster: Cluster, record: PodRecord) -> str:
+    node, devices_of = cluster.nodes[record.node], cluster.hardware.devices_of
+    others = [each for each in node.pods if each is not record and each not in cluster.removals]
+    for name, amount in record.demand.amounts if node.uid else ():
+        used = amount + sum(dict(each.demand.amounts).get(name, 0) for each in others)
+        if used > node.capacity.get(name, 0):
+            return f"that node has no {name} left for it"
+    own = set(devices_of(record))
+    for other in others if own else ():
+        if shared := own.intersection(devices_of(other)):
+            return f"its device {min(shared)} has been given to {other.name} as well"
+    return ""

@@ -1,0 +1,66 @@
+"""A replica's life: stand by with a warm copy of the cluster, lead for a term, and again.
+
+A term starts as a restart does, only from that copy. So nothing that a standby knows can be out of
+step with what the last leader stored.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from corral_k8s import watches
+from corral_k8s.api import Client
+from corral_k8s.events import Events
+from corral_k8s.failover import label
+from corral_k8s.failover.lease import Election
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Replica:
+    lease: str = "corral"
+    duration_s: int = 15
+    pod: str = ""  # Its own, in the lease's namespace.
+
+
+async def serve_terms(
+    client: Client,
+    namespace: str,
+    replica: Replica,
+    events: Events,
+    lead: Callable[[int, watches.Warm], Awaitable[None]],
+) -> NoReturn:
+    """`lead` is given the term's epoch, and is cancelled when the term ends."""
+    async with Client(client.credentials) as own_client:
+        election = Election(own_client, namespace, replica.lease, replica.duration_s)
+        client.may_write = election.leads
+        while True:
+            if replica.pod:  # It may be left from its last term, or its container's last life.
+                await label.set_label(own_client, namespace, replica.pod, None)
+            async with watches.warming(client) as warm:
+                await election.acquire()
+                holding = asyncio.create_task(election.hold())
+                jobs = [asyncio.ensure_future(lead(election.epoch, warm))]
+                if replica.pod:
+                    keeping = label.keep_label(client, namespace, replica.pod, replica.lease)
+                    jobs.append(asyncio.create_task(keeping))
+                try:
+                    done, _ = await asyncio.wait([holding, *jobs], return_when="FIRST_COMPLETED")
+                    done.pop().result()
+                finally:
+                    await _end(jobs)  # The lease is renewed until the last bind has been answered.
+                    await _end([holding])
+                    if election.leads():
+                        await election.release()
+                        client.may_write = None  # Only the last events are left.
+            log.warning("lost lease %s, and stopped writing", replica.lease)
+            events.drop_all()
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

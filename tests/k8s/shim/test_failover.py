@@ -1,0 +1,141 @@
+"""Two replicas of `corral k8s --leader-elect` on one API server."""
+
+import asyncio
+import signal
+from itertools import count
+
+import pytest
+
+from tests.k8s.shim.accounts import the_manuals
+from tests.k8s.shim.proxy import proxy
+from tests.k8s.shim.world import PODS, pod
+
+pytestmark = pytest.mark.slow
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+_names = count()
+
+
+@pytest.fixture
+def replica(world):
+    """`await replica("one")` leads or stands by. Each test has a Lease of its own."""
+    lease = f"lease-{next(_names)}"
+
+    async def start(name, duration_s=4, **options):
+        await world.add(pod(name, schedulerName="other"))
+        flags = "--lease", lease, "--lease-duration", str(duration_s), "--pod-name", name
+        shim = await world.start_shim("--leader-elect", *flags, ready=False, **options)
+        await shim.says("scheduling, with|standing by")
+        return shim
+
+    start.lease = f"{LEASES}/{lease}"
+    return start
+
+
+async def labelled(world, name):
+    async def only_that():
+        pods = await world.kube.list(PODS, labelSelector="corral.io/leader")
+        return [each["metadata"]["name"] for each in pods] == [name]
+
+    await world.kube.wait_until(only_that)
+
+
+async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(world, replica):
+    account = await the_manuals(world, "failover.md")
+    await world.add_node("n1", cpu="2")
+    one, two = await replica("one", kubeconfig=account), await replica("two", kubeconfig=account)
+    await world.add(pod("first", "1"))
+    await world.bound("first")
+    await labelled(world, "one")
+
+    one.process.send_signal(signal.SIGSTOP)
+    await world.add(pod("second", "1"), pod("third", "1"))
+    await world.bound_in_all(2)
+    await labelled(world, "two")
+    one.process.send_signal(signal.SIGCONT)
+    await one.says("lost lease")
+    await one.says("standing by")
+    epochs = {
+        name: int(each["metadata"]["annotations"]["corral.io/epoch"])
+        for name, each in (await world.pods()).items()
+        if each["spec"].get("nodeName")
+    }
+    assert sorted(epochs, key=epochs.get) in (["first", "second"], ["first", "third"])
+    assert len(set(epochs.values())) == 2
+
+    await two.stop(signal.SIGKILL)
+    await world.kube.delete(f"{PODS}/first")
+    await one.says("scheduling, with", times=2)
+    await world.bound("second")
+    await world.bound("third")
+    await labelled(world, "one")
+
+
+async def test_a_graceful_stop_finishes_its_binds_and_hands_over(world, replica):
+    asked, go = asyncio.Event(), asyncio.Event()
+
+    async def slowly(name, subresource, forward):
+        if subresource == "binding":
+            asked.set()
+            await go.wait()
+        return await forward()
+
+    await world.add_node("n1", cpu="1")
+    async with proxy(world.kube.client, world.directory, slowly) as kubeconfig:
+        one = await replica("one", 600, kubeconfig=kubeconfig)
+        two = await replica("two", 600)
+        await world.add(pod("last", "1"))
+        await asked.wait()
+        await world.add(pod("next", "1"))
+        stopping = asyncio.create_task(one.stop())
+        await one.says("finishing")
+        assert "leading" not in two.log
+        go.set()
+        assert await stopping == 0
+    await world.waits("next", "Unschedulable")
+    assert await world.placements() == {"last": "n1"}
+    await world.event("last", "Scheduled")
+    assert (await world.kube.get(replica.lease))["spec"]["leaseTransitions"] == 1
+
+
+async def test_a_late_bind_is_evicted_only_if_it_does_not_fit(world, replica):
+    held, go = [], asyncio.Event()
+
+    async def delay(name, subresource, forward):
+        async def later():
+            held.append(name)
+            await go.wait()
+            return await forward()
+
+        return await (asyncio.shield(later()) if subresource == "binding" else forward())
+
+    await world.add_node("n1", cpu="3")
+    async with proxy(world.kube.client, world.directory, delay) as kubeconfig:
+        one = await replica("one", 2, kubeconfig=kubeconfig)
+        await world.add(
+            pod("large", "2"), pod("small", "1", nodeSelector={"kubernetes.io/hostname": "n1"})
+        )
+        await world.kube.wait_until(lambda: len(held) == 2)
+        await one.stop(signal.SIGKILL)
+        # The next leader gives the room to another, and leaves both of those waiting.
+        await world.add(
+            pod(
+                "rival",
+                "2",
+                labels={"applicationId": "rival"},
+                tolerations=[{"operator": "Exists"}],
+            )
+        )
+        await world.kube.patch(
+            "/api/v1/nodes/n1", {"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}}
+        )
+        await replica("two")
+        await world.bound("rival")
+        go.set()
+        assert "no vcore left" in await world.event("large", "LateBind")
+        await world.event("small", "LateBind")
+    await world.event("large", "Preempted")
+    leaving = [
+        n for n, each in (await world.pods()).items() if "deletionTimestamp" in each["metadata"]
+    ]
+    assert leaving == ["large"]
