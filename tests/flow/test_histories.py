@@ -11,6 +11,7 @@ from corral_core.config import parse_config
 from corral_core.config.model import FlowModel
 from corral_core.scheduler import Scheduler
 from corral_core.server.solver_worker import solve
+from tests.pricing.test_histories import Crowded, Mixed
 from tests.support import invariants
 from tests.support.batch_histories import batch_history
 from tests.support.histories import History, existing
@@ -51,9 +52,9 @@ def settle(core, now_ns, budget):
     raise AssertionError("the core does not settle")
 
 
-def play(seed, rounds=40):
-    rng, plain = Random(seed), seed % 2
-    history = History(seed) if plain else batch_history(seed)
+def play(seed, rounds=40, kind=None):
+    rng, plain = Random(seed), seed % 2 and not kind
+    history = History(seed) if plain else (kind or batch_history)(seed)
     now_ns, inputs = history.now_ns, history.opening()
     core, seen = started(history, with_flow(history.config(), rng)), Counter()
     for _ in range(rounds):
@@ -83,3 +84,9 @@ def test_flow_breaks_no_rule_and_leaves_nothing_that_fits():
     seen = sum(map(play, range(20)), Counter())
     assert seen["placed"] > 100
     assert seen["interrupted"] > 20
+
+
+@pytest.mark.slow
+def test_flow_and_a_market_together():
+    seen = sum((play(seed, kind=kind) for seed in (0, 1) for kind in (Mixed, Crowded)), Counter())
+    assert seen["placed"] > 10

@@ -112,6 +112,14 @@ async def test_large_tasks_go_first_into_what_the_batch_shares(start):
     assert await started(cluster) == {"small@y": 1, "large@x": 1}
 
 
+@pytest.mark.parametrize("model", MODELS)
+async def test_a_task_that_the_answer_splits_goes_where_there_is_room_to_spare(start, model):
+    cluster = await start(flow_config(model), x=8, y=8)
+    cluster.job("large", 4, 2)
+    cluster.job("picky", 1, **on("x"))
+    assert (await started(cluster)).total() == 3
+
+
 @pytest.mark.parametrize("model", ["off", "fcfs"])
 async def test_the_queue_tree_shares_a_full_cluster_as_ever(start, model):
     queues = q("a"), q("b"), q("capped", max=10)

@@ -72,13 +72,18 @@ class Graph:
     def read(self, flows: Column) -> None:
         """Sets each class's share, and what each pick is granted. No task is split."""
         for each in self.classes.values():
+            each.slack[each.groups] -= flows[each.arcs]
+        for each in sorted(self.classes.values(), key=lambda each: -each.size):
             amounts = flows[each.arcs]
             whole, rest = np.divmod(amounts, each.size)
             tasks = int(amounts.sum()) // each.size
-            whole[np.argsort(-rest, kind="stable")[: tasks - whole.sum()]] += 1
+            # A task that the answer splits goes where it takes the least of others' room.
+            taken = np.maximum(each.size - rest - each.slack[each.groups], 0)
+            full = whole * each.size == self.network.capacities[each.arcs]
+            whole[np.lexsort((-rest, taken, full))[: tasks - whole.sum()]] += 1
             each.share = np.zeros(each.group_of.max() + 1, np.int64)
             each.share[each.groups] = whole
-            each.slack -= each.share * each.size
+            each.slack[each.groups] += amounts - whole * each.size
             for pick in each.picks:
                 pick.granted = min(pick.count, tasks)
                 tasks -= pick.granted
