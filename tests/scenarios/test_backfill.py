@@ -58,6 +58,16 @@ async def test_a_short_gang_is_backfilled_too(start):
     assert await c.placed() == ["short#0", "short#1"]
 
 
+async def test_a_mixed_gang_that_fits_only_one_way_holds_room_too(start):
+    c = await start(n1=8, n2=4)
+    c.job("r", 1, on="n1")
+    c.app("x", min_members=5)
+    for key, amount, count in ("large", 3, 2), ("small", 2, 3):
+        c.ask("x", key, size(amount), count=count)
+    c.job("s", 6, on="n1")
+    assert await c.holders(after=10) == {"n1": "x", "n2": "x"}
+
+
 async def test_nothing_passes_a_holder_whose_start_is_unknown(start):
     c = await start(n1=4)
     c.job("r", 2, on="n1")

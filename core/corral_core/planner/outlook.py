@@ -8,15 +8,21 @@ from numpy.typing import NDArray
 
 from corral_core.messages import Amounts
 from corral_core.objects.columns import Column, Mask, Rows
+from corral_core.objects.hold import Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, lacking, times
+from corral_core.planner import packing
 from corral_core.planner.future import Future, Room
 from corral_core.planner.members import Members
+from corral_core.planner.pricing.scope import confined
 from corral_core.planner.trial import Trial
 
 Needs = dict[Node, Amounts]
+
+_SEARCHED_NODES = 64
+_SEARCH_STEPS = 5000
 
 
 class Promise(NamedTuple):
@@ -52,6 +58,31 @@ class Outlook:
     def untimed(self) -> Needs | None:
         """On the nodes that are nearest to having room."""
         return self._pack(self._ever, timed=False)
+
+    def searched(self, right: Right) -> Needs | None:
+        """For a mix of shapes that fits a few nodes so tightly that `untimed` misses it."""
+        members, nodes = self._members, self._columns.nodes
+        if len(members.shapes) == 1 or members.vetoes or not self._counts_suffice(self._ever):
+            return None
+        rows = np.unique(np.concatenate(list(self._suited.values())))
+        if len(rows) > _SEARCHED_NODES or any(
+            self._ever[name][rows].sum(dtype=float) < total for name, total in members.total.need
+        ):
+            return None
+        needs: Needs = {}
+        with (
+            Trial(self._partition, 2 * len(rows)) as trial,
+            confined(self._partition, members, np.isin(np.arange(len(nodes)), rows)) as (kept, _),
+        ):
+            for node in map(nodes.__getitem__, rows.tolist()):
+                trial.open(node, right)
+                trial.evict(node, [a for a in node.allocations.values() if not a.traits.pinned()])
+            trial.budget = _SEARCH_STEPS
+            packing.pack(trial, self._partition.nodes, kept)
+            self.steps += _SEARCH_STEPS - trial.budget
+            for ask, node in trial.places():
+                needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node)
+        return needs or None
 
     def _suited_rows(self, shape: Shape) -> Rows:
         columns, mask = self._columns, self._open

@@ -114,6 +114,8 @@ def _promise(partition: Partition, members: Members, right: Right) -> Promise | 
         if outlook.cut_short:
             return _beyond_horizon(outlook, right.own, partition.now_ns)
     needs = outlook.untimed()
+    if not needs and isinstance(outlook, Outlook):
+        needs = outlook.searched(right)
     return Promise(needs, needs, 0, outlook.steps) if needs else None
 
 
