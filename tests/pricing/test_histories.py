@@ -181,6 +181,11 @@ def test_markets_keep_the_invariants_and_quotes_change_no_decision(plans):
 
 
 @pytest.mark.slow
+def test_a_preemptor_notices_that_another_has_taken_what_is_left_of_root():
+    play(63)
+
+
+@pytest.mark.slow
 def test_devices_and_domains_keep_their_rules_in_a_market(plans, monkeypatch):
     class Story(hardware_histories.Story):
         def wish(self):

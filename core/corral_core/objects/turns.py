@@ -9,7 +9,7 @@ from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
-from corral_core.objects.resource import GangShape, Shape
+from corral_core.objects.resource import GangShape, Shape, Totals
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
@@ -37,6 +37,7 @@ class Turns:
         self.restless_holds: dict[Hold, None] = {}
         self.planned: dict[Hold, None] = {}  # Gangs' holds that are not stale.
         self.preemptors: dict[Hold, None] = {}  # Holds that wait for victims to leave.
+        self._counted_on: Totals = {}  # The most of root's room that one of those needs.
         self.watchers = Watchers()
         # While a batch is picked: the shapes of which it has all that the nodes could take.
         self.spoken_for: set[Shape] = set()
@@ -52,6 +53,8 @@ class Turns:
         if self._capacity_changed:
             self._capacity_changed = False
             self._root.touch_busy()
+        if self._counted_on and self._root_falls_short():
+            self.setback()
         if self._eased:
             for gate in self._eased:
                 gate.stir()
@@ -112,8 +115,22 @@ class Turns:
         while self.restless_holds:
             self.held.offer(self.restless_holds.popitem()[0])
 
+    def count_on_root(self, hold: Hold) -> None:
+        """Root's room is held for nobody, and is less than the nodes' if one is overcommitted."""
+        for name, amount in hold.quota:
+            self._counted_on[name] = max(amount, self._counted_on.get(name, 0))
+
+    def _root_falls_short(self) -> bool:
+        root = self._root.quota
+        return any(
+            root.used.get(name, 0) - root.leaving.get(name, 0) + root.stuck.get(name, 0) + amount
+            > root.max.get(name, 0)
+            for name, amount in self._counted_on.items()
+        )
+
     def setback(self) -> None:
         """Room or quota that a preemptor counts on may have been taken, or may not come free."""
+        self._counted_on.clear()
         while self.preemptors:
             self.held.offer(self.preemptors.popitem()[0])
 

@@ -105,6 +105,8 @@ def still_waits(partition: Partition, hold: Hold) -> bool:
     if not hold.broken and not _on_course(partition, hold, stuck_too=False):
         hold.broken, hold.app.preempted_up_to = True, ()
         partition.look_for_victims(hold.app, max(partition.now_ns, hold.planned_ns))
+    if not hold.broken:
+        partition.turns.count_on_root(hold)
     return not (hold.broken and fit.without_slot(hold.app))
 
 
