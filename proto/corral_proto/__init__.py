@@ -1,8 +1,8 @@
 """The protocol, and what every shim needs to speak it.
 
 `si` holds the si.v1 messages. Of corral.v1, `pb` holds those of the stream, `rules` those that say
-where an ask may go, `charges`, `devices`, `topology`, `flow` and `pricing` those of their .proto
-files, and `query` those of the queries.
+where an ask may go, `charges`, `devices`, `topology`, `flow`, `pricing` and `whatif` those of their
+.proto files, and `query` those of the queries.
 """
 
 from corral_proto.corral.v1 import charges_pb2 as charges
@@ -13,6 +13,18 @@ from corral_proto.corral.v1 import predicates_pb2 as rules
 from corral_proto.corral.v1 import pricing_pb2 as pricing
 from corral_proto.corral.v1 import query_pb2 as query
 from corral_proto.corral.v1 import topology_pb2 as topology
+from corral_proto.corral.v1 import whatif_pb2 as whatif
 from corral_proto.si.v1 import si_pb2 as si
 
-__all__ = ["charges", "devices", "flow", "pb", "pricing", "query", "rules", "si", "topology"]
+__all__ = [
+    "charges",
+    "devices",
+    "flow",
+    "pb",
+    "pricing",
+    "query",
+    "rules",
+    "si",
+    "topology",
+    "whatif",
+]

@@ -5,6 +5,7 @@ Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nan
 
 from collections import abc as _abc
 from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
+from corral_proto.corral.v1 import whatif_pb2 as _whatif_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -737,20 +738,24 @@ class WhyRequest(_message.Message):
     RM_ID_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    REMEDIES_FIELD_NUMBER: _builtins.int
     rm_id: _builtins.str
     partition: _builtins.str
     name: _builtins.str
     """An application id or, failing that, the key or name of an ask or allocation."""
+    remedies: _builtins.bool
+    """Also try small changes on a copy of the core, which may take a second."""
     def __init__(
         self,
         *,
         rm_id: _builtins.str = ...,
         partition: _builtins.str = ...,
         name: _builtins.str = ...,
+        remedies: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "partition", b"partition", "rm_id", b"rm_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "partition", b"partition", "remedies", b"remedies", "rm_id", b"rm_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -786,15 +791,23 @@ class Explanation(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
     NODE_ID_FIELD_NUMBER: _builtins.int
+    REMEDIES_FIELD_NUMBER: _builtins.int
+    REMEDIES_NOTE_FIELD_NUMBER: _builtins.int
     omitted: _builtins.int
     """Allocations wanted by asks that `waiting` leaves out. Ask for one by its key."""
     node_id: _builtins.str
     """Set if the name was an allocation's key."""
+    remedies_note: _builtins.str
+    """Why there are none, or may be more."""
     @_builtins.property
     def application(self) -> Global___ApplicationInfo: ...
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingAsks]:
         """In the order in which they would be served; at most 100."""
+
+    @_builtins.property
+    def remedies(self) -> _containers.RepeatedCompositeFieldContainer[_whatif_pb2.Remedy]:
+        """If they were asked for: those that start the named ask, or else the first that waits."""
 
     def __init__(
         self,
@@ -803,10 +816,12 @@ class Explanation(_message.Message):
         waiting: _abc.Iterable[Global___WaitingAsks] | None = ...,
         omitted: _builtins.int = ...,
         node_id: _builtins.str = ...,
+        remedies: _abc.Iterable[_whatif_pb2.Remedy] | None = ...,
+        remedies_note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "node_id", b"node_id", "omitted", b"omitted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "node_id", b"node_id", "omitted", b"omitted", "remedies", b"remedies", "remedies_note", b"remedies_note", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,6 +7,7 @@ from corral_proto.corral.v1 import charges_pb2 as corral_dot_v1_dot_charges__pb2
 from corral_proto.corral.v1 import flow_pb2 as corral_dot_v1_dot_flow__pb2
 from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
 from corral_proto.corral.v1 import query_pb2 as corral_dot_v1_dot_query__pb2
+from corral_proto.corral.v1 import whatif_pb2 as corral_dot_v1_dot_whatif__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -56,6 +57,11 @@ class QueryStub:
                 '/corral.v1.Query/Why',
                 request_serializer=corral_dot_v1_dot_query__pb2.WhyRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_query__pb2.WhyResponse.FromString,
+                _registered_method=True)
+        self.Preview = channel.unary_unary(
+                '/corral.v1.Query/Preview',
+                request_serializer=corral_dot_v1_dot_whatif__pb2.PreviewRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_whatif__pb2.PreviewResponse.FromString,
                 _registered_method=True)
         self.Quote = channel.unary_unary(
                 '/corral.v1.Query/Quote',
@@ -108,6 +114,13 @@ class QueryServicer:
 
     def Why(self, request, context):
         """NOT_FOUND if nothing has that name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Preview(self, request, context):
+        """What a config, or the loss of nodes, would do. It changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -168,6 +181,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.Why,
                     request_deserializer=corral_dot_v1_dot_query__pb2.WhyRequest.FromString,
                     response_serializer=corral_dot_v1_dot_query__pb2.WhyResponse.SerializeToString,
+            ),
+            'Preview': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=corral_dot_v1_dot_whatif__pb2.PreviewRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_whatif__pb2.PreviewResponse.SerializeToString,
             ),
             'Quote': grpc.unary_unary_rpc_method_handler(
                     servicer.Quote,
@@ -303,6 +321,33 @@ class Query:
             '/corral.v1.Query/Why',
             corral_dot_v1_dot_query__pb2.WhyRequest.SerializeToString,
             corral_dot_v1_dot_query__pb2.WhyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/Preview',
+            corral_dot_v1_dot_whatif__pb2.PreviewRequest.SerializeToString,
+            corral_dot_v1_dot_whatif__pb2.PreviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

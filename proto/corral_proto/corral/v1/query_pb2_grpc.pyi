@@ -8,6 +8,7 @@ from corral_proto.corral.v1 import charges_pb2 as _charges_pb2
 from corral_proto.corral.v1 import flow_pb2 as _flow_pb2
 from corral_proto.corral.v1 import pricing_pb2 as _pricing_pb2
 from corral_proto.corral.v1 import query_pb2 as _query_pb2
+from corral_proto.corral.v1 import whatif_pb2 as _whatif_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -40,6 +41,8 @@ class QueryStub:
     ListNodes: _grpc.UnaryUnaryMultiCallable[_query_pb2.ListRequest, _query_pb2.NodeList]
     Why: _grpc.UnaryUnaryMultiCallable[_query_pb2.WhyRequest, _query_pb2.WhyResponse]
     """NOT_FOUND if nothing has that name."""
+    Preview: _grpc.UnaryUnaryMultiCallable[_whatif_pb2.PreviewRequest, _whatif_pb2.PreviewResponse]
+    """What a config, or the loss of nodes, would do. It changes nothing."""
     Quote: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]
     """The lowest price at which a gang could start now. It changes nothing."""
     Market: _grpc.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]
@@ -58,6 +61,8 @@ class QueryAsyncStub(QueryStub):
     ListNodes: _aio.UnaryUnaryMultiCallable[_query_pb2.ListRequest, _query_pb2.NodeList]  # type: ignore[assignment]
     Why: _aio.UnaryUnaryMultiCallable[_query_pb2.WhyRequest, _query_pb2.WhyResponse]  # type: ignore[assignment]
     """NOT_FOUND if nothing has that name."""
+    Preview: _aio.UnaryUnaryMultiCallable[_whatif_pb2.PreviewRequest, _whatif_pb2.PreviewResponse]  # type: ignore[assignment]
+    """What a config, or the loss of nodes, would do. It changes nothing."""
     Quote: _aio.UnaryUnaryMultiCallable[_pricing_pb2.QuoteRequest, _pricing_pb2.QuoteResponse]  # type: ignore[assignment]
     """The lowest price at which a gang could start now. It changes nothing."""
     Market: _aio.UnaryUnaryMultiCallable[_pricing_pb2.MarketRequest, _pricing_pb2.MarketResponse]  # type: ignore[assignment]
@@ -97,6 +102,14 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_query_pb2.WhyResponse, _abc.Awaitable[_query_pb2.WhyResponse]]:
         """NOT_FOUND if nothing has that name."""
+
+    @_abc_1.abstractmethod
+    def Preview(
+        self,
+        request: _whatif_pb2.PreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_whatif_pb2.PreviewResponse, _abc.Awaitable[_whatif_pb2.PreviewResponse]]:
+        """What a config, or the loss of nodes, would do. It changes nothing."""
 
     @_abc_1.abstractmethod
     def Quote(
