@@ -3,7 +3,7 @@
 from corral_k8s import applications, contract
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations
-from corral_k8s.gangs.members import Member, member_of
+from corral_k8s.gangs.members import VOLCANO, Member, member_of
 from corral_k8s.objects import Pod
 from corral_k8s.records import PodRecord, shared_identity
 
@@ -18,7 +18,7 @@ def update(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
         if record.node and before and member:
             # What runs keeps its place, whatever is done to its labels.
             member = before._replace(note=member.note, running=member.running)
-        elif record.node:
+        elif record.node and not (record.pod is None and _is_made_for(pod, member)):
             member = before
         else:
             part(cluster, record)
@@ -48,6 +48,13 @@ def part(cluster: Cluster, record: PodRecord) -> None:
 
 def _place(member: Member | None) -> object:
     return (member.link, member.placeholder) if member else (None, False)
+
+
+def _is_made_for(pod: Pod, member: Member | None) -> bool:
+    """Volcano's controller makes a group for a pod that has none, often only after its bind."""
+    meta, link = pod.metadata, member.link if member else None
+    owner = next((each.uid for each in meta.owner_references if each.controller), meta.uid)
+    return link is not None and (link.group.kind, link.group.name) == (VOLCANO, f"podgroup-{owner}")
 
 
 def _join(cluster: Cluster, record: PodRecord, pod: Pod) -> None:

@@ -1,10 +1,10 @@
-"""Jobs as Ascend's operator makes them, and what it does with the records that it reads."""
+"""Jobs as Ascend's operator and Volcano's controller make them, and what they read back."""
 
 import json
 
 import pytest
 
-from tests.k8s.ascend.plugin import RANK, compact, npu_pod
+from tests.k8s.ascend.plugin import A310, RANK, compact, npu_pod
 from tests.k8s.ascend.test_examples import LARGE, racks
 from tests.k8s.recovery.site import faulty_site
 from tests.k8s.recovery.test_ascend import (
@@ -16,6 +16,7 @@ from tests.k8s.recovery.test_ascend import (
     add_rack,
     cluster,
     start,
+    stopped,
 )
 
 
@@ -66,3 +67,27 @@ async def test_a_replacement_keeps_its_slice_id_wherever_the_map_lists_it():
         site.report("t2s1", **CHIP)
         await site.after()
         assert await site.nodes_of("job") == "t1s0 t1s1 t2s0 t0s1"
+
+
+@pytest.mark.parametrize("group_first", [True, False])
+async def test_a_deployment_is_rescheduled_though_its_pods_were_bound_before_it_had_a_group(
+    group_first,
+):
+    """Volcano's controller makes the group, and then names it on pods that exist already."""
+    owner = {"kind": "ReplicaSet", "name": "serve", "uid": "rs", "controller": True}
+    async with faulty_site(*cluster("abc", resource=A310)) as site:
+        pods = [npu_pod(f"job-{n}", 8, A310, labels=FORCE) for n in range(2)]
+        for each in pods:
+            each["metadata"]["ownerReferences"] = [owner]
+        site.add(*pods)
+        before = await site.after()
+        if group_first:
+            site.put_group("podgroup-rs", minMember=1)
+        for name in before:
+            site.notes(name)["scheduling.k8s.io/group-name"] = "podgroup-rs"
+            site.put_pods(site.pods[name])
+        site.put_group("podgroup-rs", minMember=1)
+        assert await site.after() == before
+        site.report(before["job-1"], **CHIP)
+        await site.after()
+        assert stopped(site) == "force 0 1"
