@@ -199,15 +199,15 @@ class Jobs:
     def _mark(self, job: Job, grouping: topology.Topology) -> None:
         """Gives the pods that were found running the marks that the core would have."""
         job.unmarked = False
+        if grouping.HasField("blocks"):
+            return
         placed = {r: user for r, user in job.users.items() if user.node and user.wish.resource}
         if grouping.HasField("rows"):
             ports = filter(None, (self._inventory.port(user.node) for user in placed.values()))
             more = [topology.SPANS] * (len({port.tor for port in ports}) > 1)
-        elif grouping.HasField("sharing"):
+        else:
             more = [topology.STRICT] * (grouping.sharing.spanning == topology.BY_THE_RULES)
             placed = {record: user for record, user in placed.items() if user.marks}
-        else:
-            return
         for record, user in placed.items() if more else ():
             if more[0] not in user.marks:
                 user.marks += (more[0],)

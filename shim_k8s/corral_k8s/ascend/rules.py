@@ -25,6 +25,7 @@ NOT_READY, UNHEALTHY, SET_APART, UNREPORTED, SUB_HEALTHY = STATES = (
     "not in any report of free NPUs",
     "sub-healthy",
 )
+_HINTS = {UNREPORTED: f" (without ClusterD, set {PREFIX}useClusterInfoManager to false)"}
 
 _LARGE_MODEL, _NORMAL, _NO_TOR = _TOR_CLASSES = "large-model-schema", "normal-schema", "null"
 _LEAST_LARGE_MODEL = 4
@@ -67,7 +68,7 @@ class _Suits:
         if duo and labels.get(names.CARD_TYPE) != names.DUO_CARD:
             return Verdict(f"lack label {names.CARD_TYPE}={names.DUO_CARD}")
         if state in STATES and state not in self.tolerated:
-            return Verdict(f"are {state}")
+            return Verdict(f"are {state}{_HINTS.get(state, '')}")
         if self.kind == chips.A3 and names.SUPER_POD not in labels:
             return Verdict("are in no super pod")
         return PASS

@@ -79,6 +79,7 @@ async def test_clusterd_is_read_by_default_and_one_bad_entry_spoils_no_other():
     async with ascend_site(*items, useClusterInfoManager="") as site:
         assert await site.chosen() == {}
         assert "not in any report" in await site.why("p")
+        assert "set ascend.useClusterInfoManager to false" in await site.why("p")
         site.add(shard("switch", 0, b={"NodeStatus": "UnHealthy"}), shard("device", 1))
         site.add(shard("device", 0, a={"DeviceList": 7}, b=device_info([6])))
         assert await site.chosen() == {}
