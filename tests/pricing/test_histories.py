@@ -1,7 +1,10 @@
 """Seeded histories in market mode, in which quotes are asked for all the time."""
 
 from collections import Counter
+from contextlib import suppress
 from copy import copy
+from itertools import count
+from random import Random
 
 import pytest
 from msgspec.structs import replace
@@ -10,7 +13,7 @@ from corral_core import messages as m
 from corral_core.intake.checks import InvalidInputError
 from corral_core.objects.bids import bid_of
 from corral_core.objects.ledger import Ledger
-from corral_core.planner import preemption, preemptors
+from corral_core.planner import preemption, preemptors, trial
 from corral_core.scheduler import Scheduler
 from corral_core.server.pricing import answer, market_info
 from corral_core.server.views import View
@@ -114,6 +117,20 @@ def ask_prices(core, rng, rm_id="rm"):
     return sum(bool(each.victims) for each in found)
 
 
+def give_up_asking(core, rng, rm_id="rm"):
+    """At some step, as the server does when a quote takes long."""
+    steps, last = count(), rng.randrange(40)
+
+    def watcher():
+        if next(steps) == last:
+            raise TimeoutError
+
+    token = trial.watcher.set(watcher)
+    with suppress(TimeoutError):
+        ask_prices(core, rng, rm_id)
+    trial.watcher.reset(token)
+
+
 def check_ledger(partition):
     kept = partition.ledger(leaves=True)
     fresh = Ledger(partition.apps).refresh(
@@ -149,6 +166,7 @@ def play(seed, rounds=40):
             if not any(decided):
                 break
         quotes += ask_prices(asked, history.rng)
+        give_up_asking(asked, Random(now_ns))
         assert asked.settled("rm"), "a quote woke something"
         invariants.check(asked)
         now_ns = history.tick()
@@ -193,6 +211,7 @@ def test_devices_and_domains_keep_their_rules_in_a_market(plans, monkeypatch):
 
         def victims_go(self):
             ask_prices(self.engine.scheduler, self.rng, "mock")
+            give_up_asking(self.engine.scheduler, Random(self.engine.scheduler.now_ns), "mock")
             super().victims_go()
 
     def config(rng, plain=hardware_histories._config):

@@ -1,7 +1,14 @@
 """Quotes and bids over gRPC, and through the installed command."""
 
-import pytest
+import asyncio
+import os
 
+import psutil
+import pytest
+from grpc import StatusCode
+
+from corral_core.server import long_questions
+from corral_core.server.engine import StreamError
 from corral_proto import pricing
 from tests.cli.process import HOSTILE, corral, is_inert
 from tests.pricing.bidding import gist, market, members
@@ -110,3 +117,48 @@ async def test_the_commands(server):
 
         refused = await run("quote --resources vcore=lots")
         assert (refused.code, refused.out, "--resources" in refused.err) == (1, "", True)
+
+
+async def test_a_long_question_gets_the_same_answer_from_a_copy(server, monkeypatch):
+    forks = []
+
+    def fork(work, plain=long_questions.Fork):
+        forks.append(work)
+        return plain(work)
+
+    monkeypatch.setattr(long_questions, "Fork", fork)
+    client = await server.si(text=market(props={"corral.market.shape.big": "resources=vcore=8"}))
+    await client.nodes(node("n1", 8))
+    await client.apps(app("x"))
+    await client.asks(ask("old", 8, allocationTags=bid(2)))
+
+    async def answers():
+        quote = await server.query.Quote(pricing.QuoteRequest(members=members(8)))
+        return gist(quote), await server.query.Market(pricing.MarketRequest())
+
+    at_once = await answers()
+    assert not forks
+    monkeypatch.setattr(long_questions, "PATIENCE_S", 0)
+    assert await asyncio.gather(answers(), answers()) == [at_once] * 2
+    assert len(forks) == 4
+
+
+async def test_what_goes_wrong_on_a_copy_is_a_status():
+    def gone():
+        raise StreamError(StatusCode.NOT_FOUND, "it has gone")
+
+    questions = long_questions.LongQuestions()
+    for work, code in (gone, "NOT_FOUND"), (lambda: os._exit(1), "RESOURCE_EXHAUSTED"):
+        with pytest.raises(StreamError) as caught:
+            await questions.ask(work, pricing.QuoteResponse, long=True)
+        assert caught.value.code.name == code
+
+
+async def test_grpc_starts_no_thread_in_a_copy(server):
+    def threads():
+        return pricing.QuoteResponse(price=psutil.Process().num_threads())
+
+    await server.si(text=market())
+    for _ in range(5):
+        found = await long_questions.LongQuestions().ask(threads, pricing.QuoteResponse, long=True)
+        assert found.price == 1

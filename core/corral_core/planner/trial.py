@@ -1,6 +1,7 @@
 """The one way to try a change: make it in place, and keep what is needed to undo it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from types import TracebackType
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from corral_core.planner.seats import seat_of
 
 Place = tuple[Ask, Node]
 Seated = tuple[Ask, Node, Seat | None]
+
+# Called before each step. Whoever only asks a question can give up by raising from it.
+watcher: ContextVar[Callable[[], None] | None] = ContextVar("watcher", default=None)
 
 
 class OverBudgetError(Exception):
@@ -51,6 +55,7 @@ class Trial:
     def __init__(self, partition: Partition, budget: int) -> None:
         self.budget = budget
         self._partition = partition
+        self._watcher = watcher.get()
         self._log: list[_Lent | _Placed] = []
         self._opened: set[Node] = set()
         self._seats: dict[Place, list[Seat]] = {}
@@ -70,6 +75,8 @@ class Trial:
         self.budget -= steps
         if self.budget < 0:
             raise OverBudgetError
+        if self._watcher:
+            self._watcher()
 
     def mark(self) -> int:
         return len(self._log)
@@ -83,6 +90,8 @@ class Trial:
         self.budget -= 1  # As `_take` does, spelt out for the step that every member takes.
         if self.budget < 0:
             raise OverBudgetError
+        if self._watcher:
+            self._watcher()
         if ask.shape.seated:
             nodes = self._partition.nodes
             seat = self._seats[ask, node][-1] if sign < 0 else seat or seat_of(nodes, ask, node)

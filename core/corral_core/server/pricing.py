@@ -1,5 +1,6 @@
 """Quotes and the market as the messages of corral.v1.Query."""
 
+import time
 from collections.abc import Sequence
 from operator import itemgetter
 
@@ -16,6 +17,7 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.bids import bid_of
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
+from corral_core.planner import trial
 from corral_core.planner.members import Members
 from corral_core.planner.pricing import quotes
 from corral_core.planner.pricing.market import market
@@ -30,6 +32,8 @@ from corral_proto import pricing
 
 _MAX_SHAPES = 256
 _MAX_TERMS = 64  # Of a selector, and tolerations.
+_SHAPES_SECONDS = 2  # For all the indicative prices of one answer.
+_QUICKLY_READ = 10_000  # Allocations.
 
 
 def answer(
@@ -145,6 +149,28 @@ def _members(
         shape = asks.shape_of(partition, PutAsk("", "", "", amounts, constraints=constraints))
         picks.append((Ask(str(index), shape, 0, 0, index, NO_TRAITS), count))
     return Members(partition, picks)
+
+
+def markets(views: Sequence[View], now_ns: int) -> pricing.MarketResponse:
+    response, deadline = pricing.MarketResponse(), time.monotonic() + _SHAPES_SECONDS
+    for view in views:
+        info, partition = market_info(view), view.partition
+        for name, shape in partition.config.settings.market_shapes:
+            if watcher := trial.watcher.get():  # A shape may be ruled out without a trial.
+                watcher()
+            if time.monotonic() < deadline:
+                info.shapes.append(indicative_price(partition, name, shape, now_ns))
+            else:
+                info.shapes.add(name=name, reason="time ran out before it was priced")
+        response.markets.append(info)
+    return response
+
+
+def are_large(views: Sequence[View]) -> bool:
+    """Whether the markets' charges take long to work out."""
+    trading = [view.partition for view in views if view.partition.config.settings.market]
+    nodes = (node for partition in trading for node in partition.nodes.by_id.values())
+    return sum(len(node.allocations) for node in nodes) > _QUICKLY_READ
 
 
 def market_info(view: View) -> pricing.MarketInfo:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -20,8 +21,9 @@ from corral_core.server.calls import abort
 from corral_core.server.charges import catch_up, usage
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.flow_views import dimacs, flow_info
+from corral_core.server.long_questions import LongQuestions
 from corral_core.server.ordered_stream import OrderedStream
-from corral_core.server.pricing import answer, indicative_price, market_info
+from corral_core.server.pricing import answer, are_large, markets
 from corral_core.server.views import View
 from corral_proto import charges, flow, pricing, query
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
@@ -32,7 +34,6 @@ Context = ServicerContext[Any, Any]
 _PAGE_SIZE = 1000
 _PAGE_BYTES = 2**20
 _PAGE_SECONDS = 0.02  # Scheduling waits while a page is built.
-_SHAPES_SECONDS = 2  # For all the indicative prices of one answer.
 _MAX_OWNERS = 100  # Many applications may use one ask key.
 _STATES = {state.lower(): state for state in State}
 _ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
@@ -41,6 +42,7 @@ _ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
 class QueryService(QueryServicer):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._questions = LongQuestions()
 
     async def ListQueues(self, request: query.ListRequest, context: Context) -> query.QueueList:
         def rows(view: View, after: str) -> Iterator[tuple[str, query.QueueInfo]]:
@@ -94,11 +96,14 @@ class QueryService(QueryServicer):
         return query.WhyResponse(explanations=found)
 
     async def Quote(self, request: pricing.QuoteRequest, context: Context) -> pricing.QuoteResponse:
+        def work() -> pricing.QuoteResponse:
+            view, app = self._quoted(request)
+            return answer(view, request, app, self._now_ns())
+
         try:
             if bool(request.members) == bool(request.application):
                 raise InvalidInputError("give either members or an application")
-            view, app = self._quoted(request)
-            return answer(view, request, app, self._now_ns())
+            return await self._questions.ask(work, pricing.QuoteResponse)
         except InvalidInputError as error:
             await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, str(error)))
         except StreamError as error:
@@ -107,17 +112,15 @@ class QueryService(QueryServicer):
     async def Market(
         self, request: pricing.MarketRequest, context: Context
     ) -> pricing.MarketResponse:
-        response, deadline = pricing.MarketResponse(), time.monotonic() + _SHAPES_SECONDS
-        for view in self._views(request.rm_id, request.partition):
-            info, partition = market_info(view), view.partition
-            for name, shape in partition.config.settings.market_shapes:
-                await asyncio.sleep(0)
-                if time.monotonic() < deadline:
-                    info.shapes.append(indicative_price(partition, name, shape, self._now_ns()))
-                else:
-                    info.shapes.add(name=name, reason="time ran out before it was priced")
-            response.markets.append(info)
-        return response
+        views = partial(self._views, request.rm_id, request.partition)
+        try:
+            return await self._questions.ask(
+                lambda: markets(views(), self._now_ns()),
+                pricing.MarketResponse,
+                long=are_large(views()),
+            )
+        except StreamError as error:
+            await abort(context, error)
 
     async def Flow(self, request: flow.FlowRequest, context: Context) -> flow.FlowResponse:
         views = self._views(request.rm_id, request.partition)
