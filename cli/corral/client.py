@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from corral.terminal import UserError, plain
-from corral_proto import flow, pricing, query
+from corral_proto import charges, flow, pricing, query
 from corral_proto.as_json import to_json as to_json
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
@@ -57,6 +57,10 @@ class Client:
     async def quote(self, request: pricing.QuoteRequest) -> pricing.QuoteResponse:
         request.rm_id, request.partition = self.rm, self.partition
         return await self._stub.Quote(request, timeout=DEADLINE_S)
+
+    async def usage(self, request: charges.UsageRequest) -> charges.UsageResponse:
+        request.rm_id, request.partition = self.rm, self.partition
+        return await self._stub.Usage(request, timeout=DEADLINE_S)
 
     async def markets(self) -> list[pricing.MarketInfo]:
         request = pricing.MarketRequest(rm_id=self.rm, partition=self.partition)

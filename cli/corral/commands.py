@@ -12,6 +12,7 @@ from corral.k8s import k8s
 from corral.prices import market, quote
 from corral.serve import serve
 from corral.simulate import simulate
+from corral.usage import usage
 from corral.validate import validate
 
 app = typer.Typer(
@@ -48,6 +49,7 @@ _add(
     "--members 8 --resources vcore=4,memory=8Gi --uniform rack",
     "train-42 --protect nightly-etl --json",
 )
+_add(usage, "--by user", "--from 2026-11 --to 2026-12 --by queue,model --csv", "--from 7d --json")
 _add(market, "", "--partition default --json")
 _add(flow, "", "--dimacs > round.min")
 

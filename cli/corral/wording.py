@@ -64,10 +64,14 @@ def amounts(resources: Mapping[str, int]) -> str:
     return ", ".join(parts) or "nothing"
 
 
+def in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
 def _scale(resource: str, value: int) -> tuple[int, str]:
     if resource == "vcore":
         return 1000, ""
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+    if in_bytes(resource):
         power = max(abs(value).bit_length() - 1, 0) // 10
         return 1024**power, f" {_BYTE_UNITS[power]}"
     return 1, ""

@@ -30,6 +30,9 @@ class ChargeKeeper(Generic[T]):
         self._ended.append((time_ns, work))
         self._asked_ns = self._asked_ns or time_ns
 
+    def unsaved(self) -> list[tuple[int, T]]:
+        return list(self._ended)
+
     def ask_if_due(self, now_ns: int) -> list[pb.Change]:
         """For a resource manager that never restarts itself: this only bounds its memory."""
         waiting = len(self._ended)

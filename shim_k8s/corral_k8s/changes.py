@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from corral_k8s import applications, asks, bids, placing, times
+from corral_k8s.chargeback.ended import INSTANCE_TYPE, MODEL, model_of
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations, terms
 from corral_k8s.preemption import nominations
@@ -42,7 +43,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     cluster.hardware.refresh()
     cluster.predicates.flush()
     history = [pb.Change(usage=usage) for usage in cluster.usage.values()]
-    return history + cluster.predicates.replay()
+    return [*cluster.charges.replay(), *history, *cluster.predicates.replay()]
 
 
 def next_batch(cluster: Cluster) -> pb.Request:
@@ -112,6 +113,11 @@ def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
     attributes.pop(_PARTITION_ATTRIBUTE, None)
     attributes.pop(times.MAINTENANCE, None)
     attributes.pop(bids.TAINTS, None)
+    node.model = model_of(node.labels, offer.devices)
+    if node.model:
+        attributes[MODEL] = node.model
+    if instance_type := node.labels.get(cluster.settings.instance_type_label):
+        attributes[INSTANCE_TYPE] = instance_type
     if node.taints:
         attributes[bids.TAINTS] = node.taints
     if node.window:

@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict, defaultdict
 from sys import intern
 
 from corral_k8s.backlog import Backlog
+from corral_k8s.chargeback.ended import describe
 from corral_k8s.events import Events
 from corral_k8s.gangs.state import Gangs, Rank
 from corral_k8s.hardware.hub import Hardware
@@ -25,6 +26,7 @@ from corral_k8s.records import (
 from corral_k8s.settings import Settings
 from corral_k8s.volumes import Volumes
 from corral_proto import pb
+from corral_proto.charge_keeper import ChargeKeeper
 
 
 class Cluster:
@@ -45,6 +47,7 @@ class Cluster:
         self.namespaces: dict[str, dict[str, str]] = {}  # Their annotations.
         self.priority_classes: dict[str, Rank] = {}
         self.usage: dict[str, pb.Usage] = {}  # By partition.
+        self.charges = ChargeKeeper(describe)
 
         # What few pods have, and so is not in every record.
         self.resting: set[PodRecord] = set()  # Not asked for until a timer ends.
@@ -54,6 +57,7 @@ class Cluster:
         self.sent_withheld: dict[PodRecord, str] = {}
 
         self.changed = asyncio.Event()
+        self.synced = asyncio.Event()  # While the core has had a whole replay.
         self.unbooked = False  # A rejection has left running pods to be sent again.
         self.notices: list[pb.Change] = []  # They go ahead of the next batch.
         self.unanswered: Counter[str] = Counter()  # Applications, by id.
@@ -68,6 +72,8 @@ class Cluster:
         self.unnominated: Backlog[PodRecord] = Backlog()  # It lacks their nomination.
         self.doomed: Backlog[PodRecord] = Backlog()
         self.usage_changed = asyncio.Event()
+        self.pod_ended = asyncio.Event()
+        self.charges_read = asyncio.Event()
 
     def touch(self, record: PodRecord) -> None:
         (self.dirty_waiting if record.waiting else self.dirty_placed)[record] = None

@@ -3,6 +3,7 @@
 import asyncio
 
 from corral_k8s import bids, contract, membership, times
+from corral_k8s.chargeback.pods import note_end
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
 from corral_k8s.failover import late_binds
@@ -189,6 +190,7 @@ class Intake:
     def _drop_pod(self, uid: str) -> None:
         cluster = self._cluster
         if record := cluster.pods.pop(uid, None):
+            note_end(cluster, record)
             record.gone, record.pod = True, None
             cluster.hardware.remove_pod(record)
             cluster.move(record, "")

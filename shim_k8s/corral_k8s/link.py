@@ -37,6 +37,7 @@ class Link:
             except* ConnectionLostError as lost:
                 log.warning("%s; trying again in %.1f s", lost.exceptions[0], self._retry_s)
             finally:
+                self._cluster.synced.clear()
                 await connection.close()
             await asyncio.sleep(self._retry_s)
             self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
@@ -63,6 +64,7 @@ class Link:
         await _send(connection, pb.Request(changes=changes.start_afresh(cluster)))
         await self._replay(connection)
         await connection.send(pb.Request(changes=[pb.Change(synced=pb.Synced())]))
+        cluster.synced.set()
         nodes = sum(node.sent for node in cluster.nodes.values())
         log.info("scheduling, with %d nodes and %d pods", nodes, len(cluster.pods))
         loop = asyncio.get_running_loop()

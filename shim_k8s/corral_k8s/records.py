@@ -170,6 +170,7 @@ class NodeRecord:
     allocatable: dict[str, int] = field(default_factory=dict)
     capacity: dict[str, int] = field(default_factory=dict)  # With what families add.
     labels: dict[str, str] = field(default_factory=dict)
+    model: str = ""  # Of its devices, as the core was last told.
     taints: str = ""  # As the core takes them.
     maintenance: str = ""  # The annotation's text.
     window: str = ""  # The same for the core, if it could be read.

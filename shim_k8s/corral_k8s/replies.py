@@ -56,6 +56,9 @@ def apply(cluster: Cluster, event: pb.Event) -> None:
             usage = cluster.usage[event.usage.partition] = pb.Usage()
             usage.CopyFrom(event.usage)  # Or it would keep the whole update alive.
             cluster.usage_changed.set()
+        case "charges":
+            cluster.charges.take(event.charges)
+            cluster.charges_read.set()
         case "node_rejected":
             _node_rejected(cluster, event.node_rejected)
         case "change_rejected":

@@ -30,6 +30,7 @@ class Settings:
     disable_gangs: bool = False
     hot_refresh: bool = True
     unique_app_ids: bool = False
+    instance_type_label: str = "node.kubernetes.io/instance-type"
     placeholder_image: str = "registry.k8s.io/pause:3.7"
     placeholder_user: int | None = None
     placeholder_group: int | None = None
@@ -102,6 +103,8 @@ def _id(text: str) -> int:
 
 _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "service.clusterId": ("cluster_id", str),
+    "service.instanceTypeNodeLabelKey": ("instance_type_label", str),
+    "service.nodeInstanceTypeNodeLabelKey": ("instance_type_label", str),
     "service.policyGroup": ("policy_group", str),
     "service.volumeBindTimeout": ("volume_bind_timeout_s", duration_s),
     "service.disableGangScheduling": ("disable_gangs", _flag),

@@ -9,6 +9,7 @@ from typing import NoReturn
 from corral_k8s import watches
 from corral_k8s.api import Client
 from corral_k8s.binder import Binder
+from corral_k8s.chargeback.store import ChargeStore
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
 from corral_k8s.configuration import ConfigCheck, Configuration
@@ -101,6 +102,8 @@ class _Term:
             loading = tasks.create_task(usage.load())
             await watches.start(client, cluster, tasks, warm)
             await loading
+            charges = ChargeStore(client, cluster, namespace)
+            await charges.load()
             events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
             cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
             cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
@@ -117,6 +120,7 @@ class _Term:
                 write_statuses(client, cluster),
                 write_notes(client, cluster),
                 usage.run(),
+                charges.run(),
                 _log_stats(cluster),
             ):
                 tasks.create_task(job)

@@ -8,7 +8,7 @@ import msgspec
 
 from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.cluster import Cluster
-from corral_k8s.objects import ConfigMap
+from corral_k8s.own_config_maps import OwnConfigMap
 from corral_proto import pb
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 NAME = "corral-usage"
 KEY = "usage.json"
 VERSION = 1
-_RETRY_READ_S = 1
 _RETRY_WRITE_S = 60
 
 
@@ -33,19 +32,14 @@ class _History(_Versioned):
     partitions: dict[str, _Partition]
 
 
-class _List(msgspec.Struct):
-    items: list[ConfigMap]
-
-
 class UsageStore:
     def __init__(self, client: Client, cluster: Cluster, namespace: str) -> None:
-        self._client = client
         self._cluster = cluster
-        self._path = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._config_map = OwnConfigMap(client, namespace, NAME)
         self._newer = False  # A later release wrote it, and may come back for it.
 
     async def load(self) -> None:
-        if not (text := await self._read()):
+        if not (text := (await self._config_map.read()).data.get(KEY)):
             return
         try:
             version = msgspec.json.decode(text, type=_Versioned).version
@@ -75,37 +69,10 @@ class UsageStore:
                 self._cluster.usage_changed.set()
                 await asyncio.sleep(_RETRY_WRITE_S)
 
-    async def _read(self) -> str:
-        """A list needs no right that following the config does not."""
-        params = {"fieldSelector": f"metadata.name={NAME}"}
-        while True:
-            try:
-                reply = await self._client.request("GET", self._path, params=params)
-                items = msgspec.json.decode(reply, type=_List).items
-            except (ApiError, UnreachableError, msgspec.DecodeError) as error:
-                log.warning("could not read ConfigMap %s: %s", NAME, error)
-                if isinstance(error, ApiError) and error.status in (403, 404):
-                    return ""
-                await asyncio.sleep(_RETRY_READ_S)
-            else:
-                return items[0].data.get(KEY, "") if items else ""
-
     async def _write(self) -> None:
         partitions = {
             name: _Partition(usage.time_ns, {q.path: dict(q.resources) for q in usage.queues})
             for name, usage in self._cluster.usage.items()
         }
         text = msgspec.json.encode(_History(VERSION, partitions)).decode()
-        # Server-side apply creates it too, under a rule that can be limited to this one name.
-        await self._client.request(
-            "PATCH",
-            f"{self._path}/{NAME}",
-            {
-                "apiVersion": "v1",
-                "kind": "ConfigMap",
-                "metadata": {"name": NAME},
-                "data": {KEY: text},
-            },
-            content_type="application/apply-patch+yaml",
-            params={"fieldManager": "corral", "force": "true"},
-        )
+        await self._config_map.write({"data": {KEY: text}})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.api.mirror import Mirror
+from corral_k8s.chargeback.pods import FINISHED
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
@@ -22,7 +23,6 @@ _PODS = "/api/v1/pods"
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 
 
 class Warm(NamedTuple):
@@ -66,7 +66,7 @@ async def start(
     async def follow_finished_pods() -> None:
         await cluster.gangs.in_use.wait()
         put, delete = i.put_finished_pod, i.delete_finished_pod
-        await follow(Informer(client, _PODS, Pod, put, delete, field_selector=_FINISHED))
+        await follow(Informer(client, _PODS, Pod, put, delete, field_selector=FINISHED))
         cluster.gangs.finished_known.set()
         for app in cluster.apps.values():
             if app.gang:

@@ -10,7 +10,7 @@ from corral_mock.listener import Listener
 from corral_mock.outcome import Outcome
 from corral_mock.record import Record
 from corral_mock.replay import replay
-from corral_proto import pb, si
+from corral_proto import charges, pb, si
 from corral_proto.connection import ConnectionLostError, Connector
 
 
@@ -25,13 +25,14 @@ class Conversation:
         *,
         clock: Callable[[], int] = time.time_ns,
         epoch: int = 0,
+        keep_charges: bool = True,
     ) -> None:
         """`clock` (Unix ns) dates asks for a replay, so give it the same one as the core."""
         self._connector = connector
         self._clock = clock
         self._registration = pb.Register(epoch=epoch)
         self._registration.request.rmID = rm_id
-        self._record = Record()
+        self._record = Record(clock, keep_charges)
         self._listener = Listener(self._record, config)
         self._link: Link | None = None
         self._changes: list[pb.Change] = []
@@ -54,6 +55,9 @@ class Conversation:
 
         Raises ConnectionLostError, after which `reconnect` loses nothing.
         """
+        if keeper := self._record.charges:
+            for change in keeper.ask_if_due(self._clock()):
+                self._buffer(change)
         await self._settle()
         return self._take_outcome()
 
@@ -66,6 +70,13 @@ class Conversation:
             while not predicate():
                 await self._read()
         return self._take_outcome()
+
+    async def read_charges(self) -> Outcome:
+        """Syncs, and waits for the core's charges. `sync` asks for them too, now and then."""
+        await self._settle()
+        before = self._listener.charges_read
+        self._buffer(pb.Change(read_charges=charges.ReadCharges()))
+        return await self.wait_for(lambda: self._listener.charges_read > before)
 
     async def reconfigure(self, config: str) -> Outcome:
         """Syncs with a new queues.yaml. A refused one is in `rejected`, and the old one stays."""

@@ -26,7 +26,7 @@ class EvictionChanges(Conversation):
             raise ValueError(f"{key!r} of {application!r} is not being evicted")
         if record.version(name):
             raise ValueError(f"{key!r} of {application!r} has been asked for again")
-        if departure := record.leaving.take_oldest(name):
+        if departure := record.leaving.take_oldest(name, ended=False):
             record.put_allocation(name, departure.node, departure.spec)
             record.review_gang(application, self._clock())
         refusal = pb.EvictionRefused(

@@ -1,6 +1,6 @@
 """Allocations that the core has released, and that still take room until that is confirmed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -17,7 +17,8 @@ class Departure(Struct, frozen=True):
 class Leaving:
     """A key may be used again at once, so several attempts can be leaving under one name."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_end: Callable[[Name, Departure], None]) -> None:
+        self._on_end = on_end
         # Of each name's oldest attempt.
         self.releases: dict[Name, Release] = {}
         self._attempts: dict[str, dict[str, list[Departure]]] = {}
@@ -39,21 +40,26 @@ class Leaving:
         self._attempts.setdefault(name[0], {}).setdefault(name[1], []).append(departure)
         self.releases.setdefault(name, departure.release)
 
-    def take_oldest(self, name: Name) -> Departure | None:
+    def take_oldest(self, name: Name, *, ended: bool = True) -> Departure | None:
         if name not in self.releases:
             return None
         oldest = self._attempts[name[0]][name[1]][0]
         self._remove(name, oldest)
+        if ended:
+            self._on_end(name, oldest)
         return oldest
 
     def drop_of(self, application: str) -> None:
-        for key in self._attempts.pop(application, ()):
+        for key, attempts in self._attempts.pop(application, {}).items():
             del self.releases[application, key]
+            for departure in attempts:
+                self._on_end((application, key), departure)
 
     def drop_on(self, node: str) -> list[Name]:
         gone = [(name, departure) for name, departure in self if departure.node == node]
         for name, departure in gone:
             self._remove(name, departure)
+            self._on_end(name, departure)
         return [name for name, _ in gone]
 
     def _remove(self, name: Name, departure: Departure) -> None:

@@ -26,6 +26,7 @@ class Listener:
         self.outcome = Outcome()
         self.config = config
         self.settled_id = 0
+        self.charges_read = 0
         # What still awaits an answer. The core answers in order, which tells duplicates apart.
         self.offered_nodes: deque[Node] = deque()
         self.offered_applications: deque[Application] = deque()
@@ -84,6 +85,9 @@ class Listener:
                     self._nominated(event.nominated)
                 case "usage":
                     self._record.usage[event.usage.partition] = event.usage
+                case "charges" if self._record.charges:
+                    self._record.charges.take(event.charges)
+                    self.charges_read += 1
                 case "config_result":
                     self._config_result(event.config_result.error)
                 case "change_rejected":
@@ -142,7 +146,7 @@ class Listener:
             if kind in _BEGUN_BY_CORE:
                 record.begin_leaving(name, release)
             else:
-                record.drop(name)
+                record.end(name)
             record.review_gang(application, self._now_ns)
         # Only a timeout ends an ask. Otherwise the key already belongs to a new one.
         elif release.cause == "TIMEOUT":
@@ -200,7 +204,7 @@ class Listener:
         name = (message.applicationID, message.allocationKey)
         versions = self.replaced.get(name)
         if self._is_about_old_attempt(name):
-            self._record.leaving.take_oldest(name)
+            self._record.leaving.take_oldest(name, ended=False)
         elif self.futile[name]:
             self.futile[name] -= 1
         # With the application gone, there is no earlier version to go back to.

@@ -78,14 +78,15 @@ class NodeChanges(Conversation):
 
     def remove_node(self, node_id: str) -> list[Allocation]:
         """Takes the node away, as a failure would. Returns the allocations lost with it."""
-        if node := self._node_action(node_id, si.NodeInfo.DECOMISSION):
-            node.removed = True
-            del self._record.nodes[node_id]
-            self._record.classes.remove_node(node.partition, node_id)
+        node = self._node_action(node_id, si.NodeInfo.DECOMISSION)
         gone = self._record.leaving.drop_on(node_id)
         if self._link:
             self._listener.old_attempts.update(gone)
         lost = self._record.drop_work_on(node_id)
+        if node:
+            node.removed = True
+            del self._record.nodes[node_id]
+            self._record.classes.remove_node(node.partition, node_id)
         for allocation in lost:
             self._record.review_gang(allocation.application, self._clock())
         return lost

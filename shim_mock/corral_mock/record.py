@@ -1,16 +1,18 @@
 """The resource manager's record: all that a core needs to be told after a restart."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from corral_mock.charges import Ended, describe
 from corral_mock.constraints import Classes
 from corral_mock.entries import Application, Ask, Name, Node, Spec
 from corral_mock.leaving import Departure, Leaving
 from corral_mock.outcome import Allocation, Release
 from corral_proto import pb
+from corral_proto.charge_keeper import ChargeKeeper
 
 FINISHED_STATES = ("Completed", "Failed", "Rejected")
 FINISHED_STATES_KEPT = 1000
@@ -27,7 +29,9 @@ class Version(Struct, frozen=True):
 
 
 class Record:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], int], keep_charges: bool) -> None:
+        self._clock = clock
+        self.charges = ChargeKeeper(describe) if keep_charges else None
         self.nodes: dict[str, Node] = {}
         self.applications: dict[str, Application] = {}
         self.states: dict[str, str] = {}
@@ -36,7 +40,7 @@ class Record:
         self.allocations: dict[Name, Allocation] = {}
         self.foreign: dict[Name, Allocation] = {}
         self.specs: dict[Name, Spec] = {}
-        self.leaving = Leaving()
+        self.leaving = Leaving(self._departed)
         self.classes = Classes()
         self.budgets: dict[int, pb.DisruptionBudget] = {}
         self.usage: dict[str, pb.Usage] = {}
@@ -158,6 +162,11 @@ class Record:
             return True
         return False
 
+    def end(self, name: Name) -> bool:
+        """Like `drop`, for work that stops running."""
+        self._note_end(name)
+        return self.drop(name)
+
     def drop_work(self, application: str) -> list[Name]:
         self.leaving.drop_of(application)
         asks = self._asks_of.pop(application, {})
@@ -165,6 +174,7 @@ class Record:
             self.drop(name)
         running = self._running_in.pop(application, {})
         for name in running:
+            self._note_end(name)
             self._drop_allocation(name)
         return [*asks, *running]
 
@@ -177,11 +187,23 @@ class Record:
         names = list(self._by_node.get(node, ()))
         lost = [self.allocations[name] for name in names if name[0]]
         for name in names:
-            self.drop(name)
+            self.end(name)
         return lost
 
     def class_id(self, spec: Spec) -> int:
         return self.classes.id(spec.partition, spec.constraints.filters) if spec.constraints else 0
+
+    def _note_end(self, name: Name) -> None:
+        if self.charges and (allocation := self.allocations.get(name)):
+            self._charge(name, allocation.node, self.specs[name], preempted=False)
+
+    def _departed(self, name: Name, departure: Departure) -> None:
+        preempted = departure.release.cause == "PREEMPTED_BY_SCHEDULER"
+        self._charge(name, departure.node, departure.spec, preempted)
+
+    def _charge(self, name: Name, node: str, spec: Spec, preempted: bool) -> None:
+        if self.charges and (entry := self.applications.get(name[0])):
+            self.charges.ended(self._clock(), Ended(entry, self.nodes.get(node), spec, preempted))
 
     def _drop_allocation(self, name: Name) -> None:
         spec = self.specs.pop(name)

@@ -80,11 +80,11 @@ class WorkChanges(Conversation):
             applicationID=application, partitionName=self._partition(application)
         )
         self._buffer(pb.Change(remove_application=removal))
+        if application:
+            self._drop_work(application)
         if entry := self._record.applications.pop(application, None):
             entry.removed = True
         self._record.states.pop(application, None)
-        if application:
-            self._drop_work(application)
 
     def set_min_members(self, application: str, min_members: int) -> None:
         entry = self._record.applications.get(application)
@@ -256,7 +256,7 @@ class WorkChanges(Conversation):
         if key:
             self._listener.replaced.pop(name, None)
             # The key means its newest attempt, and only failing that one that is leaving.
-            if not record.drop(name):
+            if not record.end(name):
                 record.leaving.take_oldest(name)
         elif application:
             self._drop_work(application)

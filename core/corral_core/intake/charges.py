@@ -4,7 +4,7 @@ from corral_core.intake.applications import applicant_of
 from corral_core.intake.checks import InvalidInputError, check_amounts
 from corral_core.messages import Charges, EndedWork
 from corral_core.objects.books import Kind
-from corral_core.objects.books_format import decode
+from corral_core.objects.books_format import LaterVersionError, decode
 from corral_core.objects.partition import Partition
 from corral_core.objects.placement import RECOVERY_QUEUE, PlacementError, place
 
@@ -14,6 +14,7 @@ def restore(partition: Partition, charges: Charges) -> None:
     try:
         partition.meter.carry_on(decode(charges.data))
     except ValueError as error:
+        partition.meter.outdated = isinstance(error, LaterVersionError)
         raise InvalidInputError(f"the record of charges is ignored: {error}") from None
 
 

@@ -21,6 +21,10 @@ _MAX_JSON_BYTES = 16 * 2**20
 _Time = Annotated[int, Meta(ge=0, le=INT64_MAX // MS_NS)]
 
 
+class LaterVersionError(ValueError):
+    pass
+
+
 class _Versioned(Struct):
     version: int
 
@@ -74,8 +78,8 @@ def decode(data: bytes) -> Books:
     """Raises ValueError."""
     try:
         text = zlib.decompressobj().decompress(data, _MAX_JSON_BYTES)
-        if (version := msgspec.json.decode(text, type=_Versioned).version) != VERSION:
-            raise ValueError(f"it has version {version}, and this release reads {VERSION}")
+        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+            raise LaterVersionError(f"it has version {version}, and this release reads {VERSION}")
         record = msgspec.json.decode(text, type=_Books)
         books, running = Books(), Counter[int]()
         books.until_ms, books.horizons = record.until_ms, list(record.horizons)

@@ -44,6 +44,7 @@ class Bill(Struct, gc=False):
 class Meter:
     def __init__(self, apps: Mapping[str, Application], nodes: Mapping[str, Node]) -> None:
         self.bills: deque[Bill] = deque(maxlen=_BILLS)  # For the server to take.
+        self.outdated = False  # A later release wrote the record, which ours must not replace.
         self._apps = apps
         self._nodes = nodes
         self._base = Books()  # Closed: all that was counted before this registration.

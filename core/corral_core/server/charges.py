@@ -27,7 +27,8 @@ async def catch_up(partitions: Iterable[Partition]) -> None:
 
 
 async def record(partitions: Iterable[Partition], now_ns: int) -> charges.Charges:
-    found = [(each.name, each.meter.read(now_ns)) for each in partitions if each.meter.begun]
+    wanted = [each for each in partitions if each.meter.begun and not each.meter.outdated]
+    found = [(each.name, each.meter.read(now_ns)) for each in wanted]
     message = charges.Charges()
     for name, books in found:
         data = await asyncio.to_thread(encode, books)

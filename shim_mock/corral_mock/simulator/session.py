@@ -52,7 +52,8 @@ class Setup:
 
 @asynccontextmanager
 async def cluster(setup: Setup) -> AsyncIterator[ResourceManager]:
-    async with ResourceManager(setup.connector, "simulator", clock=setup.clock) as manager:
+    manager = ResourceManager(setup.connector, "simulator", clock=setup.clock, keep_charges=False)
+    async with manager:
         for node in setup.nodes:
             if gpus_of(node) > MAX_GPUS:
                 raise SimulationError(f"node {node.id} has more than {MAX_GPUS:,} GPUs")

@@ -1,0 +1,1 @@
+"""Keeping chargeback across restarts. docs/chargeback.md says what is promised."""
