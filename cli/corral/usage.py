@@ -117,9 +117,7 @@ def _print_csv(rows: "list[UsageRow]", keys: list[str], span: tuple[str, str]) -
     writer.writerow(["from", "to", *keys, "resource", "unit", *_KINDS])
     for row in rows:
         names = [_as_text(getattr(row, key)) for key in (*keys, "resource")]
-        unit = (
-            "byte-" if in_bytes(row.resource) else _UNITS.get(row.resource, "")
-        )
+        unit = "byte-" if in_bytes(row.resource) else _UNITS.get(row.resource, "")
         numbers = [f"{getattr(row, kind):.3f}".removesuffix(".000") for kind in _KINDS]
         writer.writerow([*span, *names, f"{unit}seconds", *numbers])
 

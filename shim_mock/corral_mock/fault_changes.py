@@ -48,7 +48,9 @@ class FaultChanges(NodeChanges, WorkChanges):
         recovery: Limits | None = None,
         keep_charges: bool = True,
     ) -> None:
-        super().__init__(connector, rm_id, config, clock=clock, epoch=epoch, keep_charges=keep_charges)
+        super().__init__(
+            connector, rm_id, config, clock=clock, epoch=epoch, keep_charges=keep_charges
+        )
         self._machine = Machine(recovery or Limits())
         self._gangs: dict[str, _Gang] = {}
         self._down: dict[str, float] = {}

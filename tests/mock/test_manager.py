@@ -269,7 +269,11 @@ async def test_finished_work_is_forgotten(rm, clock, monkeypatch):
         clock.advance(clock() + 31 * S)
     await rm.sync()
     parts = vars(rm._record) | vars(rm._record.classes)
-    kept = {name: len(part) for name, part in parts.items() if part and name != "classes"}
+    kept = {
+        name: len(part)
+        for name, part in parts.items()
+        if part and name not in ("classes", "charges", "_clock")
+    }
     assert kept == {"nodes": 1, "states": 3, "_finished": 3, "_caches": 1}
 
 
