@@ -40,7 +40,8 @@ class Site(Offline):
         return (dra,)
 
     def create_task(self, work):
-        self._tasks.add(asyncio.create_task(work))
+        self._tasks.add(task := asyncio.create_task(work))
+        return task
 
     async def stop(self):
         tasks, self._tasks = self._tasks, set()
