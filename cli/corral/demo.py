@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, AsJson, HttpAddress, Seed, require_unicode
+from corral.options import (
+    DEFAULT_ADDRESS,
+    AsJson,
+    HttpAddress,
+    RecordFile,
+    RecordSize,
+    Seed,
+    destination,
+    require_unicode,
+)
 from corral.serve import log_to_stderr
 from corral.terminal import Interrupted, run
 
@@ -26,6 +35,8 @@ def demo(
     duration: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long to run. 0 is until Ctrl-C.")
     ] = 60,
+    record: RecordFile = None,
+    record_size: RecordSize = None,
     as_json: AsJson = False,
 ) -> None:
     """Watch Corral schedule a small, made-up GPU cluster.
@@ -41,7 +52,9 @@ def demo(
         # Imported in here, a signal waits for the imports and does not break one.
         from corral.demo_run import run_demo
 
-        await run_demo(addresses, http, seed, duration or math.inf, as_json)
+        await run_demo(
+            addresses, http, seed, duration or math.inf, as_json, destination(record, record_size)
+        )
 
     with suppress(Interrupted):
         log_to_stderr(logging.WARNING)

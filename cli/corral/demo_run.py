@@ -20,6 +20,7 @@ from corral.table import Column, print_table
 from corral.terminal import UserError, err, out, print_json
 from corral.wording import count, span
 from corral_core.server import Core, ListenError, listen
+from corral_core.server.recording.format import Destination
 from corral_mock import ResourceManager
 from corral_mock.demo import CONFIG, NODES, OVERSIZED_JOB, TEAMS, Happening, Workload
 from corral_proto.connection import ConnectionLostError, grpc_connector
@@ -52,14 +53,19 @@ class Summary(Struct):
 
 
 async def run_demo(
-    addresses: Sequence[str], http: str | None, seed: int, duration_s: float, as_json: bool
+    addresses: Sequence[str],
+    http: str | None,
+    seed: int,
+    duration_s: float,
+    as_json: bool,
+    record: Destination | None = None,
 ) -> None:
     """Listens on the first of `addresses` that is free. Cancelled, it still prints a summary."""
     live = sys.stdout.isatty() and out.is_interactive and not as_json
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     try:
         async with (
-            Core(seed=seed) as core,
+            Core(seed=seed, record=record) as core,
             _listen_on_one(core, addresses) as address,
             serving_http(core, http),
             ResourceManager(grpc_connector(address), RM_ID, CONFIG) as manager,

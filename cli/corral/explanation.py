@@ -13,11 +13,12 @@ from corral_proto import query
 Line = tuple[int, str, str]  # Indent, text, style.
 
 
-def print_explanations(explanations: Sequence[query.Explanation]) -> None:
+def print_explanations(explanations: Sequence[query.Explanation], now_ns: int = 0) -> None:
+    now_ns = now_ns or time.time_ns()
     for index, explanation in enumerate(explanations):
         if index:
             out.line()
-        for indent, text, style in _lines(explanation):
+        for indent, text, style in _lines(explanation, now_ns):
             if text and sys.stdout.isatty():
                 line = out.render_str(text, style=style, overflow="fold")
                 out.print(Padding.indent(line, indent))
@@ -25,7 +26,7 @@ def print_explanations(explanations: Sequence[query.Explanation]) -> None:
                 out.out((" " * indent + text).rstrip())
 
 
-def _lines(explanation: query.Explanation) -> Iterator[Line]:
+def _lines(explanation: query.Explanation, now_ns: int) -> Iterator[Line]:
     app = explanation.application
     if not app.application_id:
         for asks in explanation.waiting:
@@ -37,10 +38,10 @@ def _lines(explanation: query.Explanation) -> Iterator[Line]:
         "queue": plain(app.queue),
         "partition": f"{plain(app.partition)} of {plain(app.rm_id)}",
         "user": plain(app.user),
-        "submitted": f"{span((time.time_ns() - app.submitted_ns) / 1e9)} ago",
+        "submitted": f"{span((now_ns - app.submitted_ns) / 1e9)} ago",
         "gang": app.min_members and f"at least {count(app.min_members, 'member')} start together",
         "holds": amounts(app.allocated) if app.allocations else "",
-        "starts": _estimate(app.estimated_start_ns) if app.estimated_start_ns else "",
+        "starts": _estimate(app.estimated_start_ns, now_ns) if app.estimated_start_ns else "",
         "short": "" if app.waiting else plain(app.reason.message),
         "rejected": plain(app.rejection),
     }
@@ -52,14 +53,14 @@ def _lines(explanation: query.Explanation) -> Iterator[Line]:
         yield 0, f"That allocation is on node {plain(explanation.node_id)}.", "bold"
     for asks in explanation.waiting:
         yield 0, "", ""
-        yield from _waiting_lines(asks)
+        yield from _waiting_lines(asks, now_ns)
     if explanation.omitted:
         yield 0, "", ""
         yield 0, f"{explanation.omitted:,} more wait. Give an ask's key to see its reason.", ""
 
 
-def _estimate(start_ns: int) -> str:
-    return f"{until(start_ns, time.time_ns())}, going by run-time limits"
+def _estimate(start_ns: int, now_ns: int) -> str:
+    return f"{until(start_ns, now_ns)}, going by run-time limits"
 
 
 def _standing(app: query.ApplicationInfo) -> str:
@@ -68,12 +69,12 @@ def _standing(app: query.ApplicationInfo) -> str:
     return f"{app.allocations:,} placed, nothing waiting" if app.allocations else "nothing waiting"
 
 
-def _waiting_lines(asks: query.WaitingAsks) -> Iterator[Line]:
+def _waiting_lines(asks: query.WaitingAsks, now_ns: int) -> Iterator[Line]:
     priority = f", priority {asks.priority}" if asks.priority else ""
     wanted = f"{asks.count:,} x ({amounts(asks.resources)})"
     yield 0, f"Waiting for {wanted}{priority}: {some(asks.ask_names or asks.ask_keys)}", "bold"
     yield 2, plain(asks.reason.message), "yellow"
     if asks.reason.kind == asks.reason.VICTIMS_LEAVING and asks.reason.until_ns:
-        yield 2, f"If they stay, it plans again {until(asks.reason.until_ns, time.time_ns())}", ""
+        yield 2, f"If they stay, it plans again {until(asks.reason.until_ns, now_ns)}", ""
     if asks.reserved_nodes:
         yield 2, f"Reserved for it: {some(asks.reserved_nodes)}", ""

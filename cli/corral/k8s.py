@@ -8,11 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, HttpAddress, require_unicode
+from corral.options import (
+    DEFAULT_ADDRESS,
+    HttpAddress,
+    RecordFile,
+    RecordSize,
+    destination,
+    require_unicode,
+)
 from corral.serve import log_to_stderr, running_core
 from corral.terminal import Interrupted, UserError, plain, run
 
 if TYPE_CHECKING:
+    from corral_core.server.recording.format import Destination
     from corral_k8s.failover.terms import Replica
 
 log = logging.getLogger("corral")
@@ -71,6 +79,8 @@ def k8s(
             metavar="NAME", envvar="POD_NAME", help="Its own pod, which it labels while it leads."
         ),
     ] = "",
+    record: RecordFile = None,
+    record_size: RecordSize = None,
 ) -> None:
     """Schedule the pods of a Kubernetes cluster until SIGINT or SIGTERM.
 
@@ -80,6 +90,9 @@ def k8s(
     require_unicode(core or "", listen or "", http or "", *names)
     if core is not None and listen is not None:
         raise UserError("--listen is for a core of its own, so it cannot go with --core")
+    if core is not None and record is not None:
+        raise UserError("--record is for a core of its own, so it cannot go with --core")
+    to = destination(record, record_size)
     if core is not None and not re.fullmatch(r".+:[0-9]{1,5}|unix:.+", core):
         raise UserError(f"--core needs host:port, not '{plain(core)}'")
     if not all(names):
@@ -95,7 +108,11 @@ def k8s(
 
         replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
         log_to_stderr(logging.INFO)
-        run(_schedule(kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names, replica))
+        run(
+            _schedule(
+                kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names, replica, to
+            )
+        )
 
 
 async def _schedule(
@@ -106,6 +123,7 @@ async def _schedule(
     namespace: str | None,
     names: list[str],
     replica: "Replica | None",
+    record: "Destination | None",
 ) -> None:
     import asyncio
 
@@ -123,7 +141,11 @@ async def _schedule(
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
-        core = None if remote else await stack.enter_async_context(running_core(listen, http))
+        core = (
+            None
+            if remote
+            else await stack.enter_async_context(running_core(listen, http, record=record))
+        )
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:

@@ -46,4 +46,9 @@ def _message(error: Exception) -> str | None:
 
     from corral_core.config import ConfigError
 
-    return str(error) if isinstance(error, ConfigError) else None
+    if isinstance(error, ConfigError):
+        return str(error)
+
+    from corral_core.server.recording.format import RecordingError
+
+    return f"error: {error}" if isinstance(error, RecordingError) else None

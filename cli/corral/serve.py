@@ -10,12 +10,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.options import DEFAULT_ADDRESS, DEFAULT_HTTP, HttpAddress, Seed, require_unicode
+from corral.options import (
+    DEFAULT_ADDRESS,
+    DEFAULT_HTTP,
+    HttpAddress,
+    RecordFile,
+    RecordSize,
+    Seed,
+    destination,
+    require_unicode,
+)
 from corral.terminal import Interrupted, UserError, plain, run
 
 if TYPE_CHECKING:
     from corral_core.config import Config
     from corral_core.server import Core
+    from corral_core.server.recording.format import Destination
 
 log = logging.getLogger("corral")
 
@@ -38,6 +48,8 @@ def serve(
     ] = DEFAULT_ADDRESS,
     http: HttpAddress = None,
     seed: Seed = 0,
+    record: RecordFile = None,
+    record_size: RecordSize = None,
 ) -> None:
     """Run the scheduler core until SIGINT or SIGTERM.
 
@@ -48,11 +60,15 @@ def serve(
     require_unicode(listen, http or "")
     with suppress(Interrupted):
         log_to_stderr(logging.INFO)
-        run(_serve(config, listen, http, seed))
+        run(_serve(config, listen, http, seed, destination(record, record_size)))
 
 
 async def _serve(
-    config_path: Path | None, wanted_address: str, http: str | None, seed: int
+    config_path: Path | None,
+    wanted_address: str,
+    http: str | None,
+    seed: int,
+    record: "Destination | None",
 ) -> None:
     import asyncio
 
@@ -63,7 +79,7 @@ async def _serve(
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with (
-        running_core(wanted_address, http, config, seed) as core,
+        running_core(wanted_address, http, config, seed, record) as core,
         asyncio.TaskGroup() as tasks,
     ):
         if config_path:
@@ -73,13 +89,17 @@ async def _serve(
 
 @asynccontextmanager
 async def running_core(
-    wanted_address: str, http: str | None, config: "Config | None" = None, seed: int = 0
+    wanted_address: str,
+    http: str | None,
+    config: "Config | None" = None,
+    seed: int = 0,
+    record: "Destination | None" = None,
 ) -> AsyncIterator["Core"]:
     from corral_core.server import Core, ListenError, listen
 
     try:
         async with (
-            Core(config, seed=seed, reservations=_reservations_wanted()) as core,
+            Core(config, seed=seed, reservations=_reservations_wanted(), record=record) as core,
             listen(core, wanted_address) as address,
             serving_http(core, http),
         ):

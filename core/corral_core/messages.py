@@ -44,7 +44,7 @@ class Rank(Message, frozen=True):
     slot: int | None = None
 
 
-class Traits(Message, frozen=True):
+class Traits(Message, frozen=True, omit_defaults=True):
     """What an ask carries along without it deciding where the ask fits."""
 
     tags: Mapping[str, str] = {}
@@ -292,6 +292,10 @@ class Constraints(Message, frozen=True, cache_hash=True):
 # Inputs. Each names its partition as the resource manager spelt it.
 
 
+class _Input(Message, frozen=True, tag=True, omit_defaults=True):
+    """Recordings store these, and all that they hold, so names and defaults must stay."""
+
+
 class NodeAction(Enum):
     UNKNOWN = 0
     CREATE = 1
@@ -302,7 +306,7 @@ class NodeAction(Enum):
     CREATE_DRAINING = 6
 
 
-class ChangeNode(Message, frozen=True):
+class ChangeNode(_Input, frozen=True):
     partition: str
     node_id: str
     action: NodeAction
@@ -310,19 +314,19 @@ class ChangeNode(Message, frozen=True):
     attributes: Mapping[str, str] = {}
 
 
-class SetAttributes(Message, frozen=True):
+class SetAttributes(_Input, frozen=True):
     partition: str
     node_id: str
     attributes: Mapping[str, str]
 
 
-class SetDevices(Message, frozen=True):
+class SetDevices(_Input, frozen=True):
     partition: str
     node_id: str
     devices: tuple[Device, ...]
 
 
-class ChangeClass(Message, frozen=True):
+class ChangeClass(_Input, frozen=True):
     partition: str
     id: int
     otherwise: Verdict | None = None
@@ -350,7 +354,7 @@ class GangTerms(Message, frozen=True):
 NO_TERMS = GangTerms()
 
 
-class AddApplication(Message, frozen=True):
+class AddApplication(_Input, frozen=True):
     partition: str
     app_id: str
     queue: str = ""
@@ -366,19 +370,19 @@ class AddApplication(Message, frozen=True):
     hard: bool = False  # The placeholders' timeout fails it.
 
 
-class RemoveApplication(Message, frozen=True):
+class RemoveApplication(_Input, frozen=True):
     partition: str
     app_id: str
 
 
-class ChangeGang(Message, frozen=True):
+class ChangeGang(_Input, frozen=True):
     partition: str
     app_id: str
     min_members: int
     terms: GangTerms = NO_TERMS
 
 
-class PutAsk(Message, frozen=True):
+class PutAsk(_Input, frozen=True):
     """A new ask, a resize, or, with a node, work that is already running."""
 
     partition: str
@@ -394,14 +398,14 @@ class PutAsk(Message, frozen=True):
     seat: Seat | None = None
 
 
-class ChangeCount(Message, frozen=True):
+class ChangeCount(_Input, frozen=True):
     partition: str
     app_id: str
     key: str
     delta: int
 
 
-class Release(Message, frozen=True):
+class Release(_Input, frozen=True):
     partition: str
     app_id: str  # Empty for a foreign allocation.
     key: str  # Empty for all that the application has.
@@ -409,19 +413,19 @@ class Release(Message, frozen=True):
     confirmation: bool = False
 
 
-class RefuseEviction(Message, frozen=True):
+class RefuseEviction(_Input, frozen=True):
     partition: str
     app_id: str
     key: str
 
 
-class ChangeBudget(Message, frozen=True):
+class ChangeBudget(_Input, frozen=True):
     partition: str
     id: int
     allowed: int | None  # None drops it.
 
 
-class Usage(Message, frozen=True):
+class Usage(_Input, frozen=True):
     """Decayed resource-seconds by queue path. An effect, and an input when it is replayed."""
 
     partition: str
@@ -429,12 +433,12 @@ class Usage(Message, frozen=True):
     queues: Mapping[str, Mapping[str, float]]
 
 
-class Charges(Message, frozen=True):
+class Charges(_Input, frozen=True):
     partition: str
     data: bytes  # As objects/books_format.py writes it.
 
 
-class EndedWork(Message, frozen=True):
+class EndedWork(_Input, frozen=True):
     """charges.proto says what the fields mean."""
 
     partition: str

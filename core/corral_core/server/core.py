@@ -11,6 +11,7 @@ from corral_core.config.model import Config
 from corral_core.scheduler import Scheduler
 from corral_core.server.core_service import LocalConnection
 from corral_core.server.engine import Engine
+from corral_core.server.recording.format import Destination
 from corral_core.server.solver import Solver, WorkerSolver
 from corral_proto.connection import Connection
 
@@ -19,6 +20,7 @@ class Core:
     """An async context manager. `config` is for resource managers that bring none of their own.
 
     `clock` gives Unix nanoseconds, and is read whenever a request arrives, so it may be virtual.
+    With `record`, entering raises RecordingError if its path cannot be used.
     """
 
     def __init__(
@@ -29,18 +31,28 @@ class Core:
         seed: int = 0,
         reservations: bool = True,
         solver: Solver | None = None,
+        record: Destination | None = None,
     ) -> None:
-        scheduler = Scheduler(config, seed=seed, reservations=reservations)
+        self.recorder = None
+        if record:
+            from corral_core.server.recording.recorder import RecordingScheduler  # Needs Unix.
+
+            self.recorder = RecordingScheduler(record, config, seed=seed, reservations=reservations)
+        scheduler = self.recorder or Scheduler(config, seed=seed, reservations=reservations)
         self.engine = Engine(scheduler, clock, solver or WorkerSolver())
         self._connections: WeakSet[LocalConnection] = WeakSet()
 
     async def __aenter__(self) -> Self:
+        if self.recorder:
+            self.recorder.start(self.engine.clock())
         self._loop = asyncio.create_task(self._run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._loop.cancel()
         await asyncio.wait([self._loop])
+        if self.recorder:
+            await asyncio.to_thread(self.recorder.files.close)
         if not self._loop.cancelled():
             self._loop.result()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from math import isfinite
 from sys import intern
 
 from corral_core.intake.checks import MAX_SPAN_NS
@@ -136,7 +137,11 @@ def _disruption(message: pb.Disruption) -> Disruption:
 
 
 def _usage(message: pb.Usage) -> Usage:
-    queues = {queue.path: dict(sorted(queue.resources.items())) for queue in message.queues}
+    # What is not finite counts for nothing, and a recording could not hold it.
+    queues = {
+        queue.path: {name: n for name, n in sorted(queue.resources.items()) if isfinite(n)}
+        for queue in message.queues
+    }
     return Usage(message.partition, message.time_ns, queues)
 
 

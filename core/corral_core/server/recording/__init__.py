@@ -1,0 +1,1 @@
+"""Recording the calls into the scheduler, and making them again."""
