@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from corral_core.planner import packing, preemptors, victims
+from corral_core.planner import mending, packing, preemptors, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
 pytestmark = pytest.mark.slow
@@ -199,3 +199,15 @@ def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes
     assert not driver.evicted()
     driver.run(m.ChangeBudget("", 1, 4), after_s=15)
     assert len(driver.evicted()) == 4
+
+
+def test_a_gang_that_is_deleted_member_by_member_keeps_each_ones_room_once(monkeypatch):
+    driver, searches, search = Driver(), [], mending._keep_more
+    driver.run(*nodes(400, gpu=8), app("g", min_members=200), ask("g", "k", count=200, gpu=8))
+    monkeypatch.setattr(
+        mending, "_keep_more", lambda *a, **k: searches.append(a) or search(*a, **k)
+    )
+    for index in range(199):
+        driver.run(m.Release("", "g", f"k#{index}"))
+    assert len(driver.partition.apps["g"].gang_hold.kept) == 199
+    assert len(searches) < 4 * 199

@@ -6,12 +6,17 @@ from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE
 from corral_core.objects.hold import Hold, Right
+from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import lacking, summed, times
+from corral_core.objects.resource import lacking, slots, summed, times
 from corral_core.planner import fit
 from corral_core.planner.members import MAX_PIECES, pieces
 from corral_core.planner.outlook import Promise
 from corral_core.planner.reservations import adopt
+
+# With more members missing than this, the room that is kept stays where it is. Else a gang that is
+# deleted pod by pod would have all of it found anew for each.
+_FEW = 32
 
 
 def keep_lost_room(partition: Partition, hold: Hold) -> None:
@@ -20,10 +25,23 @@ def keep_lost_room(partition: Partition, hold: Hold) -> None:
     assert app.quorum
     size = app.quorum.lost or next((each.amounts for each in app.allocations.values()), ())
     size = tuple(pair for pair in size if pair[1])
-    adopt(partition, hold, Promise({}, {}, 0, 0), times(size, app.missing()))
-    for _ in range(0 if app.quorum.terms.kept else app.missing()):
+    missing = 0 if app.quorum.terms.kept else app.missing()
+    sound, count = _still_sound(hold, size, missing) if missing > _FEW else ({}, 0)
+    adopt(partition, hold, Promise(sound, sound, 0, 0), times(size, app.missing()))
+    for _ in range(missing - count):
         if not _keep_more(partition, hold, size, urgent=True):
             break
+
+
+def _still_sound(hold: Hold, size: Amounts, most: int) -> tuple[dict[Node, Amounts], int]:
+    """What it keeps for whole members on nodes that have the room, and for how many."""
+    sound, count = {}, 0
+    for node, amounts in hold.kept.items() if size and not hold.start_ns else ():
+        members = 1 if amounts == size else slots(size, dict(amounts))
+        whole = amounts == times(size, members) and count + members <= most
+        if whole and node.schedulable and min(node.free.values()) >= 0:
+            sound[node], count = amounts, count + members
+    return sound, count
 
 
 def keep_minimum(partition: Partition, hold: Hold) -> None:
