@@ -90,3 +90,8 @@ def test_flow_breaks_no_rule_and_leaves_nothing_that_fits():
 def test_flow_and_a_market_together():
     seen = sum((play(seed, kind=kind) for seed in (0, 1) for kind in (Mixed, Crowded)), Counter())
     assert seen["placed"] > 10
+
+
+@pytest.mark.slow
+def test_a_plan_that_is_given_up_names_no_ask_that_has_gone():
+    play(135, kind=Crowded)

@@ -214,7 +214,9 @@ class Holds:
 
     def announce(self, app: Application, asks: Iterable[Ask]) -> None:
         """Tells the resource manager what it has to replay of these asks."""
-        nodes: dict[Ask, list[str]] = {ask: [] for ask in asks}
+        nodes: dict[Ask, list[str]] = {ask: [] for ask in asks if app.asks.get(ask.key) is ask}
+        if not nodes:  # A plan can outlast the asks that it was made for.
+            return
         rounds = {ask: max(ask.rounds, app.gang_rounds) for ask in nodes}
         holds = [app.gang_hold, *(hold for ask in nodes for hold in app.holds.get(ask, ()))]
         for hold in filter(None, holds):
