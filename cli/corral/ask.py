@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from corral.client import Client
+    from corral_proto import query
 
 Item = TypeVar("Item", bound="Message")
 
@@ -91,16 +92,27 @@ def why(
             metavar="NAME", help="An application's id, or the key of an ask or allocation."
         ),
     ],
+    no_remedies: Annotated[
+        bool, typer.Option("--no-remedies", help="Give only the reason, which is quicker.")
+    ] = False,
     core: CoreAddress = DEFAULT_ADDRESS,
     partition: Partition = "",
     rm: ResourceManagerId = "",
     as_json: AsJson = False,
 ) -> None:
-    """Explain why an application is waiting, with the numbers."""
+    """Explain why an application is waiting, and which small changes would start it."""
     from corral.explanation import print_explanations
 
+    async def ask(client: "Client") -> list["query.Explanation"]:
+        found = await client.why(name)
+        if no_remedies or not any(each.waiting and each.application.waiting for each in found):
+            return found
+        for each in found:
+            each.remedies_note = "the core did not answer when asked for them"
+        return await client.remedies(name) or found
+
     require_unicode(name)
-    found, cause = _fetch(core, rm, partition, lambda client: client.why(name))
+    found, cause = _fetch(core, rm, partition, ask)
     if not found:
         cause = cause or f"'corral apps --core {core}' lists the applications."
         raise UserError(f"no application, ask or allocation is named '{plain(name)}'\n{cause}")

@@ -8,12 +8,13 @@ from typing import Any
 import grpc
 
 from corral.terminal import UserError, plain
-from corral_proto import charges, flow, pricing, query
+from corral_proto import charges, flow, pricing, query, whatif
 from corral_proto.as_json import to_json as to_json
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
 DEADLINE_S = 5  # For each page.
+_PREVIEW_DEADLINE_S = 40  # The core gives up sooner.
 
 
 class Client:
@@ -53,6 +54,23 @@ class Client:
             if error.code() is grpc.StatusCode.NOT_FOUND:
                 return []
             raise
+
+    async def remedies(self, name: str) -> list[query.Explanation]:
+        """The same with remedies. Empty if the core does not give them."""
+        request = query.WhyRequest(
+            rm_id=self.rm, partition=self.partition, name=name, remedies=True
+        )
+        try:
+            return list((await self._stub.Why(request, timeout=2 * DEADLINE_S)).explanations)
+        except grpc.aio.AioRpcError:
+            return []
+
+    async def preview(self, request: whatif.PreviewRequest) -> whatif.PreviewResponse:
+        request.rm_id, request.partition = self.rm, self.partition
+        try:
+            return await self._stub.Preview(request, timeout=_PREVIEW_DEADLINE_S)
+        except grpc.aio.AioRpcError as error:
+            raise UserError(_advice(error, self.address, _PREVIEW_DEADLINE_S)) from None
 
     async def quote(self, request: pricing.QuoteRequest) -> pricing.QuoteResponse:
         request.rm_id, request.partition = self.rm, self.partition
@@ -101,7 +119,7 @@ async def connect(address: str, *, rm: str = "", partition: str = "") -> AsyncIt
             raise UserError(_advice(error, address)) from None
 
 
-def _advice(error: grpc.aio.AioRpcError, address: str) -> str:
+def _advice(error: grpc.aio.AioRpcError, address: str, deadline_s: int = DEADLINE_S) -> str:
     details = plain(error.details() or error.code().name)
     match error.code():
         case grpc.StatusCode.UNAVAILABLE:
@@ -111,7 +129,7 @@ def _advice(error: grpc.aio.AioRpcError, address: str) -> str:
                 "Start one with 'corral serve' or 'corral demo', or name another with --core."
             )
         case grpc.StatusCode.DEADLINE_EXCEEDED:
-            return f"no answer from {address} within {DEADLINE_S} s. Is that a core's gRPC address?"
+            return f"no answer from {address} within {deadline_s} s. Is that a core's gRPC address?"
         case grpc.StatusCode.UNIMPLEMENTED:
             return f"the server at {address} is not a Corral core: it lacks corral.v1.Query"
         case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:

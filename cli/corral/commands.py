@@ -9,6 +9,7 @@ from corral.ask import apps, nodes, queues, why
 from corral.demo import demo
 from corral.flow import flow
 from corral.k8s import k8s
+from corral.preview import preview
 from corral.prices import market, quote
 from corral.serve import serve
 from corral.simulate import simulate
@@ -44,6 +45,7 @@ _add(queues, "", "--core scheduler:9090 --partition default --json")
 _add(apps, "--queue root.research", "--state completed --json")
 _add(nodes, "", "--core scheduler:9090 --json")
 _add(why, "train-42", "train-42-worker --json")
+_add(preview, "queues.yaml", "--drain rack=r7", "--drain gpu-17,gpu-18 --json")
 _add(
     quote,
     "--members 8 --resources vcore=4,memory=8Gi --uniform rack",

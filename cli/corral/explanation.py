@@ -57,6 +57,13 @@ def _lines(explanation: query.Explanation, now_ns: int) -> Iterator[Line]:
     if explanation.omitted:
         yield 0, "", ""
         yield 0, f"{explanation.omitted:,} more wait. Give an ask's key to see its reason.", ""
+    if explanation.remedies or explanation.remedies_note:
+        yield 0, "", ""
+        yield 0, "Remedies, each tried on a copy of the cluster:", "bold"
+        for remedy in explanation.remedies:
+            yield 2, plain(remedy.message), "green"
+        if explanation.remedies_note:
+            yield 2, plain(explanation.remedies_note), ""
 
 
 def _estimate(start_ns: int, now_ns: int) -> str:

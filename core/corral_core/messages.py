@@ -488,6 +488,7 @@ class Allocation(Message, frozen=True):
     memberships: tuple[Membership, ...] = ()  # With those of its seat.
     end_ns: int = 0  # By its run-time limit. 0 if it has none.
     seat: Seat | None = None
+    constraints: Constraints | None = None  # Its ask's, for previewing where else it could go.
 
     @property
     def room(self) -> Amounts:

@@ -142,7 +142,7 @@ async def test_why_gives_the_numbers(rm, ask):
     lines = (await ask("why", "trainer")).out.splitlines()
     assert lines[0] == "trainer is Running: 2 placed, 1 waiting"
     assert "Waiting for 1 x (2 CPU, 8 GiB memory, 2 GPU): worker" in lines
-    assert f"root.ml.train: needs 2 {GPU}, 0 of 4 free" in lines[-1]
+    assert f"root.ml.train: needs 2 {GPU}, 0 of 4 free" in lines[-4]
 
 
 async def test_why_counts_the_nodes_ruled_out(rm, ask):

@@ -227,6 +227,7 @@ class Partition:
             shape.memberships + seat.memberships() if seat else shape.memberships,
             shape.limit_ns and started_ns + shape.limit_ns,
             seat,
+            shape.constraints,
         )
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:

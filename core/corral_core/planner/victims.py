@@ -36,6 +36,15 @@ def combined(costs: Sequence[Cost]) -> Cost:
     return sum(opted_out), sum(originators), sum(own), max(priorities), sum(wholes), sum(work)
 
 
+def unsaved_ns(allocation: Allocation, now_ns: int) -> int:
+    """How long it has run since it started, or since its checkpoint."""
+    since_ns, tags = allocation.placed_ns, allocation.traits.tags
+    if tags and (saved := tags.get(CHECKPOINT_TAG, "")):
+        valid = saved.isascii() and saved.isdigit() and len(saved) < 20
+        since_ns = max(since_ns, min(now_ns, int(saved) * SECOND_NS if valid else 0))
+    return now_ns - since_ns
+
+
 class Victim(Struct, eq=False, gc=False):
     """What is evicted as one: an allocation, or a whole gang."""
 
@@ -194,17 +203,14 @@ class Victims:
         traits, size = allocation.traits, self._sizes.get(allocation.amounts)
         if size is None:
             size = self._sizes[allocation.amounts] = self._size(allocation.amounts)
-        since_ns, now_ns = allocation.placed_ns, self._partition.now_ns
-        if traits.tags and (saved := traits.tags.get(CHECKPOINT_TAG, "")):
-            valid = saved.isascii() and saved.isdigit() and len(saved) < 20
-            since_ns = max(since_ns, min(now_ns, int(saved) * SECOND_NS if valid else 0))
+        lost_ns = unsaved_ns(allocation, self._partition.now_ns)
         return (
             not (traits.preemption and traits.preemption[0]),
             traits.originator,
             self._claimant is not None and app.queue is self._claimant.queue,
             allocation.priority,
             0,
-            0.0 if traits.placeholder else size * (now_ns - since_ns) / SECOND_NS + self._restart,
+            0.0 if traits.placeholder else size * lost_ns / SECOND_NS + self._restart,
         )
 
     def _size(self, amounts: Amounts) -> float:

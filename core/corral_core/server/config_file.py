@@ -39,6 +39,18 @@ def read_config(path: Path) -> Config:
     return config
 
 
+def read_replacement(path: Path) -> Config:
+    """The same for a config that is to replace another."""
+    return parse_replacement(_read_bytes(path), str(path))
+
+
+def parse_replacement(content: bytes, source: str) -> Config:
+    config, blank = _parse(content, source)
+    if blank or not config.partitions:  # What a writer that was cut short leaves behind.
+        raise _refusal(source, 0, "it defines no partition")
+    return config
+
+
 async def watch_config(
     path: Path, apply: Callable[[Config], None], interval_s: float = 1.0
 ) -> NoReturn:
@@ -75,9 +87,7 @@ async def _reload(source: str, content: bytes | Problem, apply: Callable[[Config
     try:
         if isinstance(content, Problem):
             raise ConfigError([content])
-        config, blank = await asyncio.to_thread(_parse, content, source)
-        if blank or not config.partitions:  # What a writer that was cut short leaves behind.
-            raise _refusal(source, 0, "it defines no partition")
+        config = await asyncio.to_thread(parse_replacement, content, source)
         apply(config)
     except ConfigError as error:
         for problem in error.problems:

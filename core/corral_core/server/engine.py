@@ -19,6 +19,7 @@ from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
 from corral_core.server.charges import log_bills
+from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
 from corral_core.server.solver import Solver
 
@@ -66,6 +67,7 @@ class Engine:
         self.scheduler = scheduler
         self.clock = clock
         self.sessions: dict[str, Session] = {}
+        self.copies = Copies(scheduler, clock)
         self._solver = solver
         self._groups = GroupResolver()
         self._receiving: list[Session] = []  # In the middle of a request.

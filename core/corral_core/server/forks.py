@@ -4,13 +4,16 @@ import gc
 import os
 import select
 import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-_RESULT_FD = 3
+# Unless told otherwise, gRPC stops its threads around every fork and starts them again in both
+# processes, which it supports only for clients. It reads this when it is first used.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 class ForkError(Exception):
@@ -21,10 +24,13 @@ class Fork:
     """Starts `work` on a copy of this process as it is now. Whatever it changes is lost.
 
     Only the calling thread is copied, so `work` must take no lock: no logging, gRPC or asyncio.
-    `result` must be called, and only once.
+    `result` must be called, and only once. With a lifetime, it ends even if nobody is left to
+    end it.
     """
 
-    def __init__(self, work: Callable[[], bytes]) -> None:
+    def __init__(self, work: Callable[[], bytes], lifetime_s: float = 0) -> None:
+        self._ended = False
+        self._lock = threading.Lock()
         ends: tuple[int, ...] = ()
         try:
             self._pipe, theirs = ends = os.pipe()
@@ -35,8 +41,15 @@ class Fork:
                 os.close(end)
             raise ForkError(f"cannot start a process: {error.strerror}") from None
         if not self._pid:
-            _work_and_exit(work, theirs)
+            _work_and_exit(work, theirs, lifetime_s)
         os.close(theirs)
+
+    def cancel(self) -> None:
+        """Ends the process, and its group if it has made one. `result` then raises."""
+        with self._lock:  # Once it has been waited for, its id may be another's.
+            for kill in () if self._ended else (os.kill, os.killpg):
+                with suppress(ProcessLookupError, PermissionError):
+                    kill(self._pid, signal.SIGKILL)
 
     def result(self, timeout_s: float) -> bytes:
         """Blocks, so it belongs in a thread. The process is gone when this returns or raises."""
@@ -46,10 +59,12 @@ class Fork:
         try:
             while not chunks or chunks[-1]:
                 if not poll.poll(1000 * max(0, deadline_s - time.monotonic())):
-                    os.kill(self._pid, signal.SIGKILL)
+                    self.cancel()
                     raise ForkError(f"it took more than {timeout_s:g} s")
                 chunks.append(os.read(self._pipe, 2**20))
         finally:
+            with self._lock:
+                self._ended = True
             os.close(self._pipe)
             with suppress(ChildProcessError):
                 os.waitpid(self._pid, 0)
@@ -63,20 +78,32 @@ class Fork:
         raise ForkError("its process was killed")
 
 
-def _work_and_exit(work: Callable[[], bytes], pipe: int) -> NoReturn:
+def _work_and_exit(work: Callable[[], bytes], pipe: int, lifetime_s: float) -> NoReturn:
     try:
         gc.disable()  # A collection would touch, and so copy, every page.
         signal.set_wakeup_fd(-1)
         for number in signal.SIGINT, signal.SIGTERM:  # Its parent decides when it ends.
             signal.signal(number, signal.SIG_IGN)
-        os.dup2(pipe, _RESULT_FD)
-        # A socket or lock that the parent gives up must not stay open here.
-        os.closerange(_RESULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, lifetime_s)
+        _let_go_of_files(pipe)
         try:
             data, status = work(), b"\0"
         except Exception as error:
             data, status = repr(error).encode(errors="replace"), b"\1"
-        with open(_RESULT_FD, "wb") as file:
+        with open(pipe, "wb") as file:
             file.writelines((data, status))
     finally:
         os._exit(0)
+
+
+def _let_go_of_files(pipe: int) -> None:
+    """A socket or lock that the parent gives up must not stay open here.
+
+    Their numbers stay taken, since a library may still close one: libuv does at each fork.
+    """
+    nothing = os.open(os.devnull, os.O_RDWR)
+    listing = "/proc/self/fd" if os.path.isdir("/proc/self/fd") else "/dev/fd"
+    for number in map(int, os.listdir(listing)):
+        if number > 2 and number not in (pipe, nothing):
+            os.dup2(nothing, number)

@@ -23,9 +23,11 @@ from corral_core.server.engine import Engine, StreamError
 from corral_core.server.flow_views import dimacs, flow_info
 from corral_core.server.long_questions import LongQuestions
 from corral_core.server.ordered_stream import OrderedStream
+from corral_core.server.previews import preview
 from corral_core.server.pricing import answer, are_large, markets
+from corral_core.server.remedies import add_remedies
 from corral_core.server.views import View
-from corral_proto import charges, flow, pricing, query
+from corral_proto import charges, flow, pricing, query, whatif
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
 M = TypeVar("M", bound=Message)
@@ -93,7 +95,17 @@ class QueryService(QueryServicer):
         if not found:
             text = f"no application, ask or allocation is named {quote(name)}"
             await abort(context, StreamError(StatusCode.NOT_FOUND, text))
+        if request.remedies:
+            await add_remedies(self._engine.copies, found, name)
         return query.WhyResponse(explanations=found)
+
+    async def Preview(
+        self, request: whatif.PreviewRequest, context: Context
+    ) -> whatif.PreviewResponse:
+        try:
+            return await preview(self._engine.copies, request)
+        except StreamError as error:
+            await abort(context, error)
 
     async def Quote(self, request: pricing.QuoteRequest, context: Context) -> pricing.QuoteResponse:
         def work() -> pricing.QuoteResponse:

@@ -60,9 +60,9 @@ class View:
             leaf=queue.config.leaf,
             managed=queue.managed,
             guaranteed=queue.config.guaranteed,
-            max=_saturated(quota.max),
-            allocated=_saturated(quota.used),
-            pending=_saturated(queue.pending()),
+            max=saturated(quota.max),
+            allocated=saturated(quota.used),
+            pending=saturated(queue.pending()),
             max_applications=quota.max_running,
             running_applications=quota.running,
             applications=quota.members,
@@ -113,14 +113,14 @@ class View:
         )
         if isinstance(app, Finished):
             info.queue, info.finished_ns, info.rejection = app.queue, app.finished_ns, app.rejection
-            info.peak_allocated.update(_saturated(app.peak))
+            info.peak_allocated.update(saturated(app.peak))
             return info
         info.queue, info.min_members = app.queue.path, app.min_members
         info.allocations, info.waiting = len(app.allocations), app.waiting
         info.reservations = sum(len(hold.needs) for hold in app.all_holds())
-        info.allocated.update(_saturated(app.allocated))
-        info.pending.update(_saturated(app.pending()))
-        info.peak_allocated.update(_saturated(app.peak()))
+        info.allocated.update(saturated(app.allocated))
+        info.pending.update(saturated(app.pending()))
+        info.peak_allocated.update(saturated(app.peak()))
         heads = [*app.holds, *_first_asks(app)]
         if app.placeholders:
             heads = app.placeholders.asked() or [ask for ask in app.asks.values() if ask.remaining]
@@ -208,7 +208,7 @@ def _reason_message(reason: Reason) -> query.Reason:
         shortfalls=[
             query.Shortfall(
                 resource=lack.resource,
-                **_saturated({"needed": lack.needed, "free": lack.free, "limit": lack.limit}),
+                **saturated({"needed": lack.needed, "free": lack.free, "limit": lack.limit}),
             )
             for lack in reason.shortfalls
         ],
@@ -235,6 +235,6 @@ def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.W
     )
 
 
-def _saturated(totals: Mapping[str, int]) -> Totals:
+def saturated(totals: Mapping[str, int]) -> Totals:
     """Sums are exact inside the core, and stop at 64 bits only on the wire."""
     return {name: min(amount, INT64_MAX) for name, amount in totals.items()}

@@ -220,6 +220,7 @@ class Allocation(Record):
     leaving: Leaving | None = None
     spared_ns: int = 0
     seat: Seat | None = None
+    constraints: int = 0  # Among its partition's, counting from 1.
 
 
 class Hold(Record):
@@ -373,6 +374,7 @@ class Partition(Record):
     usage: Usage | None = None
     packing: dict[str, Any] = {}  # As objects/fragmentation.py writes it.
     flow_demand: list[Demand] = []
+    constraints: list[Constraints] = []  # Of allocations.
 
 
 class Tenant(Record):

@@ -59,8 +59,9 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         partition.holds.set_maintenance(each, window_of(each), partition.now_ns)
     holds = [hold for app in record.applications for hold in _load_application(partition, app)]
     asks = {ask.seq: ask for app in partition.apps.values() for ask in app.asks.values()}
+    constraints = [None, *saved.recast(record.constraints, list[Constraints])]
     for allocation in record.allocations:
-        _load_allocation(partition, allocation, asks)
+        _load_allocation(partition, allocation, asks, constraints[allocation.constraints])
     holds.sort(key=lambda pair: pair[0].seq)
     for hold, details in holds:
         _load_hold(partition, hold, details, asks)
@@ -196,7 +197,12 @@ def _load_hold(partition: Partition, hold: Hold, record: saved.Hold, asks: dict[
             partition.timers.set(kind, hold, due_ns)
 
 
-def _load_allocation(partition: Partition, record: saved.Allocation, asks: dict[int, Ask]) -> None:
+def _load_allocation(
+    partition: Partition,
+    record: saved.Allocation,
+    asks: dict[int, Ask],
+    constraints: Constraints | None,
+) -> None:
     app = partition.apps[record.app_id] if record.app_id else None
     node = partition.nodes.by_id[record.node_id]
     allocation = node.allocations[record.seq] = Allocation(
@@ -212,6 +218,7 @@ def _load_allocation(partition: Partition, record: saved.Allocation, asks: dict[
         record.memberships,
         record.end_ns,
         _seat(record.seat),
+        constraints,
     )
     partition.book(app, node, allocation, 1)
     partition.index(allocation, node, 1)

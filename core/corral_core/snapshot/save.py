@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from corral_core.config.model import Limit
-from corral_core.messages import NO_TRAITS, Allocation, Seat, Traits
+from corral_core.messages import NO_TRAITS, Allocation, Constraints, Seat, Traits
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
@@ -21,6 +21,7 @@ from corral_core.snapshot import format as saved
 def save_partition(partition: Partition) -> saved.Partition:
     queues, nodes = partition.queues.by_path.values(), partition.nodes.by_id.values()
     allocations = (allocation for node in nodes for allocation in node.allocations.values())
+    numbers: dict[Constraints, int] = {}
     return saved.Partition(
         partition.name,
         partition.seq,
@@ -30,7 +31,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         [_node(node) for node in nodes],
         [_application(partition, app) for app in partition.apps.values()],
         [
-            _allocation(partition, allocation)
+            _allocation(partition, allocation, numbers)
             for allocation in sorted(allocations, key=lambda a: a.seq)
         ],
         saved.recast(list(partition.history.records.values()), list[saved.Finished]),
@@ -39,6 +40,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         _usage(partition),
         fragmentation.save() if (fragmentation := partition.nodes.ranking.fragmentation) else {},
         [_demand(*pair) for pair in partition.flow.recent.items()] if partition.flow else [],
+        saved.recast(list(numbers), list[saved.Constraints]),
     )
 
 
@@ -186,7 +188,10 @@ def _asks(partition: Partition, app: Application, asks: Iterable[Ask]) -> Iterab
         )
 
 
-def _allocation(partition: Partition, allocation: Allocation) -> saved.Allocation:
+def _allocation(
+    partition: Partition, allocation: Allocation, numbers: dict[Constraints, int]
+) -> saved.Allocation:
+    own = allocation.constraints
     leaving = partition.departures.by_seq.get(allocation.seq)
     return saved.Allocation(
         allocation.app_id,
@@ -202,6 +207,7 @@ def _allocation(partition: Partition, allocation: Allocation) -> saved.Allocatio
         _leaving(partition, leaving) if leaving else None,
         partition.spared.get(allocation.seq, 0),
         _seat(allocation.seat),
+        numbers.setdefault(own, len(numbers) + 1) if own else 0,
     )
 
 

@@ -5,7 +5,7 @@ from aiohttp import web
 from corral_core.server.engine import Engine
 from corral_core.server.http.queries import get, post
 from corral_core.server.query_service import QueryService
-from corral_proto import charges, flow, pricing, query
+from corral_proto import charges, flow, pricing, query, whatif
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:
@@ -18,5 +18,6 @@ def routes(engine: Engine) -> list[web.RouteDef]:
         get("/api/v1/market", service.Market, pricing.MarketRequest),
         get("/api/v1/flow", service.Flow, flow.FlowRequest),
         get("/api/v1/usage", service.Usage, charges.UsageRequest),
+        post("/api/v1/preview", service.Preview, whatif.PreviewRequest),
         post("/api/v1/quote", service.Quote, pricing.QuoteRequest),
     ]

@@ -1,0 +1,3 @@
+from tests.scenarios.conftest import start
+
+__all__ = ["start"]
