@@ -4,22 +4,27 @@ import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from corral.options import AsJson, Seed
+from corral.report.figures import FATES, Experiment, Run, figures, notes_of
+from corral.report.writing import check_target, write_report
+from corral.table import Column, print_table
 from corral.terminal import UserError, err, out, plain, print_json, run
 from corral.wording import count, label, span
 
 if TYPE_CHECKING:
+    from corral_core.config.model import Config
     from corral_core.server import Core
     from corral_mock.simulator import Report
     from corral_mock.traces import Job, Node, Trace
 
 PROBLEMS_SHOWN = 20
-_FATES = {"too_large": "too large", "rejected": "rejected", "unplaced": "not placed"}
+MAX_CONFIGS = 8  # The page has a colour for each.
 _PLACEMENT_HINT = (
     "A job is submitted to its own queue if the trace names one, with that queue or 'default' "
     "as its namespace tag. The config needs a placement rule or a root.default queue that "
@@ -40,14 +45,21 @@ def simulate(
         typer.Option(
             metavar="FILE",
             readable=False,
-            help="An SWF log or a CSV of jobs (openb's or Corral's). It may be gzipped.",
+            help="An SWF log, the output of Slurm's sacct, or a CSV of jobs (openb's or Corral's). "
+            "It may be gzipped.",
         ),
     ],
     config: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
-            metavar="FILE", readable=False, help="A queues.yaml, or a ConfigMap that holds one."
+            metavar="FILE",
+            readable=False,
+            help="A queues.yaml, or a ConfigMap that holds one. Repeat it to compare several.",
         ),
+    ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", readable=False, help="Also write a page of plots, as HTML."),
     ] = None,
     seed: Seed = 0,
     fill: Annotated[
@@ -69,28 +81,52 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run a trace through the scheduler in virtual time, and report waits and utilisation."""
-    from dataclasses import asdict
-
     from corral_core.server import tune_garbage_collector
 
     if batch > 1 and fill is None:
         raise UserError("--batch needs --fill: a replay offers each job at its own time")
+    configs = _read_configs(config or [])
+    if report:
+        check_target(report, [Path(nodes), jobs, *(config or [])])
     tune_garbage_collector()
     node_trace, job_trace = _read_traces(nodes, jobs)
     if fill is None and not job_trace.timed:
         raise UserError(f"{jobs}: it has no creation_time and deletion_time, so it needs --fill")
-    report = run(_simulate(node_trace.items, job_trace.items, config, seed, fill, batch))
-    skipped = node_trace.skipped + job_trace.skipped
-    if not as_json:
-        _print_summary(report, skipped, fill)
-        return
+    experiment = Experiment(node_trace, job_trace, seed, fill, batch)
+    runs = [run(_simulate(experiment, *each, plotted=bool(report))) for each in configs]
+    if as_json:
+        results = [_result(experiment, each.report) for each in runs]
+        named = [{"config": each.name} | result for each, result in zip(runs, results, strict=True)]
+        print_json({"runs": named} if runs[1:] else results[0])
+    elif runs[1:]:
+        _print_comparison(runs, experiment)
+    else:
+        _print_summary(runs[0].report, experiment.skipped, fill)
+    if report:
+        write_report(report, jobs.name, experiment, runs)
+
+
+def _read_configs(paths: list[Path]) -> "list[tuple[str, Config | None]]":
+    """All at the start, so that a mistake in the last does not waste the other runs."""
+    from corral_core.server.config_file import read_config
+
+    if len(paths) > MAX_CONFIGS:
+        raise UserError(f"at most {MAX_CONFIGS} configs can be compared at once")
+    short = len({path.name for path in paths}) == len(set(paths))
+    configs = [(path.name if short else str(path), read_config(path)) for path in paths]
+    for warning in [warning for _, config in configs for warning in config.warnings]:
+        err.out(f"warning: {plain(warning)}")
+    return [*configs] or [("default config", None)]
+
+
+def _result(experiment: Experiment, report: "Report") -> dict[str, Any]:
     result = asdict(report) | {
-        "skipped_rows": skipped,
-        "problems": node_trace.problems + job_trace.problems,
+        "skipped_rows": experiment.skipped,
+        "problems": experiment.nodes.problems + experiment.jobs.problems,
     }
-    if fill is None:
+    if experiment.fill is None:
         del result["gpu_allocation_percent"]
-    print_json(result)
+    return result
 
 
 def _read_traces(nodes: str, jobs: Path) -> "tuple[Trace[Node], Trace[Job]]":
@@ -100,7 +136,7 @@ def _read_traces(nodes: str, jobs: Path) -> "tuple[Trace[Node], Trace[Job]]":
         is_number = re.fullmatch(r"[+-]?[0-9]{1,30}", nodes)
         node_trace = slot_nodes(int(nodes)) if is_number else read_nodes(Path(nodes))
         _print_problems(node_trace)
-        job_trace = read_jobs(jobs)
+        job_trace = read_jobs(jobs, node_trace.items)
         _print_problems(job_trace)
     except TraceError as error:
         raise UserError(str(error)) from None
@@ -115,33 +151,27 @@ def _print_problems(trace: "Trace[Any]") -> None:
 
 
 async def _simulate(
-    nodes: "list[Node]",
-    jobs: "list[Job]",
-    config_path: Path | None,
-    seed: int,
-    fill: int | None,
-    batch: int,
-) -> "Report":
+    experiment: Experiment, name: str, config: "Config | None", *, plotted: bool
+) -> Run:
     from corral_core.server import Core
-    from corral_core.server.config_file import read_config
     from corral_mock import simulator
 
-    config = read_config(config_path) if config_path else None
-    for warning in config.warnings if config else ():
-        err.out(f"warning: {plain(warning)}")
-    clock = simulator.VirtualClock()
+    nodes, jobs, seed = experiment.nodes.items, experiment.jobs.items, experiment.seed
+    clock, timeline = simulator.VirtualClock(), simulator.Timeline() if plotted else None
     async with Core(config, clock=clock, seed=seed) as core, _explainer(core) as explain:
         with _progress_bar() as progress:
-            setup = simulator.Setup(core.connect, clock, nodes, explain, progress)
+            setup = simulator.Setup(core.connect, clock, nodes, explain, progress, timeline)
             try:
-                if fill is None:
+                if experiment.fill is None:
                     report = await simulator.replay(setup, jobs)
                 else:
-                    report = await simulator.fill(setup, jobs, fill, seed, batch)
+                    report = await simulator.fill(
+                        setup, jobs, experiment.fill, seed, experiment.batch
+                    )
             except simulator.SimulationError as error:
                 raise UserError(plain(str(error))) from None
-        report.notes += _solver_notes(core)
-        return report
+        report.notes += experiment.jobs.notes + _solver_notes(core)
+        return Run(name, report, timeline)
 
 
 def _solver_notes(core: "Core") -> list[str]:
@@ -185,20 +215,45 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _print_summary(report: "Report", skipped: int, fill: int | None) -> None:
+def _print_comparison(runs: list[Run], experiment: Experiment) -> None:
+    _print_heading(runs[0].report, experiment.fill)
+    rows = list(figures(runs, filled=experiment.fill is not None))
+    columns = [
+        Column(plain(each.name), [row.cells()[index] for row in rows], right=True)
+        for index, each in enumerate(runs)
+    ]
+    print_table([Column("", [row.title for row in rows]), *columns])
+    for each in runs:
+        _print_reasons(each.report, f" with {plain(each.name)}")
+    _print_notes(notes_of(runs), any(each.report.rejected for each in runs))
+
+
+def _print_heading(report: "Report", fill: int | None) -> None:
     verb = "Replayed" if fill is None else "Offered"
     out.out(f"{verb} {count(report.jobs, 'job')} on {count(report.nodes, 'node')}", style="bold")
+
+
+def _print_summary(report: "Report", skipped: int, fill: int | None) -> None:
+    _print_heading(report, fill)
     for title, value in _summary_rows(report, skipped, fill):
         out.out(f"  {title:<23}{value}")
+    _print_reasons(report)
+    _print_notes(report.notes, bool(report.rejected))
+
+
+def _print_reasons(report: "Report", whose: str = "") -> None:
     if report.reasons:
-        out.out("\nWhy jobs did not start", style="bold")
+        out.out(f"\nWhy jobs did not start{whose}", style="bold")
     for entry in report.reasons:
         examples = ", ".join(entry.examples) + (", ..." if entry.jobs > len(entry.examples) else "")
-        out.out(plain(f"  {entry.jobs:,} {_FATES[entry.fate]}: {entry.reason} ({examples})"))
+        out.out(plain(f"  {entry.jobs:,} {FATES[entry.fate]}: {entry.reason} ({examples})"))
     if rest := report.jobs - report.started - sum(entry.jobs for entry in report.reasons):
         out.out(f"  {rest:,} more, for other reasons")
-    for note in [*report.notes, *([_PLACEMENT_HINT] if report.rejected else [])]:
-        out.print(f"\nNote: {note}")
+
+
+def _print_notes(notes: list[str], rejected: bool) -> None:
+    for note in [*notes, *([_PLACEMENT_HINT] if rejected else [])]:
+        out.print(f"\nNote: {plain(note)}")
 
 
 def _summary_rows(report: "Report", skipped: int, fill: int | None) -> Iterator[tuple[str, str]]:
@@ -207,7 +262,7 @@ def _summary_rows(report: "Report", skipped: int, fill: int | None) -> Iterator[
         if fill is None
         else ("Placed", f"{report.started:,}")
     )
-    for fate, words in _FATES.items():
+    for fate, words in FATES.items():
         if number := getattr(report, fate):
             yield words.capitalize(), f"{number:,}"
     if skipped:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from msgspec.structs import replace
 
 from corral_mock.manager import ResourceManager
+from corral_mock.outcome import Allocation
 from corral_mock.simulator.capacity import Capacity
 from corral_mock.simulator.gpus import Requests
 from corral_mock.simulator.report import Fate, Report, Tally, caveats
@@ -48,13 +49,15 @@ async def fill(
     used: Counter[str] = Counter()
     arrived = 0
     ratios = []
+    if timeline := setup.timeline:
+        timeline.begin(setup.nodes, offers, gpus * percent // 100)
     async with cluster(setup) as manager:
         for start in range(0, len(offers), batch):
             # A job may be drawn many times.
             some = {
                 f"{j.id}~{n}": j for n, j in enumerate(offers[start : start + batch], start + 1)
             }
-            fates = await _offer(manager, some, capacity, requests)
+            fates, placed = await _offer(manager, some, capacity, requests)
             # In the order of their arrival, so a job counts from its own step on and no sooner.
             for id, job in some.items():
                 if id in fates:
@@ -63,6 +66,10 @@ async def fill(
                     tally.start(wait_ns=0, run_ns=0)
                     used.update({name: n * job.members for name, n in job.resources.items()})
                 arrived += _demand(job)
+                if timeline:
+                    for allocation in () if id in fates else placed[id]:
+                        timeline.placed(allocation)
+                    timeline.advance(arrived, tally.fates.total())
                 if round(100 * arrived / gpus) == percent:
                     ratios.append(used[GPU_MILLI] / gpus)
             setup.progress(start + len(some), len(offers))
@@ -76,8 +83,8 @@ async def fill(
 
 async def _offer(
     manager: ResourceManager, jobs: Mapping[str, Job], capacity: Capacity, requests: Requests
-) -> dict[str, tuple[Fate, str]]:
-    """Offers them together. Returns what became of those that were not placed."""
+) -> tuple[dict[str, tuple[Fate, str]], dict[str, list[Allocation]]]:
+    """Offers them together. Returns what became of those that were not placed, and of the rest."""
     fates: dict[str, tuple[Fate, str]] = {}
     for id, job in jobs.items():
         if reason := capacity.why_too_large(job):
@@ -86,7 +93,10 @@ async def _offer(
             offer = replace(job, id=id)
             add_application(manager, offer, _TAGS)
             ask(manager, offer, requests, may_preempt=False)
-    rejected = rejections(await manager.sync())
+    outcome = await manager.sync()
+    rejected, placed = rejections(outcome), defaultdict(list)
+    for allocation in outcome.allocated:
+        placed[allocation.application].append(allocation)
     for id in [id for id in jobs if id not in fates]:
         if id in rejected:
             fates[id] = "rejected", rejected[id]
@@ -94,7 +104,7 @@ async def _offer(
             fates[id] = "unplaced", "no room or no quota when it was offered"
         if id in fates:  # With it goes any room that is held for it, ahead of the next offer.
             manager.remove_application(id)
-    return fates
+    return fates, placed
 
 
 def draw_offers(jobs: Sequence[Job], demand_limit: int, seed: int) -> list[Job]:

@@ -56,6 +56,11 @@ class _Replay:
         # Added to a time in the trace, gives the time on the clock.
         self._offset_ns = self._start_ns - (self._arrivals[0].submit_ns if jobs else 0)
         self._fruitless_timers = 0
+        self._timeline = setup.timeline
+        if self._timeline:
+            least_ns = max((job.submit_ns + job.run_ns for job in jobs), default=0)
+            least_ns += self._offset_ns - self._start_ns
+            self._timeline.begin(setup.nodes, self._arrivals, least_ns)
 
     async def run(self) -> Report:
         clock, tally = self._setup.clock, self._tally
@@ -64,6 +69,9 @@ class _Replay:
         while (time_ns := self._next_time(timer_ns)) is not None:
             clock.advance(time_ns)
             now_ns = clock()
+            # The timers of an idle cluster would only add a long, empty tail.
+            if self._timeline and (self._arrivals or self._running):
+                self._timeline.advance(now_ns - self._start_ns, len(self._waiting))
             self._end_jobs(now_ns)
             self._submit_jobs(now_ns)
             timer_ns = await self._settle(now_ns)
@@ -117,7 +125,11 @@ class _Replay:
         self._manager.remove_application(job.id)
         self._last_end_ns = end_ns
         # Only now is it known which attempt counts.
-        self._tally.start(end_ns - job.run_ns - job.submit_ns - self._offset_ns, job.run_ns)
+        wait_ns = end_ns - job.run_ns - job.submit_ns - self._offset_ns
+        self._tally.start(wait_ns, job.run_ns)
+        if self._timeline:
+            self._timeline.left(job.id)
+            self._timeline.waited(job, wait_ns)
         self._tally.completed += 1
         if job.limit_s and job.run_ns > job.limit_s * SECOND_NS:
             self._tally.overran += 1
@@ -140,6 +152,8 @@ class _Replay:
             self._tally.give_up(job_id, "rejected", reason)
         for allocation in outcome.allocated:
             job_id = allocation.application
+            if self._timeline:
+                self._timeline.placed(allocation)
             if job_id in self._waiting and is_placed(self._manager, job_id):
                 job = self._waiting.pop(job_id)
                 self._running[job_id] = now_ns + job.run_ns, job
@@ -155,6 +169,8 @@ class _Replay:
             ran_ns = job.run_ns - (end_ns - now_ns)
             _add_work(self._lost_ns, job, ran_ns)
         self._tally.evict(ran_ns)
+        if self._timeline:
+            self._timeline.left(job_id)
         self._manager.release(job_id)
         ask(self._manager, self._waiting[job_id], self._requests, may_preempt=True)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Outcome
 from corral_mock.simulator.gpus import Requests, devices, gpus_of
+from corral_mock.simulator.timeline import Timeline
 from corral_mock.traces.model import MAX_GPUS, SECOND_NS, Job, Node
 from corral_proto.connection import Connector
 
@@ -48,6 +49,8 @@ class Setup:
     explain: Callable[[str], Awaitable[str]] | None = None
     # Told how many jobs have been dealt with, and how many there are.
     progress: Callable[[int, int], None] = lambda done, total: None
+    # A new one, which the experiment fills in.
+    timeline: Timeline | None = None
 
 
 @asynccontextmanager

@@ -64,3 +64,5 @@ class Trace(Generic[Item]):
     problems: list[str] = field(default_factory=list)
     # False for a list of jobs that says nothing of when they ran.
     timed: bool = True
+    # What was left out or assumed, though no row is at fault.
+    notes: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from corral_mock.traces import native, openb, swf
+from corral_mock.traces import native, openb, sacct, swf
 from corral_mock.traces.lines import read_lines
 from corral_mock.traces.model import (
     MAX_JOBS,
@@ -19,6 +19,7 @@ from corral_mock.traces.model import (
     Trace,
     TraceError,
 )
+from corral_mock.traces.sacct_table import find_header
 from corral_mock.traces.table import SEPARATORS, Layout, Table, column_names
 
 MAX_PREAMBLE_LINES = 1000
@@ -26,11 +27,15 @@ MAX_PROBLEMS_KEPT = 1000
 
 _Line = tuple[int, str]
 _JOB_LAYOUTS = (native.JOBS, openb.PODS)
+_OTHER_JOB_FORMATS = f"sacct's output with its header, SWF rows of {swf.FIELDS} numbers, or "
 _NODE_LAYOUTS = (openb.NODES, native.NODES)
 
 
-def read_jobs(path: Path) -> Trace[Job]:
-    """Reads an SWF log, an openb pod list or our own job CSV. Raises TraceError."""
+def read_jobs(path: Path, nodes: Sequence[Node] = ()) -> Trace[Job]:
+    """Reads an SWF log, an openb pod list, sacct's output or our own job CSV. Raises TraceError.
+
+    Slurm's jobs are put in the terms of the nodes, if they are given.
+    """
     with closing(read_lines(path)) as lines:
         start = list(islice(lines, MAX_PREAMBLE_LINES))
         if found := _find_table(path, start, _JOB_LAYOUTS):
@@ -38,18 +43,27 @@ def read_jobs(path: Path) -> Trace[Job]:
             trace = _collect(path, chain(below, lines), table, "job", MAX_JOBS)
             trace.timed = table.timed
             return trace
+        if header := find_header([line for _, line in start]):
+            if missing := sacct.lacks(header):
+                where = f"{path}:{start[header.index][0]}"
+                raise TraceError(
+                    f"{where}: sacct's output also needs {missing}. Use:\n{sacct.COMMAND}"
+                )
+            reader, below = sacct.Reader(header, nodes), start[header.index + 1 :]
+            return _collect(path, chain(below, lines), reader, "job", MAX_JOBS, reader.notes)
         if _is_swf(start):
             return _collect(path, chain(start, lines), swf.read_row, "job", MAX_JOBS)
     if _find_table(path, start, _NODE_LAYOUTS):
         raise TraceError(f"{path}: it lists nodes, not jobs")
-    raise _unknown_format(path, start, _JOB_LAYOUTS, f"SWF rows of {swf.FIELDS} numbers, or ")
+    raise _unknown_format(path, start, _JOB_LAYOUTS, _OTHER_JOB_FORMATS)
 
 
 def read_nodes(path: Path) -> Trace[Node]:
     """Reads an openb node list or our own node CSV. Raises TraceError."""
     with closing(read_lines(path)) as lines:
         start = list(islice(lines, MAX_PREAMBLE_LINES))
-        if _is_swf(start) or _find_table(path, start, _JOB_LAYOUTS):
+        from_slurm = find_header([line for _, line in start])
+        if from_slurm or _is_swf(start) or _find_table(path, start, _JOB_LAYOUTS):
             raise TraceError(f"{path}: it lists jobs, not nodes")
         if found := _find_table(path, start, _NODE_LAYOUTS):
             table, below = found
@@ -117,6 +131,7 @@ def _collect(
     read_row: Callable[[str], Iterable[Item]],
     noun: str,
     limit: int,
+    notes: Callable[[], list[str]] = list,
 ) -> Trace[Item]:
     trace: Trace[Item] = Trace()
     first_lines: dict[str, int] = {}
@@ -135,6 +150,8 @@ def _collect(
         first_lines.update((item.id, number) for item in items)
         if len(trace.items) > limit:
             raise TraceError(f"{path}:{number}: a trace may have {limit:,} {noun}s")
+    trace.notes = notes()
     if not trace.items:
-        raise TraceError("\n".join([f"{path}: it has no usable {noun}", *trace.problems[:5]]))
+        causes: list[str] = trace.problems[:5] or trace.notes
+        raise TraceError("\n".join([f"{path}: it has no usable {noun}", *causes]))
     return trace

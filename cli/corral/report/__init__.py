@@ -1,0 +1,1 @@
+"""The page that `corral simulate --report` writes."""
