@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from contextlib import suppress
 from typing import Annotated
 
@@ -20,6 +21,8 @@ from corral.options import (
 from corral.serve import log_to_stderr
 from corral.terminal import Interrupted, run
 
+UNATTENDED_S = 60
+
 
 def demo(
     listen: Annotated[
@@ -33,16 +36,24 @@ def demo(
     http: HttpAddress = None,
     seed: Seed = 0,
     duration: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long to run. 0 is until Ctrl-C.")
-    ] = 60,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            show_default=f"0 on a terminal, or else {UNATTENDED_S}",
+            help="How long to run. 0 is until Ctrl-C.",
+        ),
+    ] = None,
     record: RecordFile = None,
     record_size: RecordSize = None,
     as_json: AsJson = False,
 ) -> None:
-    """Watch Corral schedule a small, made-up GPU cluster.
+    """Watch Corral schedule a made-up GPU cluster, in the dashboard and the terminal.
 
-    The core and its gRPC are real. A mock shim plays four teams' jobs, and a node that fails.
+    The core and its gRPC are real. A mock shim plays six teams' jobs, and some faults.
     """
+    if duration is None:
+        duration = 0 if os.isatty(0) and os.isatty(1) and not as_json else UNATTENDED_S
     if math.isnan(duration):
         raise typer.BadParameter("nan is not a number of seconds.", param_hint="'--duration'")
     addresses = [DEFAULT_ADDRESS, "127.0.0.1:0"] if listen is None else [listen]

@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from msgspec import Struct, to_builtins
 from rich.live import Live
 
+from corral.browser import open_for_a_person
 from corral.client import connect
 from corral.demo_view import Scene, draw
 from corral.serve import serving_http, warn_if_exposed
@@ -67,14 +68,16 @@ async def run_demo(
         async with (
             Core(seed=seed, record=record) as core,
             _listen_on_one(core, addresses) as address,
-            serving_http(core, http),
+            serving_http(core, http) as http_address,
             ResourceManager(grpc_connector(address), RM_ID, CONFIG) as manager,
         ):
-            workload = Workload(manager, seed)
+            workload, url = Workload(manager, seed), f"http://{_to_dial(http_address)}/"
+            if not as_json:
+                open_for_a_person(url)
             playing = asyncio.create_task(
-                _play_live(workload, address, duration_s)
+                _play_live(workload, address, url, duration_s)
                 if live
-                else _play_in_lines(workload, address, duration_s, as_json)
+                else _play_in_lines(workload, address, url, duration_s, as_json)
             )
             tasks = (playing, asyncio.create_task(core.failed()))
             try:
@@ -107,8 +110,12 @@ async def _listen_on_one(core: Core, addresses: Sequence[str]) -> AsyncIterator[
                 if wanted == addresses[-1]:
                     raise
         warn_if_exposed(address)
-        host, _, port = address.rpartition(":")
-        yield f"127.0.0.1:{port}" if host in ("", "0.0.0.0", "[::]") else address
+        yield _to_dial(address)
+
+
+def _to_dial(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    return f"127.0.0.1:{port}" if host in ("", "0.0.0.0", "[::]") else address
 
 
 async def _ticks(workload: Workload, duration_s: float) -> AsyncIterator[list[Happening]]:
@@ -125,7 +132,7 @@ async def _ticks(workload: Workload, duration_s: float) -> AsyncIterator[list[Ha
         await asyncio.sleep(delay_s)
 
 
-async def _play_live(workload: Workload, address: str, duration_s: float) -> None:
+async def _play_live(workload: Workload, address: str, url: str, duration_s: float) -> None:
     recent: deque[Happening] = deque(maxlen=HAPPENINGS_KEPT)
     hint = _why_command(address)
     async with connect(address, rm=RM_ID) as client:
@@ -133,15 +140,16 @@ async def _play_live(workload: Workload, address: str, duration_s: float) -> Non
             async for news in _ticks(workload, duration_s):
                 recent.extend(news)
                 queues, apps = await client.queues(), await client.applications()
-                scene = Scene(address, duration_s, hint, workload, queues, apps, recent)
+                scene = Scene(url, duration_s, hint, workload, queues, apps, recent)
                 screen.update(draw(scene, out.options), refresh=True)
 
 
 async def _play_in_lines(
-    workload: Workload, address: str, duration_s: float, as_json: bool
+    workload: Workload, address: str, url: str, duration_s: float, as_json: bool
 ) -> None:
     console = err if as_json else out
     console.out(f"Corral demo: {len(NODES)} GPU nodes, {len(TEAMS)} teams, a core on {address}")
+    console.out(f"The dashboard is at {url}")
     console.out(f"Try in another terminal: {_why_command(address)}")
     async for news in _ticks(workload, duration_s):
         for item in news:

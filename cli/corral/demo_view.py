@@ -10,15 +10,14 @@ from rich.text import Text
 
 from corral.terminal import plain
 from corral.wording import kind_of, span, waits_for
-from corral_mock.demo import GPU, GPUS_PER_NODE, NODES, TEAMS, Happening, Job, Workload
+from corral_mock.demo import GPU, GPUS_PER_NODE, NODES, RACKS, TEAMS, Happening, Job, Workload
 from corral_proto import query
 
 MAX_WIDTH = 120
 GUTTER = 3
 NAME_WIDTH = 13
-_COLOURS = dict(
-    zip((team.queue for team in TEAMS), ("cyan", "magenta", "green", "bright_blue"), strict=True)
-)
+_PALETTE = ("bright_blue", "magenta", "cyan", "green", "bright_green", "bright_magenta")
+_COLOURS = dict(zip((team.queue for team in TEAMS), _PALETTE, strict=True))
 _VERB_STYLES = {
     "failed": "bold red",
     "retry": "yellow",
@@ -31,7 +30,7 @@ _TO_ASCII = str.maketrans("━─┃■·…", "=-|#.~")
 
 @dataclass(frozen=True, slots=True)
 class Scene:
-    address: str
+    url: str
     duration_s: float
     hint: str
     workload: Workload
@@ -46,9 +45,9 @@ def draw(scene: Scene, options: ConsoleOptions) -> Text:
     nodes = _nodes(scene)
     queues_width = width - max(map(len, nodes)) - GUTTER
     top = [_title(scene, width), blank, *_beside(_queues(scene, queues_width), nodes, queues_width)]
-    # What is left after three gaps, two headings and the hint. The split never depends on the
+    # What is left after three gaps, two headings and two hints. The split never depends on the
     # contents, so that nothing jumps.
-    rows = max(height - len(top) - 6, 2)
+    rows = max(height - len(top) - 7, 2)
     waiting_rows = min(rows // 2, 7)
     lower_rows = rows - waiting_rows
     running_width = width * 2 // 5
@@ -60,7 +59,8 @@ def draw(scene: Scene, options: ConsoleOptions) -> Text:
         blank,
         *_beside(running, _decisions(scene, lower_rows), running_width),
         blank,
-    ][: max(height - 1, 1)]
+    ][: max(height - 2, 1)]
+    lines.append(Text.assemble(("The dashboard is at  ", "dim"), (plain(scene.url), "bold")))
     lines.append(Text.assemble(("In another terminal: ", "dim"), (plain(scene.hint), "bold")))
     screen = Text("\n", no_wrap=True).join(_fitted(line, width) for line in lines)
     if options.ascii_only:
@@ -85,7 +85,7 @@ def _queues(scene: Scene, width: int) -> list[Text]:
     leaves = [queue for queue in scene.queues if queue.path in _COLOURS]
     leaves.sort(key=lambda queue: list(_COLOURS).index(queue.path))
     bar_width = max(width - 22, 4)
-    lines = [Text.assemble(_heading("QUEUES", 16), ("GPUs of max, ┃ guaranteed", "dim"))]
+    lines = [Text.assemble(_heading("QUEUES", 16), ("GPUs, ┃ guaranteed", "dim"))]
     for queue in leaves:
         used, most = queue.allocated.get(GPU, 0), queue.max[GPU]
         filled = math.ceil(bar_width * used / most)
@@ -105,20 +105,20 @@ def _queues(scene: Scene, width: int) -> list[Text]:
 
 def _nodes(scene: Scene) -> list[Text]:
     owners = scene.workload.gpu_owners()
-    cells = []
-    for node in NODES:
+
+    def cell(node: str) -> Text:
         if node == scene.workload.failed_node:
-            cells.append(Text(f"{node} {'FAILED':<{GPUS_PER_NODE}}", "bold red"))
-            continue
+            return Text("FAILED".center(GPUS_PER_NODE), "bold red")
         busy = (("■", _COLOURS[queue]) for queue in sorted(owners[node]))
-        free = "·" * (GPUS_PER_NODE - len(owners[node]))
-        cells.append(Text.assemble(f"{node} ", *busy, (free, "dim")))
+        broken = "x" * (node == scene.workload.broken_gpu[0])
+        free = "·" * (GPUS_PER_NODE - len(owners[node]) - len(broken))
+        return Text.assemble(*busy, (free, "dim"), (broken, "bold red"))
+
     total = (len(NODES) - bool(scene.workload.failed_node)) * GPUS_PER_NODE
     in_use = f"{sum(map(len, owners.values()))} of {total} GPUs in use"
-    half = len(cells) // 2
     return [
         Text.assemble(_heading("NODES", 6), (in_use, "dim")),
-        *_beside(cells[:half], cells[half:], len(cells[0]), gutter=2),
+        *(Text(" ").join([Text(rack), *map(cell, nodes)]) for rack, nodes in RACKS.items()),
     ]
 
 

@@ -73,6 +73,9 @@ class Scheduler:
         tenant.own_config = config
         tenant.configure(self._advance(now_ns), config or self._config)
 
+    def config_of(self, rm_id: str) -> Config:
+        return self.tenants[rm_id].own_config or self._config
+
     def set_config(self, now_ns: int, config: Config) -> None:
         """The config of resource managers that bring none."""
         self._config = config

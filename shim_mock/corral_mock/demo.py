@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Allocation
+from corral_proto import devices, topology
 
 GPU = "nvidia.com/gpu"
-NODES = tuple(f"gpu-{number}" for number in range(1, 9))
 GPUS_PER_NODE = 8
+RACKS = {f"r{rack}": tuple(f"gpu-{rack}{slot}" for slot in range(1, 5)) for rack in range(1, 7)}
+NODES = {node: rack for rack, nodes in RACKS.items() for node in nodes}
 
 CONFIG = """\
 partitions:
@@ -29,30 +31,39 @@ partitions:
             queues:
               - name: llm
                 resources:
-                  guaranteed: {nvidia.com/gpu: 24}
-                  max: {nvidia.com/gpu: 40}
+                  guaranteed: {nvidia.com/gpu: 72}
+                  max: {nvidia.com/gpu: 96}
               - name: vision
                 resources:
+                  guaranteed: {nvidia.com/gpu: 32}
+                  max: {nvidia.com/gpu: 64}
+              - name: robots
+                resources:
                   guaranteed: {nvidia.com/gpu: 16}
-                  max: {nvidia.com/gpu: 24}
+                  max: {nvidia.com/gpu: 48}
           - name: product
             queues:
               - name: search
                 resources:
-                  guaranteed: {nvidia.com/gpu: 8}
-                  max: {nvidia.com/gpu: 16}
+                  guaranteed: {nvidia.com/gpu: 24}
+                  max: {nvidia.com/gpu: 40}
               - name: speech
-                maxapplications: 2
+                maxapplications: 3
+                resources:
+                  guaranteed: {nvidia.com/gpu: 16}
+                  max: {nvidia.com/gpu: 32}
+              - name: ads
                 resources:
                   guaranteed: {nvidia.com/gpu: 8}
-                  max: {nvidia.com/gpu: 12}
+                  max: {nvidia.com/gpu: 40}
 """
 
 FIRST_FAILURE_S = 15
-OUTAGE_S = 10
+OUTAGE_S = 30
 FAILURE_INTERVAL_S = 60
+GPU_FAULT_S = 50  # One GPU is always broken, each for this long.
 # A team with this many unfinished jobs holds its next one back, so a long run does not pile up.
-MAX_JOBS_PER_TEAM = 4
+MAX_JOBS_PER_TEAM = 5
 # How much shorter or longer than the rest one task of a batch job may run.
 STRETCH = (0.7, 1.3)
 
@@ -66,47 +77,50 @@ class Kind:
     gpus_each: int
     run_s: tuple[float, float]
     gang: bool = False
+    one_rack: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Team:
     queue: str
+    users: tuple[str, ...]
+    bid: float  # It sets the prices in quotes. Market mode is off, so it evicts nobody.
+    first_jobs: int
     mean_gap_s: float
     kinds: tuple[Kind, ...]
 
 
+_PRETRAIN = Kind("pretrain", (3, 4), 8, (30, 50), gang=True, one_rack=True)
+_FINETUNE = Kind("finetune", (3, 6), 4, (20, 35), gang=True)
+_SEGMENT = Kind("segment", (3, 5), 4, (20, 40), gang=True, one_rack=True)
+_SWEEP = Kind("sweep", (4, 8), 2, (12, 28))
+_POLICY = Kind("policy", (3, 6), 2, (20, 35), gang=True)
+_ROLLOUT = Kind("rollout", (6, 12), 1, (12, 30))
+_EMBED = Kind("embed", (6, 12), 1, (10, 24))
+_RERANK = Kind("rerank", (3, 5), 2, (15, 30), gang=True)
+_CAPTION = Kind("caption", (4, 8), 1, (12, 24))
+_VOICE = Kind("voice", (1, 3), 4, (15, 30))
+_CLICKS = Kind("clicks", (4, 7), 2, (20, 40))
+
+# The first team starts with little and the others borrow its share, which it soon takes back.
 TEAMS = (
-    Team(
-        "root.research.llm",
-        6.0,
-        (Kind("pretrain", (2, 3), 8, (7, 11), True), Kind("finetune", (2, 4), 4, (5, 8), True)),
-    ),
-    Team(
-        "root.research.vision",
-        2.8,
-        (Kind("segment", (2, 4), 2, (5, 9), True), Kind("sweep", (3, 6), 2, (3, 7))),
-    ),
-    Team(
-        "root.product.search",
-        2.5,
-        (Kind("embed", (4, 10), 1, (2, 6)), Kind("rerank", (2, 3), 2, (4, 7), True)),
-    ),
-    Team(
-        "root.product.speech",
-        3.0,
-        (Kind("caption", (2, 6), 1, (3, 6)), Kind("voice", (1, 2), 4, (4, 7))),
-    ),
+    Team("root.research.llm", ("amara", "jonas"), 8, 1, 12, (_PRETRAIN, _FINETUNE)),
+    Team("root.research.vision", ("mei", "tomas"), 5, 3, 8, (_SEGMENT, _SWEEP)),
+    Team("root.research.robots", ("ines", "kofi"), 2, 3, 9, (_POLICY, _ROLLOUT)),
+    Team("root.product.search", ("priya", "olle"), 6, 3, 7, (_EMBED, _RERANK)),
+    Team("root.product.speech", ("yusuf",), 4, 3, 8, (_CAPTION, _VOICE)),
+    Team("root.product.ads", ("lena", "diego"), 1, 3, 12, (_CLICKS,)),
 )
 
 # Larger than its queue's maximum, so that there is always a job to ask `why` about.
 OVERSIZED_JOB = "giant-1"
-_OVERSIZED = Kind("giant", (6, 6), 8, (10, 10), True)
+_OVERSIZED = Kind("giant", (14, 14), 8, (30, 30), gang=True)
 
 
 @dataclass(slots=True)
 class Job:
     name: str
-    queue: str
+    team: Team
     kind: Kind
     members: int
     run_s: float
@@ -115,6 +129,10 @@ class Job:
     done: int = 0
     attempts: int = 0
     ends_s: dict[str, float] = field(default_factory=dict)  # Of its running members, by key.
+
+    @property
+    def queue(self) -> str:
+        return self.team.queue
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,13 +175,15 @@ class Workload:
         self._random = random.Random(seed)
         self._news: list[Happening] = []
         self._outage_change_s: float = FIRST_FAILURE_S
-        # Two jobs a team at the start, so that the first picture is a busy one.
-        self._arrivals = [(0.0, index) for index in range(len(TEAMS))]
+        self.broken_gpu = ("", "")  # Its node and its id.
+        self._gpu_fault_s = 0.0
+        self._arrivals = [(1.0 + index, index) for index in range(len(TEAMS))]
         for node in NODES:
             self._add_node(node)
-        self._submit(TEAMS[0].queue, _OVERSIZED)
+        self._submit(TEAMS[0], _OVERSIZED)
         for team in TEAMS:
-            self._submit(team.queue, team.kinds[0])
+            for number in range(team.first_jobs):
+                self._submit(team, team.kinds[number % len(team.kinds)])
 
     async def advance(self, now_s: float) -> list[Happening]:
         """Does what is due `now_s` seconds into the run, and returns what came of it."""
@@ -176,6 +196,8 @@ class Workload:
         self._submit_due_jobs()
         if now_s >= self._outage_change_s:
             self._fail_or_restore_node()
+        if now_s >= self._gpu_fault_s:
+            self._break_another_gpu()
         outcome = await self._manager.sync()
         if outcome.rejected:
             raise RuntimeError(f"the core refused the demo's workload: {outcome.rejected[0]}")
@@ -192,8 +214,27 @@ class Workload:
             owners[work.node] += [self.jobs[work.application].queue] * work.resources[GPU]
         return owners
 
-    def _add_node(self, node: str) -> None:
-        self._manager.add_node(node, {"vcore": "96", "memory": "768Gi", GPU: GPUS_PER_NODE})
+    def _add_node(self, node: str, ready: bool = True) -> None:
+        hall, model = ("east", "H100") if NODES[node] <= "r3" else ("west", "A100")
+        labels = {"rack": NODES[node], "hall": hall, "corral.io/device-model": model}
+        self._manager.add_node(
+            node,
+            self._capacity(node),
+            attributes=labels if ready else labels | {"ready": "false"},
+            draining=not ready,
+            devices=self._gpus(node),
+        )
+
+    def _capacity(self, node: str) -> dict[str, str | int]:
+        working = GPUS_PER_NODE - (node == self.broken_gpu[0])
+        return {"vcore": "96", "memory": "768Gi", GPU: working}
+
+    def _gpus(self, node: str) -> list[devices.Device]:
+        gpus = [devices.Device(id=f"gpu{number}") for number in range(GPUS_PER_NODE)]
+        for gpu in gpus:
+            if (node, gpu.id) == self.broken_gpu:
+                gpu.state = devices.Device.UNHEALTHY
+        return gpus
 
     def _submit_due_jobs(self) -> None:
         while self._arrivals[0][0] <= self.now_s:
@@ -202,16 +243,16 @@ class Workload:
             gap_s = team.mean_gap_s * self._random.uniform(0.4, 1.6)
             heapq.heapreplace(self._arrivals, (self.now_s + gap_s, index))
             if sum(job.queue == team.queue for job in self.jobs.values()) < MAX_JOBS_PER_TEAM:
-                self._submit(team.queue, self._random.choice(team.kinds))
+                self._submit(team, self._random.choice(team.kinds))
 
-    def _submit(self, queue: str, kind: Kind) -> None:
-        self.totals.submitted[queue] += 1
+    def _submit(self, team: Team, kind: Kind) -> None:
+        self.totals.submitted[team.queue] += 1
         name = f"{kind.name}-{self.totals.submitted.total()}"
         members, run_s = self._random.randint(*kind.members), self._random.uniform(*kind.run_s)
-        job = self.jobs[name] = Job(name, queue, kind, members, run_s, self.now_s)
-        user = f"{queue.rpartition('.')[2]}-team"
+        job = self.jobs[name] = Job(name, team, kind, members, run_s, self.now_s)
+        user = self._random.choice(team.users)
         minimum = members if kind.gang else 0
-        self._manager.add_application(name, queue=queue, user=user, min_members=minimum)
+        self._manager.add_application(name, queue=team.queue, user=user, min_members=minimum)
         self._ask(job, members)
 
     def _ask(self, job: Job, count: int) -> None:
@@ -221,7 +262,18 @@ class Workload:
         size = {"vcore": f"{6 * gpus}", "memory": f"{48 * gpus}Gi", GPU: f"{gpus}"}
         # A team knows only how long a job of this kind can take.
         limit_s = math.ceil(job.kind.run_s[1] * (1 if job.kind.gang else STRETCH[1]))
-        self._manager.ask(job.name, key, size, count, run_limit_s=limit_s)
+        whole_gpus = devices.Alternative(selections=[devices.Selection(count=gpus)])
+        one_rack = topology.Topology(levels=["rack"], required="rack")
+        self._manager.ask(
+            job.name,
+            key,
+            size,
+            count,
+            run_limit_s=limit_s,
+            bid=job.team.bid,
+            devices=devices.DeviceRequest(alternatives=[whole_gpus]),
+            topology=one_rack if job.kind.one_rack else None,
+        )
 
     def _start(self, job: Job, allocations: list[Allocation]) -> None:
         totals = self.totals
@@ -255,16 +307,31 @@ class Workload:
         if node := self.failed_node:
             self.failed_node = ""
             self._outage_change_s = self.now_s + FAILURE_INTERVAL_S - OUTAGE_S
+            self._manager.remove_node(node)
             self._add_node(node)
             self._news.append(Happening(self.now_s, "back", node, "is in service again"))
             return
         busy = [node for node, owners in self.gpu_owners().items() if owners]
-        node = self.failed_node = self._random.choice(busy or NODES)
+        node = self.failed_node = self._random.choice(busy or list(NODES))
         self._outage_change_s = self.now_s + OUTAGE_S
         self.totals.node_failures += 1
         self._news.append(Happening(self.now_s, "failed", node, "is lost, with its work"))
         for name, lost in _by_job(self._manager.fail_node(node)).items():
             self._retry(self.jobs[name], [allocation.key for allocation in lost], "retry")
+        self._add_node(node, ready=False)  # So that it stays on the map.
+
+    def _break_another_gpu(self) -> None:
+        mended, _ = self.broken_gpu
+        node, gpu = self._random.choice(list(NODES)), f"gpu{self._random.randrange(GPUS_PER_NODE)}"
+        self.broken_gpu, self._gpu_fault_s = (node, gpu), self.now_s + GPU_FAULT_S
+        for changed in filter(None, (mended, node)):
+            self._manager.update_node(changed, self._capacity(changed))
+            self._manager.set_devices(changed, self._gpus(changed))
+        self._news.append(Happening(self.now_s, "failed", node, f"has a fault in {gpu}"))
+        for work in list(self._manager.allocations.values()):
+            if work.node == node and gpu in work.devices:
+                self._manager.release(work.application, work.key)
+                self._retry(self.jobs[work.application], [work.key], "retry")
 
     def _stop_victims(self) -> None:
         victims: dict[str, list[str]] = {}

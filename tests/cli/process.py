@@ -65,7 +65,7 @@ async def started(*arguments, program=CORRAL, env=None, **streams):
     process = await asyncio.create_subprocess_exec(
         program,
         *map(str, arguments),
-        env={**inherited, "PYTHONIOENCODING": "utf-8", **(env or {})},
+        env={**inherited, "PYTHONIOENCODING": "utf-8", "BROWSER": "true", **(env or {})},
         **{"stdin": asyncio.subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, **streams},
     )
     try:
@@ -82,14 +82,15 @@ async def corral(*arguments, **options):
         return await process.finish()
 
 
-async def on_terminal(*arguments, columns=80, lines=24):
+async def on_terminal(*arguments, columns=80, lines=24, env=None):
     """Runs it to its end on a pseudo-terminal. `out` is all that was written there."""
     import termios
 
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (lines, columns))
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    async with started(*arguments, env={"TERM": "xterm-256color"}, **streams) as process:
+    env = {"TERM": "xterm-256color", **(env or {})}
+    async with started(*arguments, env=env, **streams) as process:
         os.close(theirs)
         result, text = await asyncio.gather(process.finish(), asyncio.to_thread(_drain, ours))
     return Result(result.code, text.replace("\r\n", "\n"), "")

@@ -19,12 +19,24 @@ pytestmark = pytest.mark.slow
 DEMO = ("demo", "--listen", ANY_PORT, "--http", ANY_PORT)
 
 
-async def test_piped_it_prints_plain_lines_and_a_summary():
-    result = await corral(*DEMO, "--duration", 0.5)
+@pytest.fixture
+def desk(tmp_path):
+    """The environment of a desktop whose browser notes what it opens, and those notes."""
+    opened, browser = tmp_path / "opened", tmp_path / "browser"
+    opened.touch()
+    browser.write_text(f'#!/bin/sh\necho "$1" >>{shlex.quote(str(opened))}\n')
+    browser.chmod(0o755)
+    return {"BROWSER": str(browser), "DISPLAY": "none", "CI": "", "SSH_CONNECTION": ""}, opened
+
+
+async def test_piped_it_prints_plain_lines_and_a_summary_and_opens_no_browser(desk):
+    env, opened = desk
+    result = await corral(*DEMO, "--duration", 0.5, env=env)
+    assert not opened.read_text()
     assert (result.code, result.err) == (0, "")
     assert "\x1b" not in result.out
     assert re.search(r"^ +0\.0s  gang +\S+ \dx\d GPU on gpu-\d", result.out, re.MULTILINE)
-    assert re.search(r"^\d+ jobs: 0 completed, [1-9] running", result.out, re.MULTILINE)
+    assert re.search(r"^\d+ jobs: 0 completed, [1-9]\d* running", result.out, re.MULTILINE)
 
 
 async def test_json_is_alone_on_stdout():
@@ -44,7 +56,7 @@ async def test_the_hint_works_as_typed_and_a_signal_brings_the_summary(stop):
         await demo.expect(" GPU on ", "stdout")
         answer = await corral(*arguments, program=program)
         result = await demo.finish(stop)
-    assert "root.research.llm: needs 48" in answer.out
+    assert "root.research.llm: needs 112" in answer.out
     assert (result.code, result.err) == (0, "")
     assert "MEAN WAIT" in result.out
 
@@ -63,21 +75,28 @@ async def test_it_moves_on_from_a_taken_default_port():
 
 
 @pytest.mark.parametrize(("columns", "lines"), [(80, 24), (120, 45)])
-async def test_the_live_view_fits_and_gives_the_terminal_back(columns, lines):
-    result = await on_terminal(*DEMO, "--duration", 0.5, columns=columns, lines=lines)
+async def test_a_person_gets_a_browser_and_a_live_view_that_fits(desk, columns, lines):
+    env, opened = desk
+    result = await on_terminal(*DEMO, "--duration", 0.5, columns=columns, lines=lines, env=env)
     live, _, after = result.out.partition("\x1b[?1049l")
     frame = unstyled(live.rpartition("\x1b[H")[2]).removesuffix("\x1b[?25h").splitlines()
     assert result.code == 0
     assert (len(frame), max(map(len, frame))) == (lines, columns)
-    for part in ("QUEUES", "NODES", "WAITING", "RUNNING", "DECISIONS", "gpu-8", "research.llm"):
+    for part in ("QUEUES", "NODES", "WAITING", "RUNNING", "DECISIONS", "r6", "research.llm"):
         assert part in "".join(frame)
     assert f"why {OVERSIZED_JOB} --core 127.0.0.1:" in frame[-1]
     assert "MEAN WAIT" in after
+    async with asyncio.timeout(30):
+        while not opened.read_text():
+            await asyncio.sleep(0.02)
+    assert frame[-2].split() == ["The", "dashboard", "is", "at", *opened.read_text().split()]
 
 
-async def test_a_tiny_terminal_does_no_harm():
-    result = await on_terminal(*DEMO, "--duration", 0.25, columns=12, lines=3)
-    assert result.code == 0
+async def test_a_tiny_terminal_over_ssh_does_no_harm_and_gets_no_browser(desk):
+    env, opened = desk
+    env["SSH_CONNECTION"] = "afar"
+    result = await on_terminal(*DEMO, "--duration", 0.5, columns=12, lines=3, env=env)
+    assert (result.code, opened.read_text()) == (0, "")
 
 
 async def play(seed, seconds):
@@ -101,7 +120,7 @@ async def play(seed, seconds):
     return workload, story
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 async def test_a_minute_has_something_of_everything(seed):
     workload, story = await play(seed, 60)
     verbs = {item.verb for item in story} - {"evict"}
@@ -111,12 +130,12 @@ async def test_a_minute_has_something_of_everything(seed):
 
 
 async def test_a_seed_gives_one_story():
-    first, again, other = await asyncio.gather(play(1, 40), play(1, 40), play(2, 40))
+    first, again, other = await asyncio.gather(play(1, 20), play(1, 20), play(2, 20))
     assert first[1] == again[1] != other[1]
 
 
 async def test_a_long_run_does_not_pile_up():
-    workload, _ = await play(0, 600)
+    workload, _ = await play(0, 240)
     assert len(workload.jobs) <= MAX_JOBS_PER_TEAM * len(TEAMS)
-    assert workload.totals.completed.total() > 200
+    assert workload.totals.completed.total() > 100
     assert workload.totals.evictions

@@ -83,7 +83,7 @@ class View:
             partition=self.partition.name,
             node_id=node.id,
             schedulable=node.schedulable,
-            ready=node.attributes.get("ready", "true").lower() not in ("false", "f", "0"),
+            ready=is_ready(node),
             attributes=node.attributes,
             capacity=node.capacity,
             allocated=allocated,
@@ -167,6 +167,10 @@ class View:
         if reason not in self._messages:
             self._messages[reason] = _reason_message(reason)
         return self._messages[reason]
+
+
+def is_ready(node: Node) -> bool:
+    return node.attributes.get("ready", "true").lower() not in ("false", "f", "0")
 
 
 def _devices(node: Node) -> Iterator[query.DeviceInfo]:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from corral_core.server.core import Core
-from corral_core.server.http import api, guard
+from corral_core.server.http import api, dashboard, guard
 from corral_core.server.listener import ListenError, split_address
 
 # Each has `routes(engine) -> list[web.RouteDef]`.
@@ -24,6 +24,7 @@ async def listen_http(core: Core, address: str) -> AsyncIterator[str]:
     app = guard.application(host)
     for module in ROUTE_MODULES:
         app.add_routes(module.routes(core.engine))
+    dashboard.install(app, core.engine)
     runner = web.AppRunner(
         app,
         access_log=None,
