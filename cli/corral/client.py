@@ -15,6 +15,7 @@ from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
 DEADLINE_S = 5  # For each page.
 _PREVIEW_DEADLINE_S = 40  # The core gives up sooner.
+_PRICE_DEADLINE_S = 70  # The same.
 
 
 class Client:
@@ -74,7 +75,8 @@ class Client:
 
     async def quote(self, request: pricing.QuoteRequest) -> pricing.QuoteResponse:
         request.rm_id, request.partition = self.rm, self.partition
-        return await self._stub.Quote(request, timeout=DEADLINE_S)
+        found: pricing.QuoteResponse = await self._priced(self._stub.Quote, request)
+        return found
 
     async def usage(self, request: charges.UsageRequest) -> charges.UsageResponse:
         request.rm_id, request.partition = self.rm, self.partition
@@ -82,7 +84,7 @@ class Client:
 
     async def markets(self) -> list[pricing.MarketInfo]:
         request = pricing.MarketRequest(rm_id=self.rm, partition=self.partition)
-        return list((await self._stub.Market(request, timeout=DEADLINE_S)).markets)
+        return list((await self._priced(self._stub.Market, request)).markets)
 
     async def flows(self) -> list[flow.FlowInfo]:
         request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
@@ -92,6 +94,12 @@ class Client:
         request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
         async for lines in self._stub.FlowGraph(request, timeout=6 * DEADLINE_S):
             yield lines.text
+
+    async def _priced(self, call: Callable[..., Awaitable[Any]], request: object) -> Any:
+        try:
+            return await call(request, timeout=_PRICE_DEADLINE_S)
+        except grpc.aio.AioRpcError as error:
+            raise UserError(_advice(error, self.address, _PRICE_DEADLINE_S)) from None
 
     async def _pages(
         self, ask: Callable[[query.ListRequest], Awaitable[Any]]

@@ -7,6 +7,7 @@ import psutil
 import pytest
 from grpc import StatusCode
 
+from corral import client as cli
 from corral_core.server import long_questions
 from corral_core.server.engine import StreamError
 from corral_proto import pricing
@@ -141,6 +142,14 @@ async def test_a_long_question_gets_the_same_answer_from_a_copy(server, monkeypa
     monkeypatch.setattr(long_questions, "PATIENCE_S", 0)
     assert await asyncio.gather(answers(), answers()) == [at_once] * 2
     assert len(forks) == 4
+
+
+async def test_the_command_waits_longer_for_a_price_than_for_a_page(server, monkeypatch):
+    monkeypatch.setattr(cli, "DEADLINE_S", 0)
+    await server.si(text=market())
+    async with cli.connect(server.address) as core:
+        assert not (await core.quote(pricing.QuoteRequest(**ONE))).schedulable
+        assert len(await core.markets()) == 1
 
 
 async def test_what_goes_wrong_on_a_copy_is_a_status():
