@@ -15,13 +15,12 @@ const MANY_NODES = 800;
 export const title = () => "Overview";
 
 export async function load() {
-  const [queues, apps, nodes, evictions] = await Promise.all([
+  const [queues, apps, nodes] = await Promise.all([
     get("queues", { size: 12 }),
     get("applications", { show: "waiting", size: 5 }),
     get("nodes", { size: MANY_NODES, detailed: FEW_NODES }),
-    get("evictions", { size: 5 }),
   ]);
-  return { queues, apps, nodes, evictions };
+  return { queues, apps, nodes };
 }
 
 function tiles({ apps, nodes }, { capacity, allocated, resource }) {
@@ -44,7 +43,7 @@ function tiles({ apps, nodes }, { capacity, allocated, resource }) {
 }
 
 export function render(data, { cluster }) {
-  const { queues, apps, nodes, evictions } = data;
+  const { queues, apps, nodes } = data;
   const all = (view, params, shown, total) =>
     link(view, params, total > shown ? `All ${number(total)}` : "More");
   const shownNodes = Math.min(nodes.total, nodes.size);
@@ -58,8 +57,6 @@ export function render(data, { cluster }) {
         nodes.total ? map(nodes, cluster.resource) : empty("There are no nodes yet."),
         nodes.total > shownNodes && h("p.note", `The first ${count(shownNodes, "node")}.`)),
       card("Waiting longest", all("applications", { show: "waiting" }, apps.rows.length, apps.total),
-        waitingTable(apps.rows, cluster)),
-      card("Recent evictions", all("evictions", {}, evictions.rows.length, evictions.total),
-        evictionTable(evictions.rows, cluster, true))),
+        waitingTable(apps.rows, cluster))),
   ];
 }
