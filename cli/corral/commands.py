@@ -11,6 +11,7 @@ from corral.flow import flow
 from corral.k8s import k8s
 from corral.preview import preview
 from corral.prices import market, quote
+from corral.replay import replay
 from corral.serve import serve
 from corral.simulate import simulate
 from corral.usage import usage
@@ -54,6 +55,12 @@ _add(
 _add(usage, "--by user", "--from 2026-11 --to 2026-12 --by queue,model --csv", "--from 7d --json")
 _add(market, "", "--partition default --json")
 _add(flow, "", "--dimacs > round.min")
+_add(
+    replay,
+    "corral.rec",
+    "corral.rec --why train-42 --at +10m",
+    "corral.rec --config new-queues.yaml",
+)
 
 
 def _print_version(wanted: bool) -> None:

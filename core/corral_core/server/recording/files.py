@@ -25,8 +25,7 @@ MAX_BACKLOG_BYTES = 128 * 2**20
 MAX_OLDER_FILES = 20
 _FILES = 4  # The calls in one file take this part of the size.
 _GATHER_S = 0.05
-_SNAPSHOT_S = 600
-_CLOSE_S = 10
+SNAPSHOT_S = 600
 _HEADER_START = b'{"format":"%s"' % format.FORMAT.encode()
 
 
@@ -90,13 +89,13 @@ class Files:
             self.stopped = cause
             log.error("recording to %s has stopped, and scheduling goes on: %s", self.path, cause)
 
-    def close(self) -> None:
+    def close(self, wait_s: float = 10) -> None:
         """Blocks until all is written, unless the disk hangs."""
         self._closed = True
         self._give(None)
-        self._thread.join(_CLOSE_S)
+        self._thread.join(wait_s)
         if self._thread.is_alive():
-            self.stop(f"its end was not written within {_CLOSE_S} s")
+            self.stop(f"its end was not written within {wait_s} s")
 
     def _give(self, item: bytes | Fork | None) -> None:
         self._backlog.append(item)
@@ -132,7 +131,7 @@ class Files:
                     self._write(self._lines(entries))
             finally:
                 self._written += sum(map(len, entries))
-                start = then.result(_SNAPSHOT_S) if then else None
+                start = then.result(SNAPSHOT_S) if then else None
             if self._file and start:
                 self._begin_file(start)
         except (OSError, ForkError, RecordingError) as error:

@@ -14,7 +14,7 @@ from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import Scheduler
 from corral_core.server.forks import Fork, ForkError
 from corral_core.server.recording import format
-from corral_core.server.recording.files import Files
+from corral_core.server.recording.files import SNAPSHOT_S, Files
 
 
 class RecordingScheduler(Scheduler):
@@ -67,7 +67,7 @@ class RecordingScheduler(Scheduler):
     def step(self, now_ns: int, budget: int, paused: Container[str] = ()) -> bool:
         # Only here, since whatever is woken needs a step.
         if self.files.wants_next_file() and self.files.active():
-            self._next_file(now_ns)
+            self.next_file(now_ns)
         held = tuple([rm_id for rm_id in self.tenants if rm_id in paused]) if paused else ()
         with self._noting(format.Step(now_ns, budget, held)):
             return super().step(now_ns, budget, paused)
@@ -80,11 +80,12 @@ class RecordingScheduler(Scheduler):
         with self._noting(format.Wake()):
             return super().snapshot()
 
-    def _next_file(self, now_ns: int) -> None:
+    def next_file(self, now_ns: int) -> None:
+        """A step must follow."""
         with self._noting(format.Wake()):
             format.wake(self)
         try:
-            self.files.next_file(Fork(lambda: self._start(now_ns)))
+            self.files.next_file(Fork(lambda: self._start(now_ns), SNAPSHOT_S))
         except ForkError as error:
             self.files.stop(str(error))
 
