@@ -1,6 +1,5 @@
 """`corral demo`: its options. demo_run.py does the work, and demo_view.py draws it."""
 
-import logging
 import math
 import os
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from corral.logs import Level, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
     AsJson,
@@ -18,7 +18,6 @@ from corral.options import (
     destination,
     require_unicode,
 )
-from corral.serve import log_to_stderr
 from corral.terminal import Interrupted, run
 
 UNATTENDED_S = 60
@@ -68,5 +67,5 @@ def demo(
         )
 
     with suppress(Interrupted):
-        log_to_stderr(logging.WARNING)
+        log_to_stderr(Level.WARNING)
         run(start())

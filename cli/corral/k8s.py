@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
     HttpAddress,
@@ -16,7 +17,7 @@ from corral.options import (
     destination,
     require_unicode,
 )
-from corral.serve import log_to_stderr, running_core
+from corral.serve import running_core, serving_http
 from corral.terminal import Interrupted, UserError, plain, run
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ def k8s(
     ] = "",
     record: RecordFile = None,
     record_size: RecordSize = None,
+    log_level: LogLevel = Level.INFO,
+    log_format: LogFormat = Format.TEXT,
 ) -> None:
     """Schedule the pods of a Kubernetes cluster until SIGINT or SIGTERM.
 
@@ -107,7 +110,7 @@ def k8s(
         from corral_k8s.failover.terms import Replica
 
         replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
-        log_to_stderr(logging.INFO)
+        log_to_stderr(log_level, log_format)
         run(
             _schedule(
                 kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names, replica, to
@@ -130,6 +133,7 @@ async def _schedule(
     from corral_core.server import tune_garbage_collector
     from corral_k8s.api import Client, CredentialsError, load_credentials
     from corral_k8s.shim import run_shim
+    from corral_k8s.status import Status
     from corral_proto.connection import grpc_connector
 
     try:
@@ -141,11 +145,13 @@ async def _schedule(
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
-        core = (
-            None
-            if remote
-            else await stack.enter_async_context(running_core(listen, http, record=record))
-        )
+        core, status = None, Status()
+        if not remote:
+            core = await stack.enter_async_context(
+                running_core(listen, http, record=record, shim=status)
+            )
+        elif http is not None:  # The default port would be that of a core on this machine.
+            await stack.enter_async_context(serving_http(None, http, status))
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:
@@ -158,6 +164,7 @@ async def _schedule(
             scheduler_names=names,
             check_config=_config_fault,
             replica=replica,
+            status=status,
         )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
     DEFAULT_HTTP,
@@ -20,11 +21,12 @@ from corral.options import (
     destination,
     require_unicode,
 )
-from corral.terminal import Interrupted, UserError, plain, run
+from corral.terminal import Interrupted, UserError, run
 
 if TYPE_CHECKING:
     from corral_core.config import Config
     from corral_core.server import Core
+    from corral_core.server.http.monitoring import Shim
     from corral_core.server.recording.format import Destination
 
 log = logging.getLogger("corral")
@@ -50,6 +52,8 @@ def serve(
     seed: Seed = 0,
     record: RecordFile = None,
     record_size: RecordSize = None,
+    log_level: LogLevel = Level.INFO,
+    log_format: LogFormat = Format.TEXT,
 ) -> None:
     """Run the scheduler core until SIGINT or SIGTERM.
 
@@ -59,7 +63,7 @@ def serve(
     """
     require_unicode(listen, http or "")
     with suppress(Interrupted):
-        log_to_stderr(logging.INFO)
+        log_to_stderr(log_level, log_format)
         run(_serve(config, listen, http, seed, destination(record, record_size)))
 
 
@@ -94,6 +98,7 @@ async def running_core(
     config: "Config | None" = None,
     seed: int = 0,
     record: "Destination | None" = None,
+    shim: "Shim | None" = None,
 ) -> AsyncIterator["Core"]:
     from corral_core.server import Core, ListenError, listen
 
@@ -101,7 +106,7 @@ async def running_core(
         async with (
             Core(config, seed=seed, reservations=_reservations_wanted(), record=record) as core,
             listen(core, wanted_address) as address,
-            serving_http(core, http),
+            serving_http(core, http, shim),
         ):
             warn_if_exposed(address)
             log.info("listening on %s", address)
@@ -111,7 +116,9 @@ async def running_core(
 
 
 @asynccontextmanager
-async def serving_http(core: "Core", wanted: str | None) -> AsyncIterator[str]:
+async def serving_http(
+    core: "Core | None", wanted: str | None, shim: "Shim | None" = None
+) -> AsyncIterator[str]:
     """Yields the address. Only one that was asked for is worth not scheduling for."""
     from corral_core.server import ListenError
     from corral_core.server.http import listen_http
@@ -119,12 +126,12 @@ async def serving_http(core: "Core", wanted: str | None) -> AsyncIterator[str]:
     async with AsyncExitStack() as stack:
         try:
             first = DEFAULT_HTTP if wanted is None else wanted
-            address = await stack.enter_async_context(listen_http(core, first))
+            address = await stack.enter_async_context(listen_http(core, first, shim))
         except ListenError as error:
             if wanted is not None:
                 raise UserError(str(error)) from None
             log.warning("%s; taking a free port", error)
-            address = await stack.enter_async_context(listen_http(core, "127.0.0.1:0"))
+            address = await stack.enter_async_context(listen_http(core, "127.0.0.1:0", shim))
         warn_if_exposed(address, "read")
         log.info("serving HTTP at http://%s", address)
         yield address
@@ -152,21 +159,3 @@ def warn_if_exposed(address: str, power: str = "read and change") -> None:
             address,
             power,
         )
-
-
-class _PlainFormatter(logging.Formatter):
-    """One line a record, whatever the names in it hold. A traceback keeps its lines."""
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
-
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n  ".join(map(plain, super().format(record).split("\n")))
-
-
-def log_to_stderr(level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=level, handlers=[handler])
-    # It would log every move of every application.
-    logging.getLogger("transitions").setLevel(logging.WARNING)

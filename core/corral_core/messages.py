@@ -489,6 +489,8 @@ class Allocation(Message, frozen=True):
     end_ns: int = 0  # By its run-time limit. 0 if it has none.
     seat: Seat | None = None
     constraints: Constraints | None = None  # Its ask's, for previewing where else it could go.
+    asked_ns: int = 0  # 0 if it was reported as running already.
+    swapped: bool = False  # It took a placeholder's place.
 
     @property
     def room(self) -> Amounts:

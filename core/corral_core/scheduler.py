@@ -42,6 +42,7 @@ class Scheduler:
         self.now_ns = 0
         self.problems: list[Problem] = []  # Whoever takes one from here owes `solved` a call.
         self._config = config or parse_config("")
+        self._journalling = False
         self._seed = seed % 2**64
         self._reservations = reservations
         self._next = 0  # The partition that the next step starts with.
@@ -60,6 +61,7 @@ class Scheduler:
             count = len(self.tenants) + 1
             check_at_most("the number of resource managers", count, MAX_RESOURCE_MANAGERS)
         self.tenants[rm_id] = Tenant(rm_id, epoch, self._seed, self._reservations)
+        self.tenants[rm_id].journal.open = self._journalling
         self.reconfigure(now_ns, rm_id, config)
         if known:
             self.tenants[rm_id].take_over_books(self.now_ns, known)
@@ -127,6 +129,17 @@ class Scheduler:
         effects = pending.copy()
         pending.clear()
         return effects
+
+    @property
+    def config(self) -> Config:
+        """That of resource managers that bring none."""
+        return self._config
+
+    def open_journals(self) -> None:
+        """From now on each tenant notes what happens. It changes no decision."""
+        self._journalling = True
+        for tenant in self.tenants.values():
+            tenant.journal.open = True
 
     def next_timer_ns(self, paused: Container[str] = ()) -> int | None:
         times = []

@@ -49,6 +49,8 @@ class Link:
             version=version("corral-scheduler"),
             policyGroup=settings.policy_group,
             config=self._queues,
+            buildInfo={"buildVersion": version("corral-scheduler")},
+            extraConfig=dict(settings.for_core),
         )
         register = pb.Register(request=request, report_waiting=True, epoch=self._cluster.epoch)
         await connection.send(pb.Request(changes=[pb.Change(register=register)]))
@@ -73,7 +75,8 @@ class Link:
             if self._queues != self._configuration.queues:
                 self._queues = self._configuration.queues
                 self._unanswered.append(self._queues)
-                config = si.UpdateConfigurationRequest(config=self._queues)
+                extra = dict(self._configuration.settings.for_core)
+                config = si.UpdateConfigurationRequest(config=self._queues, extraConfig=extra)
                 await connection.send(pb.Request(changes=[pb.Change(config=config)]))
                 continue
             await _send(connection, changes.next_batch(cluster))

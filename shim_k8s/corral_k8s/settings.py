@@ -37,6 +37,7 @@ class Settings:
     placeholder_fs_group: int | None = None
     # As they were typed. Each family of hardware reads its own.
     hardware: tuple[tuple[str, str], ...] = ()
+    for_core: tuple[tuple[str, str], ...] = ()  # Likewise: its extraConfig.
 
 
 def overlay(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
@@ -66,7 +67,8 @@ def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
             except ValueError as error:
                 warnings.append(f"{key} is ignored: {error}")
     hardware = [(k, text.strip()) for k, text in keys.items() if k.lower().startswith(_FAMILIES)]
-    return Settings(**values, hardware=tuple(sorted(hardware)))
+    for_core = [(key, text) for key, text in keys.items() if key.lower().startswith("event.")]
+    return Settings(**values, for_core=tuple(sorted(for_core)), hardware=tuple(sorted(hardware)))
 
 
 def _unpack(packed: bytes, room: int, where: str) -> bytes:

@@ -22,6 +22,7 @@ from corral_k8s.gangs.terms import write_notes
 from corral_k8s.link import Link
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
+from corral_k8s.status import Status
 from corral_k8s.usage import UsageStore
 from corral_proto.connection import Connector
 
@@ -45,16 +46,18 @@ async def run_shim(
     scheduler_names: Iterable[str],
     check_config: ConfigCheck,
     replica: Replica | None = None,
+    status: Status | None = None,
 ) -> None:
     """Schedules until it is cancelled, or with `replica` while it is the leader.
 
     `namespace` holds the ConfigMaps and the Lease.
     """
     events, names = Events(client), frozenset(scheduler_names)
+    shown = status or Status()
 
     async def lead(epoch: int = 0, warm: watches.Warm | None = None) -> None:
         configuration = Configuration(client, namespace, events, check_config)
-        term = _Term(client, connect, events, configuration)
+        term = _Term(client, connect, events, configuration, shown)
         running = asyncio.create_task(term.run(names, namespace, epoch, warm))
         try:
             await asyncio.shield(running)
@@ -66,11 +69,13 @@ async def run_shim(
             running.cancel()
             await asyncio.wait([running])
             raise
+        finally:
+            shown.cluster = None
 
     # The events' writer outlives the rest, so that the last binds get theirs.
     writing = asyncio.create_task(events.run())
     try:
-        await (serve_terms(client, namespace, replica, events, lead) if replica else lead())
+        await (serve_terms(client, namespace, replica, events, lead, shown) if replica else lead())
     finally:
         writing.cancel()
         await asyncio.wait([writing])
@@ -78,13 +83,19 @@ async def run_shim(
 
 class _Term:
     def __init__(
-        self, client: Client, connect: Connector, events: Events, configuration: Configuration
+        self,
+        client: Client,
+        connect: Connector,
+        events: Events,
+        configuration: Configuration,
+        status: Status,
     ) -> None:
         self.binder: Binder | None = None
         self._client = client
         self._connect = connect
         self._events = events
         self._configuration = configuration
+        self._status = status
 
     async def run(
         self, names: frozenset[str], namespace: str, epoch: int, warm: watches.Warm | None
@@ -109,6 +120,7 @@ class _Term:
             cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
             # So that a restart finds whom the room was freed for.
             cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
+            self._status.informed, self._status.cluster = True, cluster
             self.binder = Binder(client, cluster)
             for job in (
                 Link(self._connect, cluster, configuration).run(),

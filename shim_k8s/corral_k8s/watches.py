@@ -15,6 +15,7 @@ from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
 from corral_k8s.intake import Intake
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
+from corral_k8s.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +34,12 @@ class Warm(NamedTuple):
 
 
 @asynccontextmanager
-async def warming(client: Client) -> AsyncIterator[Warm]:
+async def warming(client: Client, status: Status) -> AsyncIterator[Warm]:
     warm = Warm(Mirror(client, _NODES, Node), Mirror(client, _PODS, Pod, _UNFINISHED))
 
     async def tell() -> None:
         await asyncio.gather(*(mirror.informer.synced.wait() for mirror in warm))
+        status.informed = True
         log.info("the standby has %d nodes and %d pods", len(warm.nodes), len(warm.pods))
 
     telling = asyncio.create_task(tell())

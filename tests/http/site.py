@@ -3,11 +3,11 @@
 from contextlib import asynccontextmanager
 
 import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
 
 from corral_core.server import Core
 from corral_core.server.http import listen_http
-from corral_mock import ResourceManager
-from tests.scenarios.cluster import Clock, config
+from tests.scenarios.cluster import Clock, Cluster, config
 
 
 @asynccontextmanager
@@ -16,7 +16,7 @@ async def serving(text=None):
     async with (
         Core(clock=clock) as core,
         listen_http(core, "127.0.0.1:0") as address,
-        ResourceManager(core.connect, "mock", text or config(), clock=clock) as rm,
+        Cluster(core, clock, text or config()) as rm,
         aiohttp.ClientSession(f"http://{address}") as client,
     ):
         yield Site(core, clock, address, rm, client)
@@ -32,8 +32,26 @@ class Site:
     async def post(self, path, status=200, **options):
         return await self.ask("POST", path, status, **options)
 
+    async def events(self, start=0):
+        return (await self.get(f"/ws/v1/events/batch?start={start}"))["EventRecords"] or []
+
+    async def metrics(self):
+        return samples(await self.get("/metrics"))
+
     async def ask(self, method, path, status, **options):
         async with self.client.request(method, path, **options) as response:
             assert response.status == status, await response.text()
             is_json = response.content_type == "application/json"
             return await (response.json() if is_json else response.text())
+
+
+def samples(text):
+    """By `name{label=value,...}`, with the labels in order of their names."""
+    found = {}
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            labels = ",".join(f"{name}={value}" for name, value in sorted(sample.labels.items()))
+            name = f"{sample.name}{{{labels}}}" if labels else sample.name
+            assert name not in found
+            found[name] = sample.value
+    return found

@@ -44,7 +44,7 @@ async def test_each_file_of_a_history_replays_alone(kind, tmp_path, monkeypatch,
 
 def test_every_call_that_can_change_a_decision_is_recorded():
     public = {name for name, _ in inspect.getmembers(Scheduler, callable) if name[0] != "_"}
-    harmless = {"config_of", "next_timer_ns", "restore", "take_effects"}
+    harmless = {"config_of", "next_timer_ns", "open_journals", "restore", "take_effects"}
     assert public - vars(RecordingScheduler).keys() == harmless
 
 

@@ -210,6 +210,7 @@ def _apply_namespace_tags(partition: Partition, queue: Queue, tags: Mapping[str,
         config = replace(config, max_applications=count)
     if config is queue.config or config == queue.config:
         return
+    partition.journal.queue_changed(queue.path, queue.config, config)
     queue.adopt(config)
     queue.touch()
     queue.quota.room.ease()

@@ -38,6 +38,7 @@ from corral_core.objects import evictions, lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import own_priority
+from corral_core.objects.journal import Note, What
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders
@@ -85,6 +86,10 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
             app.limit_ns = shape.limit_ns
             app.rekey()
         app.asks[put.key] = ask
+        if partition.journal.open:
+            partition.journal.notes.append(
+                Note(What.ASKED, app.owner, None, put.key, shape.amounts)
+            )
         if fragmentation := partition.nodes.ranking.fragmentation:
             fragmentation.note(shape, put.count or 1)
         app.set_remaining(ask, put.count or 1)

@@ -12,6 +12,7 @@ from corral_core.messages import (
     SetAttributes,
 )
 from corral_core.objects import evictions, lifecycle
+from corral_core.objects.journal import What
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals
@@ -52,6 +53,7 @@ def _create(partition: Partition, change: ChangeNode) -> None:
     partition.turns.capacity_changed()
     partition.turns.nodes_eased([node])
     partition.effects.append(Accepted(partition.name, "node", node.id))
+    partition.journal.add(What.NODE_ADDED, amounts=change.capacity or (), node_id=node.id)
 
 
 def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
@@ -61,6 +63,7 @@ def _update(partition: Partition, node: Node, change: ChangeNode) -> None:
     if capacity == node.capacity:
         return
     partition.nodes.resize(node, capacity)
+    partition.journal.add(What.NODE_RESIZED, amounts=change.capacity or (), node_id=node.id)
     partition.holds.drop_futile(node)
     if MAINTENANCE_ATTRIBUTE in node.attributes:
         plan_maintenance(partition, node)
@@ -72,6 +75,8 @@ def _set_schedulable(partition: Partition, node: Node, schedulable: bool) -> Non
     if schedulable == node.schedulable:
         return
     node.schedulable = schedulable
+    text = f"schedulable: {str(schedulable).lower()}"
+    partition.journal.add(What.NODE_SCHEDULABLE, node_id=node.id, text=text)
     partition.nodes.changed(node)
     if schedulable:
         partition.turns.nodes_eased([node])
@@ -95,9 +100,10 @@ def _remove(partition: Partition, node: Node) -> None:
             partition.departures.owe(app.id, allocation.key)
             lifecycle.release_leaving(partition, app, going[allocation.seq], message)
         else:
-            lifecycle.release(partition, app, [allocation], message)
+            lifecycle.release(partition, app, [allocation], message, What.LOST)
         lifecycle.complete_if_idle(partition, app)
     partition.nodes.remove(node)
+    partition.journal.add(What.NODE_REMOVED, node_id=node.id)
     partition.turns.nodes_eased()  # An empty domain may have gone with it.
     partition.turns.capacity_changed()
 

@@ -28,6 +28,7 @@ from corral_core.messages import (
     Usage,
 )
 from corral_core.objects import lifecycle
+from corral_core.objects.journal import Journal, Owner, What
 from corral_core.objects.partition import Partition
 from corral_core.objects.states import Event, State
 from corral_core.objects.timers import Timer
@@ -62,6 +63,7 @@ class Tenant:
         self.checksum = ""
         self.partitions: dict[str, Partition] = {}  # By name in lower case.
         self.effects: list[Effect] = []
+        self.journal = Journal()
         self._seed = seed
         self._reservations = reservations
 
@@ -95,7 +97,9 @@ class Tenant:
                     raise InvalidInputError(f"partition {quote(self._bare(name))} is unknown")
             except InvalidInputError as error:
                 where = partition.name if partition else self._bare(name)
-                self.effects.append(_rejection(where, item, str(error)))
+                rejection = _rejection(where, item, str(error))
+                self.effects.append(rejection)
+                _note(self.journal, item, rejection)
 
     def configure(self, now_ns: int, config: Config) -> None:
         """A valid config always applies, so there is no halfway state to guard against."""
@@ -106,7 +110,7 @@ class Tenant:
         for entry in map(self._with_overrides, config.partitions):
             partition = old.pop(entry.name.lower(), None)
             if partition is None:
-                partition = Partition(entry, self._seed, self.effects, now_ns)
+                partition = Partition(entry, self._seed, self.effects, self.journal, now_ns)
                 if self.synced:
                     partition.meter.run(0)
             else:
@@ -146,6 +150,16 @@ def _may_be_a_repeat(item: Input) -> bool:
     if isinstance(item, Charges | EndedWork):
         return True
     return isinstance(item, Release | RemoveApplication | SetAttributes | RefuseEviction | Usage)
+
+
+def _note(journal: Journal, item: Input, rejection: Rejected) -> None:
+    name, text = rejection.name, rejection.reason
+    if isinstance(item, AddApplication):
+        journal.add(What.APP_REJECTED, Owner(name, item.queue[:MAX_NAME_LENGTH]), text=text)
+    elif rejection.what == "allocation":
+        journal.add(What.ASK_REJECTED, Owner(rejection.app_id), name, text=text)
+    elif rejection.what == "node":
+        journal.add(What.NODE_REJECTED, node_id=name, text=text)
 
 
 def _rejection(partition: str, item: Input, reason: str) -> Rejected:

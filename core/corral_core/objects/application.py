@@ -9,6 +9,7 @@ from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Run
 from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Spent
 from corral_core.objects.hold import Hold
+from corral_core.objects.journal import Owner
 from corral_core.objects.queue import Queue
 from corral_core.objects.quorum import Placeholders, Quorum
 from corral_core.objects.quota import Quota
@@ -25,10 +26,10 @@ class Application:
         "_fair", "_held", "_left", "_priorities", "_watchful", "allocated", "allocations",
         "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
         "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holder_gates", "holds", "id",
-        "lane", "leaving", "limit_ns", "no_victims", "past_peak", "placeholders", "preempted_up_to",
-        "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq", "short", "spent",
-        "started", "state", "state_log", "submitted_ns", "swapping", "tags", "used_totals", "user",
-        "waiting", "wanted",
+        "lane", "leaving", "limit_ns", "no_victims", "owner", "past_peak", "placeholders",
+        "preempted_up_to", "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq",
+        "short", "spent", "started", "state", "state_log", "submitted_ns", "swapping", "tags",
+        "used_totals", "user", "waiting", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -109,6 +110,7 @@ class Application:
         """Enters its totals in its queues and limits, and its entries in line, all awake."""
         queue = self.queue
         self._held = held
+        self.owner = Owner(self.id, queue.path, self.user, self.group)
         self.holder_gates: tuple[Gate, ...] = ()
         self.allowances = allowances
         self.quotas = (*allowances, *(above.quota for above in queue.chain))

@@ -7,6 +7,7 @@ from corral_core.messages import Allocation, Cause, Released, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.departures import Leaving, Swap
+from corral_core.objects.journal import Note, What
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 
@@ -20,8 +21,12 @@ def evict(
     allocations: Sequence[Allocation],
     cause: Cause,
     message: str,
+    label: str = "",
 ) -> None:
-    """With cause STOPPED the resource manager has begun it, and is not told."""
+    """With cause STOPPED the resource manager has begun it, and is not told.
+
+    `label` tells those who watch more than the cause does.
+    """
     if not allocations:
         return
     usual_ns = partition.now_ns + app.queue.settings.preemption_timeout_ns
@@ -37,6 +42,14 @@ def evict(
     if cause is not Cause.STOPPED:
         name = partition.name
         partition.effects += [Released(name, app.id, a.key, message, cause) for a in allocations]
+        if partition.journal.open:
+            label = label or ("placeholder_timeout" if cause is Cause.TIMEOUT else "preemption")
+            partition.journal.notes += [
+                Note(What.EVICTING, app.owner, each, label, text=message) for each in allocations
+            ]
+    if cause is Cause.TIMEOUT and app.placeholders:
+        for allocation in allocations:
+            app.placeholders.groups[allocation.traits.task_group].timed_out += 1
     partition.disown(app, allocations)
     partition.departures.add(app, records)
     partition.app_changed(app)
@@ -84,6 +97,8 @@ def begin_swap(
     if swap.shape.memberships:
         partition.turns.groups_grew(swap.shape.memberships)
     partition.disown(app, (placeholder,))
+    if app.placeholders:
+        app.placeholders.groups[placeholder.traits.task_group].replaced += 1
     partition.departures.add(app, [Leaving(placeholder, Cause.REPLACED, 0, swap=swap)])
     # corral.proto promises that the message ends with the key.
     partition.effects.append(
@@ -142,7 +157,7 @@ def hand_over(partition: Partition, app: Application, leaving: Leaving) -> Alloc
     else:
         partition.vacate(app, [old])
         partition.book(app, node, shape, 1, swap.seat)
-    (allocation,) = partition.grant(app, ask, ((node, swap.seat),))
+    (allocation,) = partition.grant(app, ask, ((node, swap.seat),), swapped=True)
     if not same or not app.swapping or app.gang:
         partition.app_changed(app)
     return allocation

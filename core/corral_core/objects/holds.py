@@ -6,6 +6,7 @@ from corral_core.messages import Amounts, Effect, Nominated, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import FREED, MAINTENANCE, WAITING, Claim, Hold
+from corral_core.objects.journal import Journal, What
 from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
@@ -19,13 +20,19 @@ class Holds:
     turns: Turns  # Set by the partition, which replaces it when it rebuilds.
 
     def __init__(
-        self, partition: str, nodes: NodeCollection, timers: Timers, effects: list[Effect]
+        self,
+        partition: str,
+        nodes: NodeCollection,
+        timers: Timers,
+        effects: list[Effect],
+        journal: Journal,
     ) -> None:
         self.partition = partition
         self.for_gangs = 0  # How many there are of those.
         self._nodes = nodes
         self._timers = timers
         self._effects = effects
+        self._journal = journal
 
     def add(self, hold: Hold) -> None:
         app = hold.app
@@ -110,6 +117,13 @@ class Holds:
     def _join(self, claim: Claim, node: Node) -> None:
         node.holds += (claim,)
         self._nodes.note(node)
+        if self._journal.open:
+            self._note(What.RESERVED, claim, node)
+
+    def _note(self, what: What, claim: Claim, node: Node) -> None:
+        if isinstance(claim, Hold):
+            name = claim.ask.key if claim.ask else claim.app.id
+            self._journal.add(what, claim.app.owner, name, claim.shape.amounts, node.id)
 
     def keep(self, claim: Claim, node: Node, amounts: Amounts) -> bool:
         """True if it keeps less than it did."""
@@ -135,6 +149,8 @@ class Holds:
         if node in claim.kept:
             self.keep(claim, node, ())
         del claim.needs[node]
+        if self._journal.open:
+            self._note(What.UNRESERVED, claim, node)
         others = len(node.holds) > 1
         node.holds = tuple([other for other in node.holds if other is not claim]) if others else ()
         self._nodes.note(node)

@@ -12,6 +12,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import FREED
+from corral_core.objects.journal import ENDINGS, Note, Owner, What
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders
 from corral_core.objects.resource import fits
@@ -39,6 +40,7 @@ def admit(partition: Partition, app: Application) -> None:
     app.state_log.append((app.state, partition.now_ns))
     app.group = charged_group(app.queue, app.groups, "")
     enter(partition, app)
+    partition.journal.add(What.APP_ADDED, app.owner)
 
 
 def enter(partition: Partition, app: Application) -> None:
@@ -97,10 +99,14 @@ def _count_allocations(partition: Partition, app: Application, count: int) -> No
 
 
 def release(
-    partition: Partition, app: Application, allocations: Sequence[Allocation], message: str
+    partition: Partition,
+    app: Application,
+    allocations: Sequence[Allocation],
+    message: str,
+    how: What = What.STOPPED,
 ) -> None:
     if allocations:
-        partition.free(app, allocations)
+        partition.free(app, allocations, how)
         partition.effects += [Released(partition.name, app.id, a.key, message) for a in allocations]
 
 
@@ -112,6 +118,8 @@ def release_leaving(partition: Partition, app: Application, leaving: Leaving, me
 
 def gone(partition: Partition, app: Application, leaving: Leaving) -> None:
     """An allocation that was leaving has left. If an ask was to take its place, it does."""
+    if partition.journal.open:
+        partition.journal.notes.append(Note(ENDINGS[leaving.cause], app.owner, leaving.allocation))
     partition.departures.remove(app, leaving)
     if granted := evictions.hand_over(partition, app, leaving):
         allocated(partition, app, granted)
@@ -195,7 +203,9 @@ def placeholders_time_out(partition: Partition, app: Application) -> None:
         move(partition, app, Event.FAIL if failed else Event.RESUME, TIMED_OUT)
     message = "the placeholders timed out"
     for ask in list(app.asks.values()) if failed else placeholders.asked():
-        partition.remove_ask(app, ask)
+        if ask.traits.placeholder:
+            placeholders.groups[ask.traits.task_group].timed_out += ask.remaining
+        partition.remove_ask(app, ask, What.ASK_TIMED_OUT)
         partition.effects.append(Released(partition.name, app.id, ask.key, message, Cause.TIMEOUT))
     evictions.evict(partition, app, placeholders.allocations(), Cause.TIMEOUT, message)
     partition.app_changed(app)
@@ -208,6 +218,7 @@ def move(partition: Partition, app: Application, event: Event, message: str = ""
     app.state_log.append((state, now))
     del app.state_log[:-_LOG_LENGTH]
     partition.effects.append(StateChanged(partition.name, app.id, state, now, message or event))
+    partition.journal.add(What.APP_MOVED, app.owner, state, text=message)
     partition.timers.cancel(Timer.STATE, app)
     app.recount()
     if before is ACCEPTED:
@@ -272,6 +283,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     partition.turns.restless.pop(app, None)
     partition.allowances.forget_unused(app.allowances)
     del partition.apps[app.id], app.queue.apps[app.id]
+    partition.journal.add(What.APP_REMOVED, app.owner)
     partition.queues.note_if_empty(app.queue)
     partition.plan_sweep()
 
@@ -300,6 +312,7 @@ def expire_oldest(partition: Partition) -> None:
     announce = record.state is not State.REJECTED and record.id not in partition.apps
     record.state = after(record.state, Event.EXPIRE)
     if announce:
+        partition.journal.add(What.APP_MOVED, Owner(record.id), record.state)
         partition.effects.append(
             StateChanged(
                 partition.name, record.id, record.state.value, partition.now_ns, Event.EXPIRE.value

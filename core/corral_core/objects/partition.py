@@ -18,6 +18,7 @@ from corral_core.objects.fairness import Fairness
 from corral_core.objects.flow import Flow
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
+from corral_core.objects.journal import NOBODY, Journal, Note, What
 from corral_core.objects.ledger import Ledger
 from corral_core.objects.meter import Meter
 from corral_core.objects.node import Node
@@ -35,11 +36,17 @@ SWEEP_NS = 10 * SECOND_NS
 
 class Partition:
     def __init__(
-        self, config: PartitionConfig, seed: int, effects: list[Effect], now_ns: int
+        self,
+        config: PartitionConfig,
+        seed: int,
+        effects: list[Effect],
+        journal: Journal,
+        now_ns: int,
     ) -> None:
         self.name = config.name
         self.effects = effects
-        self.now_ns = now_ns
+        self.journal = journal
+        self.now_ns = self.created_ns = now_ns
         self.seq = 0  # Numbers what is created, for breaking ties.
         self.nodes = NodeCollection()
         self.apps: SortedDict[str, Application] = SortedDict()
@@ -49,7 +56,7 @@ class Partition:
         self.shapes = Shapes()
         self.timers = Timers()
         self.chores = Timers()
-        self.holds = Holds(self.name, self.nodes, self.timers, effects)
+        self.holds = Holds(self.name, self.nodes, self.timers, effects, journal)
         self.departures = Departures(self.nodes, self.timers)
         self.endings = Endings()
         self.budgets: dict[int, int] = {}  # The evictions that each still allows.
@@ -64,7 +71,7 @@ class Partition:
         self.flow: Flow | None = None
         self._seed = seed
         self._eased: dict[Gate, None] = {}
-        self.queues = QueueTree(config.root, self._eased)
+        self.queues = QueueTree(config.root, self._eased, journal)
         self.fairness = Fairness(self.queues)
         self.turns = Turns(self.queues.root, self.nodes, self._eased, lambda: self.now_ns)
         self.configure(config)
@@ -210,6 +217,8 @@ class Partition:
         traits: Traits,
         seat: Seat | None = None,
         started_ns: int = 0,
+        asked_ns: int = 0,
+        swapped: bool = False,
     ) -> Allocation:
         """Makes an allocation of room that is already booked."""
         seq = self.seq = self.seq + 1
@@ -228,7 +237,13 @@ class Partition:
             shape.limit_ns and started_ns + shape.limit_ns,
             seat,
             shape.constraints,
+            asked_ns,
+            swapped,
         )
+        if self.journal.open:
+            self.journal.notes.append(
+                Note(What.ALLOCATED, app.owner if app else NOBODY, allocation)
+            )
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)
@@ -260,7 +275,9 @@ class Partition:
     def grant_one(self, app: Application, ask: Ask, node: Node, seat: Seat | None) -> Allocation:
         """Gives the ask one allocation, in room that is already booked."""
         key = app.next_key(ask)
-        allocation = self.record(app, key, node, ask.shape, ask.priority, ask.traits, seat)
+        allocation = self.record(
+            app, key, node, ask.shape, ask.priority, ask.traits, seat, 0, ask.created_ns
+        )
         if app.holds:
             self._drop_spare_holds(app, ask, ask.remaining - 1)
         app.set_remaining(ask, ask.remaining - 1)
@@ -269,13 +286,22 @@ class Partition:
         return allocation
 
     def grant(
-        self, app: Application, ask: Ask, nodes: Sequence[tuple[Node, Seat | None]]
+        self,
+        app: Application,
+        ask: Ask,
+        nodes: Sequence[tuple[Node, Seat | None]],
+        swapped: bool = False,
     ) -> list[Allocation]:
         """The same on each of the nodes, as part of a change that ends with `app_changed`."""
         shape, priority, traits = ask.shape, ask.priority, ask.traits
         granted = []
         for node, seat in nodes:
-            granted.append(self.record(app, app.next_key(ask), node, shape, priority, traits, seat))
+            key = app.next_key(ask)
+            granted.append(
+                self.record(
+                    app, key, node, shape, priority, traits, seat, 0, ask.created_ns, swapped
+                )
+            )
         if app.holds:
             self._drop_spare_holds(app, ask, ask.remaining - len(nodes))
         app.set_remaining(ask, ask.remaining - len(nodes), review=False)
@@ -283,8 +309,13 @@ class Partition:
             self.holds.clear_waiting(nodes[0][0])
         return granted
 
-    def free(self, app: Application | None, allocations: Sequence[Allocation]) -> None:
+    def free(
+        self, app: Application | None, allocations: Sequence[Allocation], how: What = What.STOPPED
+    ) -> None:
         """Ends live allocations of one owner. Each node and quota is updated once."""
+        if self.journal.open:
+            owner = app.owner if app else NOBODY
+            self.journal.notes += [Note(how, owner, allocation) for allocation in allocations]
         self.disown(app, allocations)
         self.vacate(app, allocations)
         if app:
@@ -369,7 +400,9 @@ class Partition:
         if app.placeholders and app.quorum:  # Its placeholder asks decide whether it is short.
             membership.review(self, app)
 
-    def remove_ask(self, app: Application, ask: Ask) -> None:
+    def remove_ask(self, app: Application, ask: Ask, how: What = What.ASK_CANCELLED) -> None:
+        if ask.remaining:
+            self.journal.add(how, app.owner, ask.key, ask.shape.amounts)
         self.set_remaining(app, ask, 0)
         del app.asks[ask.key]
 

@@ -3,15 +3,18 @@
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import QueueConfig, Template
+from corral_core.objects.journal import Journal, Owner, What
 from corral_core.objects.placement import RECOVERY_QUEUE
 from corral_core.objects.queue import Queue
 from corral_core.objects.waiting import Gate
 
 
 class QueueTree:
-    def __init__(self, root: QueueConfig, eased: dict[Gate, None]) -> None:
+    def __init__(self, root: QueueConfig, eased: dict[Gate, None], journal: Journal) -> None:
         self._eased = eased
+        self._journal = journal
         self.root = Queue(root, None, True, eased)
+        self._note_new(self.root)
         # A path sorts before all that extend it, so parents come before their children.
         self.by_path: SortedDict[str, Queue] = SortedDict({self.root.path: self.root})
         self.maybe_empty: dict[Queue, None] = {}
@@ -23,6 +26,7 @@ class QueueTree:
     def add(self, parent: Queue, config: QueueConfig, *, managed: bool) -> Queue:
         queue = Queue(config, parent, managed, self._eased)
         parent.children[config.name] = self.by_path[queue.path] = queue
+        self._note_new(queue)
         return queue
 
     def leaf(self, path: str) -> Queue:
@@ -43,7 +47,17 @@ class QueueTree:
                 del self.by_path[queue.path]
                 self.note_if_empty(queue.parent)
                 removed.append(queue)
+                what = What.QUEUE_REMOVED if queue.managed else What.QUEUE_SWEPT
+                self._journal.add(what, Owner(queue=queue.path))
         return removed
+
+    def _note_new(self, queue: Queue) -> None:
+        if self._journal.open:
+            what = What.QUEUE_ADDED if queue.managed else What.QUEUE_CREATED
+            self._journal.add(what, Owner(queue=queue.path))
+            self._journal.queue_changed(
+                queue.path, QueueConfig("", queue.config.leaf), queue.config
+            )
 
     def _create(self, path: str, *, leaf: bool) -> Queue:
         above, _, name = path.rpartition(".")
@@ -63,6 +77,7 @@ class QueueTree:
         return self.add(parent, config, managed=False)
 
     def _configure(self, queue: Queue, config: QueueConfig) -> None:
+        self._journal.queue_changed(queue.path, queue.config, config)
         queue.config, queue.managed, queue.draining = config, True, False
         listed = {child.name for child in config.children}
         for name, child in queue.children.items():

@@ -40,13 +40,16 @@ class Quorum:
 
 
 class TaskGroup:
-    __slots__ = ("asked", "held", "open", "parked")
+    __slots__ = ("asked", "held", "open", "parked", "replaced", "size", "timed_out")
 
     def __init__(self) -> None:
         self.asked: dict[Ask, None] = {}  # Placeholders that wait.
         self.held: dict[str, Allocation] = {}  # Placeholders that have a node, and are not leaving.
         self.parked: dict[Ask, None] = {}  # Real asks that wait for those.
         self.open = False  # It had placeholders when that was last looked at.
+        # Only for show, and so not in a snapshot.
+        self.size: Amounts = ()
+        self.replaced = self.timed_out = 0
 
 
 class Placeholders(Entry):
@@ -84,7 +87,8 @@ class Placeholders(Entry):
 
     def count(self, allocation: Allocation, sign: int) -> None:
         name = allocation.traits.task_group
-        held = (self.groups.get(name) or self._add_group(name)).held
+        group = self.groups.get(name) or self._add_group(name)
+        held, group.size = group.held, allocation.amounts
         add((self.held,), allocation.amounts, sign)
         if sign > 0:
             last = next(reversed(held.values()), None)

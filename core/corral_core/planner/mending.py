@@ -75,7 +75,9 @@ def give_up(partition: Partition, app: Application) -> None:
         f"its gang has been {app.missing()} short of its minimum of {app.min_members}"
         f" for {timeout_ns / SECOND_NS:g} s, so it is released whole"
     )
-    evictions.evict(partition, app, list(app.allocations.values()), Cause.PREEMPTED, message)
+    evictions.evict(
+        partition, app, list(app.allocations.values()), Cause.PREEMPTED, message, "gang_short"
+    )
 
 
 def _keep_more(partition: Partition, hold: Hold, amounts: Amounts, *, urgent: bool) -> bool:

@@ -36,7 +36,9 @@ def serve(partition: Partition, run: Run, budget: int, find: Callable[[Shape], N
         nodes.turn += 1
         key = app.next_key(ask)
         partition.effects.append(
-            partition.record(app, key, node, shape, ask.priority, ask.traits, seat)
+            partition.record(
+                app, key, node, shape, ask.priority, ask.traits, seat, 0, ask.created_ns
+            )
         )
         ask.remaining -= 1
         if not ask.remaining:

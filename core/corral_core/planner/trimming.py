@@ -6,6 +6,7 @@ from itertools import islice
 from corral_core.messages import Allocation, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
+from corral_core.objects.journal import Owner, What
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Totals
@@ -33,7 +34,10 @@ def trim(partition: Partition, queue: Queue) -> int:
     for victim in victims:
         by_app.setdefault(victim.app, []).extend(victim.allocations)
     for app, allocations in by_app.items():
-        evictions.evict(partition, app, allocations, Cause.PREEMPTED, message)
+        evictions.evict(partition, app, allocations, Cause.PREEMPTED, message, "queue_max")
+    if victims:
+        most = tuple(queue.config.max.items())
+        partition.journal.add(What.QUEUE_TRIMMED, Owner(queue=queue.path), "", most, text=message)
     if again_ns := _again_ns(partition, rule):
         delay_ns = queue.settings.quota_preemption_delay_ns or 0
         partition.over_max_since[queue.path] = again_ns - delay_ns

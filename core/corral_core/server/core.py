@@ -68,6 +68,9 @@ class Core:
         self.engine.scheduler.set_config(self.engine.clock(), config)
         self.engine.poke()
 
+    def running(self) -> bool:
+        return not self._loop.done()
+
     async def failed(self) -> NoReturn:
         """Waits for ever, unless the scheduling loop dies, and then raises what killed it."""
         await asyncio.shield(self._loop)

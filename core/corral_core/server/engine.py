@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, islice
+from time import perf_counter
 from typing import NoReturn, Protocol
 
 from grpc import StatusCode
@@ -21,6 +22,7 @@ from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
 from corral_core.server.charges import log_bills
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
+from corral_core.server.observer import Observer
 from corral_core.server.solver import Solver
 
 log = logging.getLogger(__name__)
@@ -68,6 +70,9 @@ class Engine:
         self.clock = clock
         self.sessions: dict[str, Session] = {}
         self.copies = Copies(scheduler, clock)
+        self.observer = Observer(scheduler, clock())
+        self.turnstile = asyncio.Lock()  # For those who read at length: see pace.py.
+        self._more = False
         self._solver = solver
         self._groups = GroupResolver()
         self._receiving: list[Session] = []  # In the middle of a request.
@@ -102,7 +107,10 @@ class Engine:
         scheduler, steps = self.scheduler, 0
         while True:
             self._work.clear()
-            more = self._step()
+            began = perf_counter()
+            more = self._more = self._step()
+            if self.observer.watching:
+                self.observer.stepped(perf_counter() - began)
             steps += 1
             while scheduler.problems:
                 task = asyncio.create_task(self._solve(scheduler.problems.pop(0)))
@@ -141,11 +149,15 @@ class Engine:
             return self.scheduler.step(self.clock(), STEP_BUDGET, self.paused())
         except BrokenTenantError as error:
             log.exception("discarding the state of %r after an internal error", error.rm_id)
+            self.observer.tally.failed(self.clock())
             epoch = self.scheduler.tenants[error.rm_id].epoch
             self.scheduler.register(self.clock(), error.rm_id, epoch=epoch)
             if session := self.sessions.pop(error.rm_id, None):
                 session.end(StreamError(*INTERNAL_ERROR))
             return True
+
+    def busy(self) -> bool:
+        return self._more or bool(self._receiving)
 
     def paused(self) -> set[str]:
         paused = {rm_id for rm_id, session in self.sessions.items() if session.congested()}
@@ -156,6 +168,7 @@ class Engine:
 
     def flush(self, rm_id: str) -> None:
         effects = self.scheduler.take_effects(rm_id)
+        self.observer.read(self.scheduler.tenants[rm_id])
         log_bills(rm_id, self.scheduler.tenants[rm_id].partitions.values())
         # With no session they are dropped: the resource manager replays when it returns.
         if effects and (session := self.sessions.get(rm_id)):

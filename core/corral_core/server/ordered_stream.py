@@ -23,7 +23,7 @@ from corral_core.server.engine import (
 )
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
-from corral_proto import pb
+from corral_proto import pb, si
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +113,7 @@ class OrderedStream:
         request = change.register.request
         self.rm_id = request.rmID
         await self._engine.register(self, request.config, change.register.epoch)
+        self._engine.observer.registered(self.rm_id, request.buildInfo, request.extraConfig)
         log.info("resource manager %r registered on corral.v1", self.rm_id)
         self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
         if change.register.report_waiting:
@@ -167,7 +168,7 @@ class OrderedStream:
                 if not self._reading or self._reading.done():
                     self._reading = asyncio.create_task(self._guarded(self._send_charges))
             case "config":
-                await self._reconfigure(change.config.config)
+                await self._reconfigure(change.config)
             case kind:
                 reason = (
                     "already registered" if kind else "the change is empty, or of a later release"
@@ -186,13 +187,14 @@ class OrderedStream:
         else:
             self.withheld[work.key] = work.name, intern(work.reason[:MAX_NAME_LENGTH])
 
-    async def _reconfigure(self, text: str) -> None:
+    async def _reconfigure(self, request: si.UpdateConfigurationRequest) -> None:
         result = pb.ConfigResult()
         try:
-            config = await read_sent_config(text)
+            config = await read_sent_config(request.config)
         except ConfigError as error:
             result.error = str(error)
         else:
             self._check_open()
             self._engine.scheduler.reconfigure(self._engine.clock(), self.rm_id, config)
+            self._engine.observer.configured(self.rm_id, request.extraConfig)
         self._reply(pb.Event(config_result=result))

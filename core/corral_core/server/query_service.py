@@ -1,6 +1,5 @@
 """corral.v1.Query: paged lists, why, prices and flow."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
@@ -23,10 +22,11 @@ from corral_core.server.engine import Engine, StreamError
 from corral_core.server.flow_views import dimacs, flow_info
 from corral_core.server.long_questions import LongQuestions
 from corral_core.server.ordered_stream import OrderedStream
+from corral_core.server.pace import Pace, values_now
 from corral_core.server.previews import preview
 from corral_core.server.pricing import answer, are_large, markets
 from corral_core.server.remedies import add_remedies
-from corral_core.server.views import View
+from corral_core.server.views import View, views_of
 from corral_proto import charges, flow, pricing, query, whatif
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
@@ -36,6 +36,7 @@ Context = ServicerContext[Any, Any]
 _PAGE_SIZE = 1000
 _PAGE_BYTES = 2**20
 _PAGE_SECONDS = 0.02  # Scheduling waits while a page is built.
+_APPS_AT_ONCE = 1000
 _MAX_OWNERS = 100  # Many applications may use one ask key.
 _STATES = {state.lower(): state for state in State}
 _ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
@@ -198,16 +199,20 @@ class QueryService(QueryServicer):
 
     async def _explain_work(self, name: str, request: query.WhyRequest) -> list[query.Explanation]:
         """There is no index of keys and names, which every ask would pay for, so this searches."""
+        views, pace = self._views(request.rm_id, request.partition), Pace(self._engine)
         found: list[query.Explanation] = []
-        deadline = time.monotonic() + _PAGE_SECONDS
-        for view in self._views(request.rm_id, request.partition):
-            for app in list(view.partition.apps.values()):
-                for key in islice(_keys_named(app, name), _MAX_OWNERS - len(found)):
-                    found.append(view.now().explanation(app, key))
-                if time.monotonic() > deadline:
-                    await asyncio.sleep(0)
-                    deadline = time.monotonic() + _PAGE_SECONDS
-        return found
+        for search in (_with_key, _with_name):
+            for view in views:
+                apps = values_now(view.partition.apps)
+                for start in range(0, len(apps), _APPS_AT_ONCE):
+                    for app in search(apps[start : start + _APPS_AT_ONCE], name):
+                        for key in islice(_keys_named(app, name), _MAX_OWNERS - len(found)):
+                            found.append(view.now().explanation(app, key))
+                        await pace.breathe()
+                    await pace.breathe()
+            if found:
+                break
+        return sorted(found, key=_owner)
 
     def _explain_withheld(self, name: str, rm_id: str) -> Iterator[query.Explanation]:
         for session in self._engine.sessions.values():
@@ -223,14 +228,7 @@ class QueryService(QueryServicer):
                         )
 
     def _views(self, rm_id: str, partition_name: str) -> list[View]:
-        paused = self._engine.paused()
-        return [
-            View(name, partition, tenant.synced and name not in paused)
-            for name, tenant in sorted(self._engine.scheduler.tenants.items())
-            if rm_id in ("", name)
-            for partition in sorted(tenant.partitions.values(), key=lambda p: p.name)
-            if not partition_name or partition is tenant.partition(partition_name)
-        ]
+        return views_of(self._engine, rm_id, partition_name)
 
     async def _page(
         self,
@@ -267,6 +265,26 @@ def _applications(view: View, after: str, *, ended: bool) -> Iterable[Applicatio
         return (records[id] for id in sorted(records) if id > after)
     apps = view.partition.apps
     return (apps[id] for id in apps.irange(after, inclusive=(False, True)))
+
+
+def _owner(found: query.Explanation) -> tuple[str, str, str]:
+    return found.application.rm_id, found.application.partition, found.application.application_id
+
+
+def _with_key(apps: list[Application], name: str) -> list[Application]:
+    return [app for app in apps if name in app.asks or name in app.allocations]
+
+
+def _with_name(apps: list[Application], name: str) -> Iterable[Application]:
+    """And perhaps a few more."""
+    return {
+        app: None
+        for app in apps
+        for work in (app.asks, app.allocations)
+        if work
+        for item in work.values()
+        if (called := item.traits.name) and called.endswith(name)
+    }
 
 
 def _keys_named(app: Application, name: str) -> Iterator[str]:

@@ -22,7 +22,7 @@ _PAUSE_S = 0.25
 _SLICE_S = 0.005
 _REST_PER_WORK = 9  # So that reporting takes at most a tenth of the time.
 _KEYS_PER_EVENT = 1000
-_LACKS_NODES = (Kind.NO_NODE, Kind.GANG_NO_ROOM, Kind.GANG_NO_DOMAIN)
+LACKS_NODES = (Kind.NO_NODE, Kind.GANG_NO_ROOM, Kind.GANG_NO_DOMAIN)
 
 _MAX_CAUSES = 32
 
@@ -56,13 +56,13 @@ class Reporter:
         worked_s, start = 0.0, perf_counter()
         for app, ask in _waiting(partition):
             reason = view.reason(app, ask)
-            if reason.kind is Kind.IN_LINE or reason.kind in _LACKS_NODES:
+            if reason.kind is Kind.IN_LINE or reason.kind in LACKS_NODES:
                 reason = headroom.admit(app, ask) or reason
             elif reason.kind is Kind.VICTIMS_LEAVING:
                 headroom.admit(app, ask)
             name = partition.name, ask.seq
             if reason.kind is not Kind.IN_LINE:
-                needs_node = reason.kind in _LACKS_NODES and not ask.shape.required_node
+                needs_node = reason.kind in LACKS_NODES and not ask.shape.required_node
                 told[name] = _gist(reason, needs_node, self._told.get(name))
                 if told[name] != self._told.get(name):
                     news.setdefault((app.id, reason, needs_node), []).append(ask.key)

@@ -111,6 +111,7 @@ class SiService(SchedulerServicer):
         session.channels = self._channels[rm_id]
         # An si.v1 client has no way to end its replay. It adds its nodes draining instead.
         engine.scheduler.set_synced(rm_id, True)
+        engine.observer.registered(rm_id, request.buildInfo, request.extraConfig)
         log.info("resource manager %r registered on si.v1", rm_id)
         return si.RegisterResourceManagerResponse()
 

@@ -1,7 +1,10 @@
 """The core's objects as the messages of corral.v1.Query."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from heapq import nsmallest
+from itertools import groupby
+from operator import attrgetter
 from time import monotonic
 from weakref import WeakKeyDictionary
 
@@ -23,11 +26,14 @@ from corral_core.planner.forecast import Forecast, forecast
 from corral_core.planner.reasons import explain, incomplete, situation
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.device_codec import device_message
+from corral_core.server.engine import Engine
 from corral_core.server.sentences import sentence
 from corral_proto import query
 
 _MAX_GROUPS = 100
 _SAMPLE = 5
+_KIND = attrgetter("shape", "priority", "traits.task_group", "traits.placeholder")
+_AGE, _REMAINING = attrgetter("created_ns", "seq"), attrgetter("remaining")
 # A forecast of more steps is used for a while, or each page of a listing would be spent on one.
 _COSTLY_STEPS = 5000
 _REUSE_S = 1.0
@@ -121,11 +127,8 @@ class View:
         info.allocated.update(saturated(app.allocated))
         info.pending.update(saturated(app.pending()))
         info.peak_allocated.update(saturated(app.peak()))
-        heads = [*app.holds, *_first_asks(app)]
-        if app.placeholders:
-            heads = app.placeholders.asked() or [ask for ask in app.asks.values() if ask.remaining]
-        if heads:
-            info.reason.CopyFrom(self.message(self.reason(app, min(heads, key=Ask.rank))))
+        if first := first_ask(app):
+            info.reason.CopyFrom(self.message(self.reason(app, first)))
             if self._served:
                 self._forecast = self._forecast or _recent_forecast(self.partition)
                 info.estimated_start_ns = min(self._forecast.start_ns(app), INT64_MAX)
@@ -142,14 +145,14 @@ class View:
         if key in app.allocations:
             answer.node_id = app.allocations[key].node_id
             return answer
-        groups: dict[Hashable, list[Ask]] = {}
-        for ask in [app.asks[key]] if key else app.asks.values():
-            if ask.remaining:
-                role = ask.traits.task_group, ask.traits.placeholder
-                groups.setdefault((ask.shape, ask.priority, role), []).append(ask)
-        for asks in nsmallest(_MAX_GROUPS, groups.values(), key=lambda g: min(map(Ask.rank, g))):
-            reason = self.message(self.reason(app, min(asks, key=Ask.rank)))
-            answer.waiting.append(_waiting(app, asks, reason))
+        groups: defaultdict[Hashable, list[Ask]] = defaultdict(list)
+        waiting = filter(_REMAINING, [app.asks[key]] if key else app.asks.values())
+        for kind, alike in groupby(waiting, _KIND):  # Those that come together are mostly alike.
+            groups[kind] += alike
+        samples = [(nsmallest(_SAMPLE, asks, key=_AGE), asks) for asks in groups.values()]
+        for first, asks in nsmallest(_MAX_GROUPS, samples, key=lambda pair: pair[0][0].rank()):
+            reason = self.message(self.reason(app, first[0]))
+            answer.waiting.append(_waiting(app, first, asks, reason))
         if not key:
             answer.omitted = app.waiting - sum(group.count for group in answer.waiting)
         return answer
@@ -199,8 +202,24 @@ def _recent_forecast(partition: Partition) -> Forecast:
     return found
 
 
-def _first_asks(app: Application) -> Iterator[Ask]:
-    return (run.asks.first for run in app.runs.values() if run.asks.first)
+def views_of(engine: Engine, rm_id: str = "", partition_name: str = "") -> list[View]:
+    """An empty name matches all."""
+    paused = engine.paused()
+    return [
+        View(name, partition, tenant.synced and name not in paused)
+        for name, tenant in sorted(engine.scheduler.tenants.items())
+        if rm_id in ("", name)
+        for partition in sorted(tenant.partitions.values(), key=lambda p: p.name)
+        if not partition_name or partition is tenant.partition(partition_name)
+    ]
+
+
+def first_ask(app: Application) -> Ask | None:
+    """The waiting ask whose reason stands for the application's."""
+    heads = [*app.holds, *(run.asks.first for run in app.runs.values() if run.asks.first)]
+    if app.placeholders:
+        heads = app.placeholders.asked() or [ask for ask in app.asks.values() if ask.remaining]
+    return min(heads, key=Ask.rank, default=None)
 
 
 def _reason_message(reason: Reason) -> query.Reason:
@@ -223,15 +242,19 @@ def _reason_message(reason: Reason) -> query.Reason:
     )
 
 
-def _waiting(app: Application, asks: list[Ask], reason: query.Reason) -> query.WaitingAsks:
+def _waiting(
+    app: Application, first: list[Ask], asks: list[Ask], reason: query.Reason
+) -> query.WaitingAsks:
     shape, priority = asks[0].shape, own_priority(asks[0].priority)
-    holds = [app.gang_hold, *(hold for ask in asks for hold in app.holds.get(ask, ()))]
+    holds = [
+        app.gang_hold,
+        *(hold for ask in filter(app.holds.get, asks) for hold in app.holds[ask]),
+    ]
     held = (node.id for hold in holds if hold for node in hold.needs)
-    first = nsmallest(_SAMPLE, asks, key=Ask.rank)
     return query.WaitingAsks(
         ask_keys=[ask.key for ask in first],
         ask_names=[ask.traits.name for ask in first if ask.traits.name],
-        count=sum(ask.remaining for ask in asks),
+        count=sum(map(_REMAINING, asks)),
         resources=dict(shape.amounts),
         priority=priority,
         reason=reason,

@@ -221,6 +221,8 @@ class Allocation(Record):
     spared_ns: int = 0
     seat: Seat | None = None
     constraints: int = 0  # Among its partition's, counting from 1.
+    asked_ns: int = 0
+    swapped: bool = False
 
 
 class Hold(Record):

@@ -219,6 +219,8 @@ def _load_allocation(
         record.end_ns,
         _seat(record.seat),
         constraints,
+        record.asked_ns,
+        record.swapped,
     )
     partition.book(app, node, allocation, 1)
     partition.index(allocation, node, 1)

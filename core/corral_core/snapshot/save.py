@@ -208,6 +208,8 @@ def _allocation(
         partition.spared.get(allocation.seq, 0),
         _seat(allocation.seat),
         numbers.setdefault(own, len(numbers) + 1) if own else 0,
+        allocation.asked_ns,
+        allocation.swapped,
     )
 
 

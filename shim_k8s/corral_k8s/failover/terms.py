@@ -15,6 +15,7 @@ from corral_k8s.api import Client
 from corral_k8s.events import Events
 from corral_k8s.failover import label
 from corral_k8s.failover.lease import Election
+from corral_k8s.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ async def serve_terms(
     replica: Replica,
     events: Events,
     lead: Callable[[int, watches.Warm], Awaitable[None]],
+    status: Status,
 ) -> NoReturn:
     """`lead` is given the term's epoch, and is cancelled when the term ends."""
     async with Client(client.credentials) as own_client:
@@ -40,7 +42,7 @@ async def serve_terms(
         while True:
             if replica.pod:  # It may be left from its last term, or its container's last life.
                 await label.set_label(own_client, namespace, replica.pod, None)
-            async with watches.warming(client) as warm:
+            async with watches.warming(client, status) as warm:
                 await election.acquire()
                 holding = asyncio.create_task(election.hold())
                 jobs = [asyncio.ensure_future(lead(election.epoch, warm))]

@@ -10,10 +10,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from grpc import StatusCode
 
-from corral_core.server.engine import StreamError
+from corral_core.server.engine import Engine, StreamError
 from corral_core.server.http.replies import HttpError, error_reply
+from corral_core.server.pace import Pace
 
 MAX_REQUESTS = 256  # Being answered at once.
+_PROBES = ("/healthz", "/readyz")  # They do no work, and wait for none.
 _STATUS = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.OUT_OF_RANGE: 400,
@@ -33,7 +35,7 @@ _HEADERS = {
 }
 
 
-def application(host: str) -> web.Application:
+def application(host: str, engine: Engine | None) -> web.Application:
     """A route that sets one of the headers above keeps its own value."""
     private, active = _is_loopback(host), 0
 
@@ -45,8 +47,12 @@ def application(host: str) -> web.Application:
             if private:
                 _check_host(request)
             _check_site(request)
+            if request.path in _PROBES:
+                return await handler(request)
             if active > MAX_REQUESTS:
                 raise HttpError(503, f"more than {MAX_REQUESTS} requests are being answered")
+            if engine:
+                await Pace(engine).give_way()
             return await handler(request)
         except HttpError as error:
             return error_reply(error.status, str(error))

@@ -21,10 +21,15 @@ class HttpError(Exception):
         self.status = status
 
 
-def error_reply(status: int, text: str) -> web.Response:
+def error_body(status: int, text: str) -> bytes:
     text = text.encode(errors="backslashreplace").decode()
-    body = msgspec.json.encode({"status_code": status, "message": text, "description": text})
-    return web.Response(status=status, body=body, headers={"Content-Type": JSON})
+    return msgspec.json.encode({"status_code": status, "message": text, "description": text})
+
+
+def error_reply(status: int, text: str) -> web.Response:
+    return web.Response(
+        status=status, body=error_body(status, text), headers={"Content-Type": JSON}
+    )
 
 
 def json_reply(request: web.Request, value: object) -> web.Response:

@@ -1,0 +1,198 @@
+"""What it costs to be watched: listings beside scheduling, `why`, and events and metrics.
+
+Run as a program, this is the baseline: a core with gRPC and nothing that watches it.
+"""
+
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import aiohttp
+import uvloop
+
+from benchmarks import client as wire
+from benchmarks import report, workloads
+from benchmarks.processes import CORE, Server, probing, serving
+from benchmarks.targets import Target
+from benchmarks.verify import BenchmarkError
+from benchmarks.workloads import Ask, Workload
+from corral_core.server import Core, listen, tune_garbage_collector
+
+NAME = "observe"
+PAUSE_MS, WHY_MS, COST_PERCENT = 100, 50, 10
+_BARE = (sys.executable, "-m", "benchmarks.observe")
+_RUNS = 3
+_PARTITION = "/ws/v1/partition/default"
+_READS = {
+    "nodes": f"{_PARTITION}/nodes",
+    "applications": f"{_PARTITION}/applications/active",
+    "queues": f"{_PARTITION}/queues",
+    "users": f"{_PARTITION}/usage/users",
+    "dump": "/debug/fullstatedump",
+    "health": "/ws/v1/scheduler/healthcheck",
+    "metrics": "/metrics",
+    "events": "/ws/v1/events/stream?count=100000",
+    "a page of nodes": "/api/v1/nodes",
+}
+
+
+@asynccontextmanager
+async def _client(server: Server) -> AsyncIterator[aiohttp.ClientSession]:
+    async with aiohttp.ClientSession(f"http://{server.http}", raise_for_status=True) as session:
+        yield session
+
+
+async def _read(session: aiohttp.ClientSession, path: str, lines: int = 0) -> int:
+    """Returns the bytes read. A stream is read for so many lines."""
+    size = 0
+    async with session.get(path) as response:
+        async for piece in response.content.iter_any():
+            size, lines = size + len(piece), lines - piece.count(b"\n")
+            if "stream" in path and lines <= 0:
+                break
+    return size
+
+
+def _crowded(scale: float, apps: float) -> Workload:
+    """100,000 asks, half of which find no node."""
+    work = workloads.mixed(scale)
+    leaves = sorted(set(work.apps.values()))
+    queues = {f"app-{i}": leaves[i % len(leaves)] for i in range(max(2, round(apps * scale)))}
+    names, count = list(queues), round(50_000 * scale)
+    asks = [
+        Ask(names[i % len(names)], f"ask-{i}", 1000 if i < count else 33_000)
+        for i in range(2 * count)
+    ]
+    return replace(work, apps=queues, asks=asks, waiting=count)
+
+
+async def _pauses(work: Workload) -> dict[str, Any]:
+    """A gRPC health check takes several turns of the loop, so it waits longer than a step does."""
+    reads, placed = {}, len(work.asks) - work.waiting
+    async with (
+        serving(CORE) as server,
+        wire.connect(server.address, work) as client,
+        _client(server) as session,
+    ):
+        await client.exchange(list(wire.ask_requests(work.asks)), placed)
+        await client.catch_up()
+        await asyncio.sleep(3 if placed > 10_000 else 0)  # Blocked work is woken once, after 2 s.
+        host, _, port = server.http.rpartition(":")
+        with socket.create_connection((host, int(port))) as never_read:
+            never_read.sendall(f"GET {_READS['events']} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+            for name, path in _READS.items():
+                async with probing(server.address) as probe:
+                    began = perf_counter()
+                    size = await _read(session, path, min(100_000, placed))
+                    seconds = perf_counter() - began
+                    await probe.tell("pause")
+                reads[name] = {
+                    "seconds": seconds,
+                    "bytes": size,
+                    "pause_ms": 1000 * probe.slowest_s,
+                }
+        why_ms = {}
+        for kind, name in (("application", work.asks[-1].app), ("ask", work.asks[-1].key)):
+            times = []
+            for _ in range(5):
+                began = perf_counter()
+                await _read(session, f"/api/v1/why?name={name}")
+                times.append(1000 * (perf_counter() - began))
+            why_ms[kind] = median(times)
+        async with session.get(_READS["health"]) as response:
+            if not (health := await response.json())["Healthy"]:
+                raise BenchmarkError(f"a health check fails: {health}")
+    return {"applications": len(work.apps), "reads": reads, "why_ms": why_ms}
+
+
+async def _watch(server: Server) -> None:
+    async with _client(server) as session:
+        following = asyncio.create_task(_read(session, "/ws/v1/events/stream", sys.maxsize))
+        try:
+            await _read(session, "/metrics")
+            await following
+        finally:
+            following.cancel()
+
+
+async def _cpu_s(work: Workload, *, watched: bool) -> float:
+    requests = list(wire.ask_requests(work.asks))
+    async with (
+        serving(CORE if watched else _BARE) as server,
+        wire.connect(server.address, work) as client,
+    ):
+        before = server.cpu_s()
+        watching = asyncio.create_task(_watch(server) if watched else asyncio.sleep(0))
+        try:
+            await client.exchange(requests, len(work.asks))
+            return max(server.cpu_s() - before, 0.01)
+        finally:
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+
+
+async def run(scale: float) -> dict[str, Any]:
+    work = workloads.identical(scale)
+    work = replace(work, asks=[*work.asks, *(a._replace(key=f"{a.key}b") for a in work.asks)])
+    runs = [
+        (await _cpu_s(work, watched=False), await _cpu_s(work, watched=True))
+        for _ in range(_RUNS if scale >= 1 else 1)
+    ]
+    bare_s, watched_s = map(min, zip(*runs, strict=True))
+    counts = (100, 100_000) if scale >= 1 else (100,)
+    return {
+        "asks": len(work.asks),
+        "bare_cpu_s": bare_s,
+        "watched_cpu_s": watched_s,
+        "cost_percent": 100 * (1 - bare_s / watched_s),
+        "clusters": [await _pauses(_crowded(scale, apps)) for apps in counts],
+    }
+
+
+def targets(result: Mapping[str, Any]) -> Iterator[Target]:
+    clusters = result["clusters"]
+    pause_ms = max(read["pause_ms"] for each in clusters for read in each["reads"].values())
+    why_ms = max(ms for each in clusters for ms in each["why_ms"].values())
+    for label, value, most in (
+        ("the longest pause during a read, ms", pause_ms, PAUSE_MS),
+        ("why, ms", why_ms, WHY_MS),
+        ("events and metrics, % of the rate", result["cost_percent"], COST_PERCENT),
+    ):
+        yield Target(NAME, label, value, f"< {most}", value < most)
+
+
+def show(result: Mapping[str, Any]) -> None:
+    rows = [
+        [
+            name,
+            *map(
+                report.number,
+                (each["applications"], r["bytes"] / 2**20, r["seconds"], r["pause_ms"]),
+            ),
+        ]
+        for each in result["clusters"]
+        for name, r in each["reads"].items()
+    ]
+    report.table(["READ", "APPLICATIONS", "MiB", "SECONDS", "PAUSE MS"], rows, range(1, 5))
+    print(
+        "PAUSE is the slowest gRPC health check meanwhile. One event stream is never read.\n"
+        f"{result['asks']:,} allocations take {result['bare_cpu_s']:.2f} CPU s unwatched, and"
+        f" {result['watched_cpu_s']:.2f} with a scrape and a stream that is read.\n"
+    )
+
+
+async def _serve_bare() -> None:
+    tune_garbage_collector()
+    async with Core() as core, listen(core, "127.0.0.1:0") as address:
+        print(f"listening on {address}", file=sys.stderr, flush=True)
+        await core.failed()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve_bare())
