@@ -57,7 +57,18 @@ class Outlook:
 
     def untimed(self) -> Needs | None:
         """On the nodes that are nearest to having room."""
+        if self._members.count == 1 and not self._members.vetoes:
+            return self._nearest(self._members.first.shape)
         return self._pack(self._ever, timed=False)
+
+    def _nearest(self, shape: Shape) -> Needs | None:
+        """The same for one ask, of which thousands may want a node, without sorting."""
+        self.steps += 1
+        if not len(rows := self._suited[shape]):
+            return None
+        short = self._shortfall(shape, 0, self._unused)
+        best = rows[short == short.min()]
+        return {self._columns.nodes[best[self._own[best].argmax()]]: shape.need}
 
     def searched(self, right: Right) -> Needs | None:
         """For a mix of shapes that fits a few nodes so tightly that `untimed` misses it."""
@@ -222,7 +233,7 @@ class Outlook:
                 self.steps += 16 + len(rows) // 16
         return taken
 
-    def _shortfall(self, shape: Shape, taken: Column, now: Room) -> NDArray[np.float64]:
+    def _shortfall(self, shape: Shape, taken: Column | int, now: Room) -> NDArray[np.float64]:
         """How far each row is from having room for one more."""
         rows = self._suited[shape]
         short = np.zeros(len(rows))

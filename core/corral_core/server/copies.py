@@ -64,8 +64,11 @@ class Copies:
 
         now_ns, forks = self._clock(), _Forks(deadline_s)
         fork = forks.start(Copy(self._scheduler, _solve, forks), work, _GRACE_S)
+        # The process is waited for even if the caller has gone.
+        finished = asyncio.get_running_loop().run_in_executor(None, forks.finish, fork, _GRACE_S)
+        finished.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
-            answer: T = await asyncio.to_thread(forks.finish, fork, _GRACE_S)
+            answer: T = await asyncio.shield(finished)
             return answer
         finally:
             fork.cancel()

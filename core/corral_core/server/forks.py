@@ -59,10 +59,10 @@ class Fork:
         try:
             while not chunks or chunks[-1]:
                 if not poll.poll(1000 * max(0, deadline_s - time.monotonic())):
-                    self.cancel()
                     raise ForkError(f"it took more than {timeout_s:g} s")
                 chunks.append(os.read(self._pipe, 2**20))
         finally:
+            self.cancel()
             with self._lock:
                 self._ended = True
             os.close(self._pipe)

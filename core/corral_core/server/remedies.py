@@ -84,15 +84,18 @@ def _answer(copy: Copy, job: Job | None, effects: list[Effect] | None) -> query.
     elif not (job and job.waits(copy.scheduler)):
         answer.remedies_note = "it no longer waits"
     else:
+        found: list[Remedy] = []
         try:
             for remedy in remedies(copy, job):
-                answer.remedies.append(_message(copy, job, remedy))
-            if not answer.remedies:
+                found.append(remedy)
+            if not found:
                 answer.remedies_note = "no small change starts it"
         except OutOfTimeError:
             answer.remedies_note = "time ran out before every change was tried"
         except ForkError as error:
             answer.remedies_note = f"not every change could be tried: {error}"
+        found.sort(key=lambda remedy: remedy.change != Change())  # Waiting is the least of all.
+        answer.remedies.extend(_message(copy, job, remedy) for remedy in found)
     return answer
 
 

@@ -1,6 +1,6 @@
 """Whether a job starts after a change: made on a branch of the copy, and then watched."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -25,9 +25,9 @@ class Remedy(NamedTuple):
     use: dict[LimitName, int] | None = None  # Of the job's limits, as it started.
 
 
-def check(
+def begin_check(
     copy: Copy, job: Job, change: Change, span_ns: int = 0, *, exact_use: bool = False
-) -> Remedy | None:
+) -> Callable[[], Remedy | None]:
     """With no time to pass, it may not count on work that was leaving already."""
 
     def watch(copy: Copy) -> Remedy | None:
@@ -43,7 +43,7 @@ def check(
                 return Remedy(change, scheduler.now_ns - begun_ns, evictions, use)
         return None
 
-    return copy.branch(watch)()
+    return copy.branch(watch)
 
 
 def has_started(job: Job, effects: Iterable[Effect]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from corral_core.planner import fit
 from corral_core.planner.members import in_gang
 from corral_core.planner.preemptors import RETRY_NS
 from corral_core.whatif.changes import APPLICATIONS, Change, Dropped, Job, Raised
-from corral_core.whatif.checking import Remedy, check
+from corral_core.whatif.checking import Remedy, begin_check
 from corral_core.whatif.copy import Copy
 from corral_core.whatif.sizing import Sizer
 
@@ -85,28 +86,32 @@ class _Search:
         self._span_ns = max(0, until_ns - copy.scheduler.now_ns)
 
     def run(self) -> Iterator[Remedy]:
-        if unaided := self._check(Change(), self._patience_ns()):
-            yield unaided
-            if not unaided.after_ns or self._span_ns:
+        # The two that look ahead take longest, so they go on beside the others.
+        unaided = begin_check(self._copy, self._job, Change(), self._patience_ns())
+        if self._span_ns or self._partition.departures.by_seq:
+            unaided = cache(unaided)
+            if (found := unaided()) and (self._span_ns or not found.after_ns):
+                yield found
                 return
-        needs = list(self._needs())
-        limits = _raised(needs, 0)
-        # If a limit is not all that is in the way, the other changes come on top of raising it.
-        if limits and (found := self._higher_limits(needs)):
-            yield found
-            on_nodes: list[Callable[[Change], Iterator[Remedy | None]]] = []
-            slots: tuple[Raised, ...] = ()
-        else:
-            on_nodes = [self._without_constraints, self._more_nodes]
-            slots = tuple(each for each in limits if each.resource == APPLICATIONS)
-        yield from filter(None, self._less(slots))
-        for search in on_nodes:
-            yield from filter(None, search(Change(limits=limits)))
-        if not unaided and (found := self._higher_priority()):
+        prioritised = self._copy.branch(lambda copy: _Search(copy, self._job)._higher_priority())
+        yield from filter(None, self._at_once())
+        if found := unaided() or prioritised():
             yield found
 
+    def _at_once(self) -> Iterator[Remedy | None]:
+        needs = list(self._needs())
+        limits = _raised(needs, 0)
+        if limits and (found := self._higher_limits(needs)):
+            yield found
+            yield from self._less(())
+            return
+        # If a limit is not all that is in the way, the other changes come on top of raising it.
+        yield from self._less(tuple(each for each in limits if each.resource == APPLICATIONS))
+        yield from self._without_constraints(Change(limits=limits))
+        yield from self._more_nodes(Change(limits=limits))
+
     def _check(self, change: Change, span_ns: int = 0) -> Remedy | None:
-        return check(self._copy, self._job, change, span_ns or self._span_ns)
+        return begin_check(self._copy, self._job, change, span_ns or self._span_ns)()
 
     def _patience_ns(self) -> int:
         """Long enough for every delay that the job itself is under."""
@@ -154,7 +159,7 @@ class _Search:
             return found
         # Work that is ahead of it may have taken the room. Without limits, that shows how much.
         free = Change(limits=tuple(need.limit._replace(after=_UNLIMITED) for need in needs))
-        trial = check(self._copy, self._job, free, self._span_ns, exact_use=True)
+        trial = begin_check(self._copy, self._job, free, self._span_ns, exact_use=True)()
         if not (trial and trial.use):
             return None
         tops = [trial.use.get(need.limit[:4], 0) for need in needs]
@@ -236,7 +241,8 @@ class _Search:
         def attempt(more: int) -> Remedy | None:
             return self._check(Change(priority_raise=more), patience_ns)
 
-        if not most or not (top := attempt(most)):
+        # Where it may not preempt, priority seldom helps, and one try usually shows that.
+        if not most or not (self._app.queue.may_preempt or attempt(most)):
             return None
         # Only drawing level with other work, or passing it, makes a difference.
         mine = _offset(self._app.queue)
@@ -246,8 +252,8 @@ class _Search:
             for start in {min(own), max(own)}
             for step in (0, 1)
         }
-        raises = sorted(gap for gap in gaps if 0 < gap < most)
-        return least(len(raises), 0, lambda index: attempt(raises[index])) or top
+        raises = [*sorted(gap for gap in gaps if 0 < gap < most), most]
+        return least(len(raises), 0, lambda index: attempt(raises[index]))
 
 
 def _raised(needs: list[_Need], steps: int, tops: list[int] | None = None) -> tuple[Raised, ...]:
