@@ -39,7 +39,7 @@ def _still_sound(hold: Hold, size: Amounts, most: int) -> tuple[dict[Node, Amoun
     for node, amounts in hold.kept.items() if size and not hold.start_ns else ():
         members = 1 if amounts == size else slots(size, dict(amounts))
         whole = amounts == times(size, members) and count + members <= most
-        if whole and node.schedulable and min(node.free.values()) >= 0:
+        if whole and node.schedulable and min(node.free.values(), default=0) >= 0:
             sound[node], count = amounts, count + members
     return sound, count
 
