@@ -40,6 +40,7 @@ _add(
     simulate,
     "--nodes examples/nodes.csv --jobs examples/jobs.csv",
     "--nodes 100 --jobs log.swf.gz --json",
+    "--nodes nodes.csv --jobs sacct.txt --config now.yaml --config new.yaml --report both.html",
 )
 _add(validate, "queues.yaml", "configmap.yaml --json")
 _add(queues, "", "--core scheduler:9090 --partition default --json")

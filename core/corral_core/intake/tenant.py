@@ -100,6 +100,8 @@ class Tenant:
                 rejection = _rejection(where, item, str(error))
                 self.effects.append(rejection)
                 _note(self.journal, item, rejection)
+        for partition in self.partitions.values():
+            partition.meter.settle()
 
     def configure(self, now_ns: int, config: Config) -> None:
         """A valid config always applies, so there is no halfway state to guard against."""

@@ -28,6 +28,10 @@ _SLICE = 1000
 _BILLS = 10_000
 _MAX_LABEL = 253
 
+# Its application, instance type, model, size and kind; its entry in the books, or else when it
+# started; and when it ended.
+_Ending = tuple[Application, str, str, Amounts, Kind, tuple[Account, int] | int, int]
+
 
 class Bill(Struct, gc=False):
     """Of an application that has ended or been removed."""
@@ -56,6 +60,7 @@ class Meter:
         self._not_before: dict[int, int] = {}  # By seq, until it is in the books.
         # By seq, of the live allocations that are in the books: their account, and since when.
         self._open: dict[int, tuple[Account, int]] = {}
+        self._endings: dict[_Ending, int] = {}
         # Like work is summed here first, by minute: starts less ends, and the sum of their times.
         self._pending: dict[tuple[Account, Kind, Amounts, int], list[int]] = {}
 
@@ -69,6 +74,7 @@ class Meter:
             self._base, self._books = books, books.closed(books.until_ms)
             self._read_ms = books.until_ms
             self._open.clear()
+            self._endings.clear()
             self._pending.clear()
 
     def run(self, seq: int) -> None:
@@ -84,6 +90,7 @@ class Meter:
         """Closed books, which nothing changes afterwards."""
         if not self.begun:
             return self._base
+        self.settle()
         for _ in self.catch_up():
             pass
         self._read_ms = self._now_ms(now_ns)
@@ -101,6 +108,8 @@ class Meter:
 
     def reported(self, allocation: Allocation) -> None:
         """Of work that ran already. It may be work that was released, and is charged until then."""
+        if self._endings:
+            self.settle()
         if self._ended_ms > allocation.placed_ns // MS_NS:
             self._not_before[allocation.seq] = self._ended_ms
 
@@ -123,7 +132,8 @@ class Meter:
         return count
 
     def _started(self, app: Application, allocation: Allocation, since_ms: int) -> None:
-        account = self._account(app, self._nodes[allocation.node_id].attributes)
+        model = self._nodes[allocation.node_id].attributes.get(MODEL_ATTRIBUTE, "")
+        account = self._account(app, model)
         self._open[allocation.seq] = account, since_ms
         kind: Kind = "placeholder" if allocation.traits.placeholder else "run"
         self._note(account, kind, allocation.amounts, max(since_ms, self._base.until_ms), 1)
@@ -137,28 +147,46 @@ class Meter:
         now_ns: int,
         preempted: bool = False,
     ) -> None:
-        now_ms = self._ended_ms = self._now_ms(now_ns)
-        spent = app.spent = app.spent or {}
-        base_ms = self._base.until_ms
+        """Every release comes this way, so like ones are only counted, until `settle`."""
         for allocation in allocations:
-            attributes, amounts = self._nodes[allocation.node_id].attributes, allocation.amounts
-            kind: Kind = "placeholder" if allocation.traits.placeholder else "run"
-            if known := self._open.pop(allocation.seq, None):
-                account, since_ms = known
+            attributes = self._nodes[allocation.node_id].attributes
+            known = self._open.pop(allocation.seq, None)
+            ending: _Ending = (
+                app,
+                attributes.get(INSTANCE_TYPE_ATTRIBUTE, ""),
+                attributes.get(MODEL_ATTRIBUTE, ""),
+                allocation.amounts,
+                "placeholder"
+                if allocation.traits.placeholder
+                else "preempted"
+                if preempted
+                else "run",
+                known or self._since_ms(allocation),
+                now_ns,
+            )
+            self._endings[ending] = self._endings.get(ending, 0) + 1
+
+    def settle(self) -> None:
+        """Enters what has ended, here and in the applications. To follow each batch of inputs."""
+        for (app, instance, model, amounts, kind, since, now_ns), count in self._endings.items():
+            now_ms = self._ended_ms = self._now_ms(now_ns)
+            held: Kind = "run" if kind == "preempted" else kind
+            if isinstance(since, int):
+                account, since_ms = self._account(app, model), since
+                self._note(account, held, amounts, max(since_ms, self._base.until_ms), count)
             else:
-                account, since_ms = self._account(app, attributes), self._since_ms(allocation)
-                self._note(account, kind, amounts, max(since_ms, base_ms), 1)
+                account, since_ms = since
             end_ms = max(now_ms, since_ms)
-            self._note(account, kind, amounts, end_ms, -1)
-            if preempted and kind == "run":
-                kind = "preempted"
-                self._span(account, kind, amounts, since_ms, end_ms)
-            line = kind, attributes.get(INSTANCE_TYPE_ATTRIBUTE, ""), account[2]
-            totals = spent.get(line) or spent.setdefault(line, {})
+            self._note(account, held, amounts, end_ms, -count)
+            if kind == "preempted":
+                self._span(account, kind, amounts, since_ms, end_ms, count)
+            app.spent = app.spent or {}
+            totals = app.spent.setdefault((kind, instance, account[2]), {})
             for name, amount in amounts:
-                totals[name] = totals.get(name, 0) + amount * (end_ms - since_ms)
+                totals[name] = totals.get(name, 0) + amount * count * (end_ms - since_ms)
+        self._endings.clear()
         if len(self._pending) > _PENDING:
-            self._flush(now_ms)
+            self._flush(self._ended_ms)
 
     def ended_earlier(
         self, wanted: Account, kind: Kind, amounts: Amounts, since_ns: int, end_ns: int
@@ -176,6 +204,7 @@ class Meter:
                 self._flush(end_ms)
 
     def bill(self, app: Application, now_ns: int) -> None:
+        self.settle()
         spent = app.spent or {}
         self.bills.append(
             Bill(app.id, app.queue.path, app.user, app.state, app.submitted_ns, now_ns, spent)
@@ -194,21 +223,22 @@ class Meter:
                 return self._base.until_ms
         return allocation.placed_ns // MS_NS
 
-    def _account(self, app: Application, attributes: Mapping[str, str]) -> Account:
-        model = attributes.get(MODEL_ATTRIBUTE, "")[:_MAX_LABEL]
-        return self._books.account((app.queue.path, app.user, model))
+    def _account(self, app: Application, model: str) -> Account:
+        return self._books.account((app.queue.path, app.user, model[:_MAX_LABEL]))
 
-    def _span(self, account: Account, kind: Kind, amounts: Amounts, start: int, end: int) -> None:
-        self._note(account, kind, amounts, start, 1)
-        self._note(account, kind, amounts, end, -1)
+    def _span(
+        self, account: Account, kind: Kind, amounts: Amounts, start: int, end: int, count: int = 1
+    ) -> None:
+        self._note(account, kind, amounts, start, count)
+        self._note(account, kind, amounts, end, -count)
 
-    def _note(self, account: Account, kind: Kind, amounts: Amounts, at_ms: int, sign: int) -> None:
+    def _note(self, account: Account, kind: Kind, amounts: Amounts, at_ms: int, count: int) -> None:
         key = account, kind, amounts, at_ms // _MINUTE_MS
         if sums := self._pending.get(key):
-            sums[0] += sign
-            sums[1] += sign * at_ms
+            sums[0] += count
+            sums[1] += count * at_ms
         else:
-            self._pending[key] = [sign, sign * at_ms]
+            self._pending[key] = [count, count * at_ms]
 
     def _flush(self, now_ms: int) -> None:
         for (account, kind, amounts, minute), (count, sum_ms) in self._pending.items():
