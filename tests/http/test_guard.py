@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from corral_core.server import ListenError
-from corral_core.server.http import listen_http, replies, streaming
+from corral_core.server.http import listen_http, listener, replies, streaming
 from tests.server.clients import until
 
 CALLERS = {
@@ -49,6 +49,23 @@ async def test_bodies_have_limits(site, monkeypatch):
     assert await raw(site, start + b"%d\r\n\r\n" % (replies.MAX_BODY_BYTES + 1)) == 413
     assert await raw(site, start + b"9\r\n\r\nhalf") == 408
     assert await raw(site, start + b"1\r\nContent-Encoding: gzip\r\n\r\nx") == 415
+
+
+async def test_what_is_not_http_is_refused_quietly(site, caplog):
+    assert await raw(site, b"GET /healthz HTTP/1.1\r\nHost: " + b"x" * 9000 + b"\r\n\r\n") == 400
+    assert await raw(site, b"GET /\x00 HTTP/9\r\n\r\n") == 400
+    for path in (b"/api/v1/why?name=%ff%00", b"/ws/v1/partition/%ff/node/%ff?rm=\xff"):
+        assert await raw(site, b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n" % path) in (400, 404)
+    assert not caplog.records
+
+
+async def test_connections_have_a_limit(site, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 1)
+    await site.get("/healthz")
+    reader, writer = await asyncio.open_connection(*site.address.split(":"))
+    assert await reader.read() == b""
+    writer.close()
+    await site.get("/healthz")
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 """The HTTP listener, and the list of all that it serves."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from corral_core.server.core import Core
 from corral_core.server.http import api, dashboard, guard, monitoring, yunikorn
@@ -13,12 +15,16 @@ from corral_core.server.http.yunikorn.events import STREAMS
 from corral_core.server.inspection import Inspector
 from corral_core.server.listener import ListenError, split_address
 
-# Each has `routes(engine) -> list[web.RouteDef]`.
-ROUTE_MODULES = (
-    api,
-    yunikorn,
+log = logging.getLogger(__name__)
+# What is not HTTP gets a 400. It is no fault of ours, and must not fill the log with tracebacks.
+log.addFilter(
+    lambda each: not (each.exc_info and isinstance(each.exc_info[1], HttpProcessingError))
 )
 
+# Each has `routes(engine) -> list[web.RouteDef]`.
+ROUTE_MODULES = (api, yunikorn)
+
+MAX_CONNECTIONS = 512  # So that gRPC and the shim are left some file descriptors.
 _IDLE_S = 75
 _SHUTDOWN_S = 0.1  # Streams never end by themselves.
 
@@ -43,6 +49,7 @@ async def listen_http(
         dashboard.install(app, core.engine)
     runner = web.AppRunner(
         app,
+        logger=log,
         access_log=None,
         handler_cancellation=True,
         auto_decompress=False,
@@ -52,15 +59,31 @@ async def listen_http(
     await runner.setup()
     inspecting = [asyncio.create_task(inspector.run())] if inspector else []
     try:
+        server = await _bind(runner, host, port)
         try:
-            await web.TCPSite(runner, host.strip("[]"), port).start()
-        except (OSError, ValueError) as error:
-            number = getattr(error, "errno", None) or 0
-            cause = os.strerror(number).lower() if number > 0 else "there is no such host"
-            raise ListenError(f"cannot serve HTTP on {address!r}: {cause}") from None
-        yield f"{host}:{runner.addresses[0][1]}"
+            yield f"{host}:{server.sockets[0].getsockname()[1]}"
+        finally:
+            server.close()
     finally:
         for task in inspecting:
             task.cancel()
         await asyncio.gather(*inspecting, return_exceptions=True)
         await runner.cleanup()
+
+
+class _Refusal(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
+
+
+async def _bind(runner: web.AppRunner, host: str, port: int) -> asyncio.Server:
+    def accept() -> asyncio.Protocol:
+        assert runner.server
+        return runner.server() if len(runner.server.connections) < MAX_CONNECTIONS else _Refusal()
+
+    try:
+        return await asyncio.get_running_loop().create_server(accept, host.strip("[]"), port)
+    except (OSError, ValueError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number).lower() if number > 0 else "there is no such host"
+        raise ListenError(f"cannot serve HTTP on {f'{host}:{port}'!r}: {cause}") from None

@@ -52,9 +52,14 @@ class Periodic(Generic[T]):
                 self._latest, self._cost_s = await self._work()
             return self._latest
 
-    async def run(self) -> NoReturn:
+    async def run(self, version: Callable[[], object] = object) -> NoReturn:
+        """It rests for as long as `version` gives the same."""
+        seen = None
         while True:
             await asyncio.sleep(max(self._every_s, _REST_PER_WORK * self._cost_s))
+            seen, before = version(), seen
+            if seen == before:
+                continue
             try:
                 await self.again()
             except Exception:
@@ -67,7 +72,7 @@ class Inspector:
         self.engine = engine
         doctor, surveyor = Doctor(engine), Surveyor(engine)
         self.health = Periodic(lambda: self._paced(doctor.examine()), 30)
-        self.survey = Periodic(lambda: self._paced(surveyor.survey()), 5)
+        self.survey = Periodic(lambda: self._paced(surveyor.survey()), 10)
         self.prices = Periodic(self._price, 30)
         self._questions = LongQuestions()
 
@@ -95,7 +100,11 @@ class Inspector:
         return found, perf_counter() - began
 
     async def run(self) -> None:
-        await asyncio.gather(self.health.run(), self.survey.run(), self.prices.run(), self._tick())
+        engine = self.engine
+        surveying = self.survey.run(
+            lambda: (sum(engine.observer.tally.steps.counts), *engine.sessions)
+        )
+        await asyncio.gather(self.health.run(), surveying, self.prices.run(), self._tick())
 
     async def _tick(self) -> NoReturn:
         engine, observer = self.engine, self.engine.observer
