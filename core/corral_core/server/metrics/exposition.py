@@ -14,11 +14,15 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from corral_core.server.inspection import Inspector
-from corral_core.server.metrics import own, yunikorn
+from corral_core.server.metrics import chargeback, own, yunikorn
 from corral_core.server.metrics.families import Family, Scene, buckets
 from corral_core.server.observer.tally import Histogram
 
-SOURCES: tuple[Callable[[Scene], Iterable[Family]], ...] = (yunikorn.families, own.families)
+SOURCES: tuple[Callable[[Scene], Iterable[Family]], ...] = (
+    yunikorn.families,
+    own.families,
+    chargeback.families,
+)
 
 _ROWS = 40  # In one piece of text.
 
@@ -35,7 +39,8 @@ async def scrape(inspector: Inspector | None, more: Iterable[Metric]) -> Iterato
     if inspector is None:
         return _pieces(None, more)
     found = await inspector.survey.get(), await inspector.health.get(), await inspector.prices.get()
-    return _pieces(Scene(inspector.engine, *found), more)
+    charged = await chargeback.read(inspector.engine)
+    return _pieces(Scene(inspector.engine, *found, charged), more)
 
 
 def _pieces(scene: Scene | None, more: Iterable[Metric]) -> Iterator[bytes]:
