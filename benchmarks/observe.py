@@ -6,7 +6,7 @@ Run as a program, this is the baseline: a core with gRPC and nothing that watche
 import asyncio
 import socket
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from statistics import median
@@ -27,7 +27,7 @@ from corral_core.server import Core, listen, tune_garbage_collector
 NAME = "observe"
 PAUSE_MS, WHY_MS, COST_PERCENT = 100, 50, 10
 _BARE = (sys.executable, "-m", "benchmarks.observe")
-_RUNS = 3
+_RUNS = 5
 _PARTITION = "/ws/v1/partition/default"
 _READS = {
     "nodes": f"{_PARTITION}/nodes",
@@ -72,7 +72,7 @@ def _crowded(scale: float, apps: float) -> Workload:
     return replace(work, apps=queues, asks=asks, waiting=count)
 
 
-async def _pauses(work: Workload) -> dict[str, Any]:
+async def _pauses(work: Workload, names: Iterable[str]) -> dict[str, Any]:
     """A gRPC health check takes several turns of the loop, so it waits longer than a step does."""
     reads, placed = {}, len(work.asks) - work.waiting
     async with (
@@ -86,10 +86,10 @@ async def _pauses(work: Workload) -> dict[str, Any]:
         host, _, port = server.http.rpartition(":")
         with socket.create_connection((host, int(port))) as never_read:
             never_read.sendall(f"GET {_READS['events']} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
-            for name, path in _READS.items():
+            for name in names:
                 async with probing(server.address) as probe:
                     began = perf_counter()
-                    size = await _read(session, path, min(100_000, placed))
+                    size = await _read(session, _READS[name], min(100_000, placed))
                     seconds = perf_counter() - began
                     await probe.tell("pause")
                 reads[name] = {
@@ -121,17 +121,15 @@ async def _watch(server: Server) -> None:
             following.cancel()
 
 
-async def _cpu_s(work: Workload, *, watched: bool) -> float:
+async def _rate(work: Workload, *, watched: bool) -> float:
     requests = list(wire.ask_requests(work.asks))
     async with (
         serving(CORE if watched else _BARE) as server,
         wire.connect(server.address, work) as client,
     ):
-        before = server.cpu_s()
         watching = asyncio.create_task(_watch(server) if watched else asyncio.sleep(0))
         try:
-            await client.exchange(requests, len(work.asks))
-            return max(server.cpu_s() - before, 0.01)
+            return len(work.asks) / await client.exchange(requests, len(work.asks))
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)
@@ -141,17 +139,17 @@ async def run(scale: float) -> dict[str, Any]:
     work = workloads.identical(scale)
     work = replace(work, asks=[*work.asks, *(a._replace(key=f"{a.key}b") for a in work.asks)])
     runs = [
-        (await _cpu_s(work, watched=False), await _cpu_s(work, watched=True))
+        (await _rate(work, watched=False), await _rate(work, watched=True))
         for _ in range(_RUNS if scale >= 1 else 1)
     ]
-    bare_s, watched_s = map(min, zip(*runs, strict=True))
-    counts = (100, 100_000) if scale >= 1 else (100,)
+    bare, watched = map(max, zip(*runs, strict=True))
+    counts, names = ((100, 100_000), list(_READS)) if scale >= 1 else ((100,), ["dump"])
     return {
         "asks": len(work.asks),
-        "bare_cpu_s": bare_s,
-        "watched_cpu_s": watched_s,
-        "cost_percent": 100 * (1 - bare_s / watched_s),
-        "clusters": [await _pauses(_crowded(scale, apps)) for apps in counts],
+        "bare_per_s": bare,
+        "watched_per_s": watched,
+        "cost_percent": 100 * (1 - watched / bare),
+        "clusters": [await _pauses(_crowded(scale, apps), names) for apps in counts],
     }
 
 
@@ -182,8 +180,8 @@ def show(result: Mapping[str, Any]) -> None:
     report.table(["READ", "APPLICATIONS", "MiB", "SECONDS", "PAUSE MS"], rows, range(1, 5))
     print(
         "PAUSE is the slowest gRPC health check meanwhile. One event stream is never read.\n"
-        f"{result['asks']:,} allocations take {result['bare_cpu_s']:.2f} CPU s unwatched, and"
-        f" {result['watched_cpu_s']:.2f} with a scrape and a stream that is read.\n"
+        f"Of {result['asks']:,} asks, {result['bare_per_s']:,.0f} a second are placed unwatched,"
+        f" and {result['watched_per_s']:,.0f} with events, a scrape and a stream that is read.\n"
     )
 
 

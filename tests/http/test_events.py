@@ -101,12 +101,11 @@ async def test_reloads_and_waiting(site):
     assert "vcore" in events[1]["message"]
 
 
-def test_any_part_of_the_ring_reads_as_it_did_when_new(monkeypatch):
-    monkeypatch.setattr(ring, "_SLACK", 3)
+def test_any_part_of_the_ring_reads_as_it_did_when_new():
     events, seen = ring.EventRing(10), []
     for index in range(40):
         owner = Owner(f"app{index}", "root.a", "sue", "lab" if index % 3 else "")
-        events.add([Note(What.APP_ADDED if index % 2 else What.ALLOCATED, owner)], index)
+        events.add([Note(What.APP_ADDED, owner), Note(What.ALLOCATED, owner)][index % 2 :], index)
         seen += events.read(len(seen), 99)
         assert (events.lowest, events.end) == (max(0, len(seen) - 10), len(seen))
         for start in range(events.lowest, events.end + 1):

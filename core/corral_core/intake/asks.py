@@ -38,7 +38,7 @@ from corral_core.objects import evictions, lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import own_priority
-from corral_core.objects.journal import Note, What
+from corral_core.objects.journal import ASKED, Note
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders
@@ -87,9 +87,7 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
             app.rekey()
         app.asks[put.key] = ask
         if partition.journal.open:
-            partition.journal.notes.append(
-                Note(What.ASKED, app.owner, None, put.key, shape.amounts)
-            )
+            partition.journal.notes.append(Note(ASKED, app.owner, None, put.key, shape.amounts))
         if fragmentation := partition.nodes.ranking.fragmentation:
             fragmentation.note(shape, put.count or 1)
         app.set_remaining(ask, put.count or 1)

@@ -54,6 +54,8 @@ class What(IntEnum):
     USER_SLOT = auto()
 
 
+# For the paths that every ask takes: looking up an enum member costs as much as a call.
+ASKED, ALLOCATED = What.ASKED, What.ALLOCATED
 ENDINGS = {
     Cause.STOPPED: What.STOPPED,
     Cause.TIMEOUT: What.TIMED_OUT,
@@ -82,7 +84,6 @@ class Note(Struct, gc=False):
     amounts: Amounts = ()
     node_id: str = ""
     text: str = ""
-    time_ns: int = 0  # The reader fills it in.
 
 
 class Journal:

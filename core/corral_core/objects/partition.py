@@ -18,7 +18,7 @@ from corral_core.objects.fairness import Fairness
 from corral_core.objects.flow import Flow
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
-from corral_core.objects.journal import NOBODY, Journal, Note, What
+from corral_core.objects.journal import ALLOCATED, NOBODY, Journal, Note, What
 from corral_core.objects.ledger import Ledger
 from corral_core.objects.meter import Meter
 from corral_core.objects.node import Node
@@ -241,9 +241,7 @@ class Partition:
             swapped,
         )
         if self.journal.open:
-            self.journal.notes.append(
-                Note(What.ALLOCATED, app.owner if app else NOBODY, allocation)
-            )
+            self.journal.notes.append(Note(ALLOCATED, app.owner if app else NOBODY, allocation))
         (app.allocations if app else self.foreign)[key] = allocation
         if shape.memberships:
             self.turns.groups_grew(shape.memberships)

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
-from corral_core.objects.journal import Note, What
+from corral_core.objects.journal import ALLOCATED, ASKED, Note, What
 from corral_core.scheduler import Scheduler
+from corral_core.server.observer.records import width
 from corral_core.server.observer.ring import EventRing
 from corral_core.server.observer.settings import EventSettings, read_settings
 from corral_core.server.observer.tally import Tally
@@ -18,9 +19,9 @@ from corral_core.server.observer.tally import Tally
 log = logging.getLogger(__name__)
 
 _EVICTIONS = 1000
+_BATCH = 1000  # Notes. A reader of the ring may have to skip so many.
 _SAMPLES = 1440
-_TURNS_FOR_THE_WORSE = frozenset((What.EVICTING, What.LOST))
-_LOGGED = frozenset((What.APP_MOVED, What.APP_REJECTED, What.NODE_REJECTED, What.EVICTING))
+_NOTABLE = {What.APP_MOVED, What.APP_REJECTED, What.NODE_REJECTED, What.EVICTING, What.LOST}
 
 
 class Eviction(Struct, gc=False):
@@ -81,18 +82,45 @@ class Observer:
             return
         tenant.journal.notes = []
         now_ns = self._scheduler.now_ns
-        self.events.add(notes, now_ns)
-        self.tally.count(tenant, notes, now_ns)
+        try:
+            for start in range(0, len(notes), _BATCH):
+                batch = notes[start : start + _BATCH]
+                self.events.add(batch, now_ns, self._count(tenant, batch, now_ns))
+        except Exception:
+            log.exception("some events are lost after an internal error; scheduling goes on")
+
+    def _count(self, tenant: Tenant, notes: list[Note], now_ns: int) -> int:
+        """Returns how many events they make. Like allocations are counted in one go."""
+        events = 0
+        alike: dict[tuple[int, int], list[Note]] = {}  # By owner, and when they were asked for.
+        owner, asked_ns, same = None, 0, []
         for note in notes:
-            if note.what in _TURNS_FOR_THE_WORSE and note.allocation:
-                cause, text = note.name or "node_removed", note.text or "its node was removed"
-                self.evictions.append(
-                    Eviction(now_ns, tenant.rm_id, note.owner.queue, note.allocation, cause, text)
-                )
+            what = note.what
+            if what is ASKED:
+                events += 1
+            elif what is ALLOCATED and (allocation := note.allocation) is not None:
+                if note.owner is not owner or allocation.asked_ns != asked_ns:
+                    owner, asked_ns = note.owner, allocation.asked_ns
+                    same = alike.setdefault((id(owner), asked_ns), [])
+                same.append(note)
+            else:
+                events += width(note)
+                self.tally.count(tenant, note, 1, now_ns)
+                if what in _NOTABLE:
+                    self._remark(tenant.rm_id, note, now_ns)
+        for same in alike.values():
+            events += width(same[0]) * len(same)
+            self.tally.count(tenant, same[0], len(same), now_ns)
+        return events
+
+    def _remark(self, rm_id: str, note: Note, now_ns: int) -> None:
+        if note.allocation:
+            cause, text = note.name or "node_removed", note.text or "its node was removed"
+            self.evictions.append(
+                Eviction(now_ns, rm_id, note.owner.queue, note.allocation, cause, text)
+            )
         if log.isEnabledFor(logging.DEBUG):
-            for note in notes:
-                if note.what in _LOGGED:
-                    _log(tenant.rm_id, note)
+            _log(rm_id, note)
 
 
 def _log(rm_id: str, note: Note) -> None:

@@ -113,11 +113,14 @@ def _widths(forms: list[_Form]) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 # How many events a note makes: by what it is, whether it has an application, and whether a group.
-WIDTHS = {what: _widths(_FORMS[what]) for what in What}
-MOST_PER_NOTE = max(map(len, _FORMS.values()))
+_WIDTHS = {what: _widths(_FORMS[what]) for what in What}
 
 
-def record(note: Note, index: int) -> Record:
+def width(note: Note) -> int:
+    return _WIDTHS[note.what][note.owner.app_id != ""][note.owner.group != ""]
+
+
+def record(note: Note, index: int, time_ns: int) -> Record:
     kind, subject, change, detail, reference = _FORMS[note.what][index]
     amounts, text = note.allocation.amounts if note.allocation else note.amounts, note.text
     if note.what is What.APP_MOVED:
@@ -128,7 +131,7 @@ def record(note: Note, index: int) -> Record:
         kind,
         subject(note),
         text,
-        note.time_ns,
+        time_ns,
         change,
         detail,
         reference(note) if reference else "",

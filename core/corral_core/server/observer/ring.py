@@ -1,12 +1,24 @@
 """The latest events. It holds only notes, and a record is built when somebody reads it."""
 
 import asyncio
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import attrgetter
+
+from msgspec import Struct
 
 from corral_core.objects.journal import Note
-from corral_core.server.observer.records import MOST_PER_NOTE, WIDTHS, Record, record
+from corral_core.server.observer.records import Record, record, width
 
-_SLACK = 4096  # Dropping from the front of a list costs less when it is done seldom.
+
+class _Batch(Struct, gc=False):
+    first: int  # The id of its first event.
+    time_ns: int
+    notes: tuple[Note, ...]
+
+
+_FIRST = attrgetter("first")
 
 
 class EventRing:
@@ -19,48 +31,45 @@ class EventRing:
         self.read_count = 0
         self.grown = asyncio.Event()  # Whoever waits for it clears it first.
         self._capacity = capacity
-        self._notes: list[Note] = []  # Each once for each of its events.
+        self._batches: list[_Batch] = []
 
     def resize(self, capacity: int) -> None:
         self._capacity = capacity
-        self._trim()
-        self.grown.set()
+        self._changed()
 
-    def add(self, notes: list[Note], now_ns: int) -> None:
-        kept, before = self._notes, len(self._notes)
-        for note in notes:
-            note.time_ns = now_ns
-            kept += (note,) * WIDTHS[note.what][len(note.owner.app_id) > 0][note.owner.group != ""]
-        if self._capacity:
-            self.end += len(kept) - before
-            self._trim()
-            self.grown.set()
-        else:
-            self.untracked += len(kept) - before
-            del kept[before:]
+    def add(self, notes: Sequence[Note], now_ns: int, events: int | None = None) -> None:
+        """`events` is the sum of their widths, from a caller who has been through them anyway."""
+        events = sum(map(width, notes)) if events is None else events
+        if not self._capacity:
+            self.untracked += events
+        elif events:
+            self._batches.append(_Batch(self.end, now_ns, tuple(notes)))
+            self.end += events
+            self._changed()
 
     def read(self, start: int, count: int) -> Iterator[Record]:
         """`start` is from `lowest` to `end`. What comes later makes no difference to the result."""
-        notes = self._notes
-        first = at = len(notes) - (self.end - start)
-        while 0 < first < len(notes) and notes[first - 1] is notes[at]:
-            first -= 1
-        wanted = notes[at : at + count]
-        self.read_count += len(wanted)
-        return _records(wanted, at - first)
+        count = min(count, self.end - start)
+        self.read_count += count
+        batches = self._batches[self._index(start) : self._index(start + count) + 1]
+        return islice(_records(batches, start), count)
 
-    def _trim(self) -> None:
+    def _index(self, id: int) -> int:
+        return max(0, bisect_right(self._batches, id, key=_FIRST) - 1)
+
+    def _changed(self) -> None:
         self.lowest = max(self.lowest, self.end - self._capacity)
-        # A few more are kept, since they tell which of its note's events the oldest is.
-        spare = len(self._notes) - (self.end - self.lowest) - MOST_PER_NOTE
-        if spare > _SLACK:
-            del self._notes[:spare]
+        # Dropping from the front moves all the rest, so a sixteenth goes at a time.
+        batches = self._batches
+        if len(batches) > 1 and batches[len(batches) // 16 + 1].first <= self.lowest:
+            del batches[: self._index(self.lowest)]
+        self.grown.set()
 
 
-def _records(notes: list[Note], index: int) -> Iterator[Record]:
-    last = None
-    for note in notes:
-        if last is not None:
-            index = index + 1 if note is last else 0
-        last = note
-        yield record(note, index)
+def _records(batches: list[_Batch], start: int) -> Iterator[Record]:
+    for batch in batches:
+        id = batch.first
+        for note in batch.notes:
+            first, id = id, id + width(note)
+            for index in range(max(0, start - first), id - first) if id > start else ():
+                yield record(note, index, batch.time_ns)

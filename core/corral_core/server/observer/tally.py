@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from corral_core.config.model import SECOND_NS
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
-from corral_core.objects.journal import Note, What
+from corral_core.objects.journal import ALLOCATED, Note, What
 from corral_core.objects.states import State
 from corral_core.planner.victims import unsaved_ns
 
@@ -14,8 +14,6 @@ STEP_BOUNDS_S = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 WAIT_BOUNDS_S = (0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86400.0)
 _GONE_NS = 600 * SECOND_NS  # How long a queue's counts outlive it, so that the last are scraped.
 _ENDINGS = frozenset((What.STOPPED, What.TIMED_OUT, What.PREEMPTED, What.REPLACED, What.LOST))
-# Looking up an enum's member costs as much as the rest of the work for a note.
-_ASKED, _ALLOCATED = What.ASKED, What.ALLOCATED
 
 
 class Histogram:
@@ -64,22 +62,20 @@ class Tally:
         self.errors += 1
         self.error_ns = now_ns
 
-    def count(self, tenant: Tenant, notes: list[Note], now_ns: int) -> None:
-        queues = self.queues
-        for note in notes:
-            what, allocation = note.what, note.allocation
-            if allocation is None:
-                if what is not _ASKED:
-                    self._count_other(tenant, note, now_ns)
-            elif allocation.app_id:
-                queue = queues[note.owner.queue]
-                if what is _ALLOCATED:
-                    self.placed += 1
-                    queue.allocated += 1
-                    if allocation.asked_ns:
-                        queue.waits.observe(max(0, now_ns - allocation.asked_ns) / SECOND_NS)
-                else:
-                    self._count_loss(queue, note, allocation, now_ns)
+    def count(self, tenant: Tenant, note: Note, times: int, now_ns: int) -> None:
+        """`times` is above 1 only for allocations of one owner that were asked for together."""
+        allocation = note.allocation
+        if allocation is None:
+            self._count_other(tenant, note, now_ns)
+        elif allocation.app_id:
+            queue = self.queues[note.owner.queue]
+            if note.what is ALLOCATED:
+                self.placed += times
+                queue.allocated += times
+                if allocation.asked_ns:
+                    queue.waits.observe(max(0, now_ns - allocation.asked_ns) / SECOND_NS, times)
+            else:
+                self._count_loss(queue, note, allocation, now_ns)
 
     def forget_gone_queues(self, present: set[str], now_ns: int) -> None:
         for path, queue in list(self.queues.items()):
