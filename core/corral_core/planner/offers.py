@@ -34,6 +34,7 @@ class Clearing:
         self.trial = trial
         self.rule = rule
         self.right = right
+        self.only: Sequence[Node] = ()  # If there are any, no other nodes are offered.
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
 
@@ -151,6 +152,8 @@ class Offers:
             node = nodes.by_id.get(shape.required_node)
             suits = node and not (shape.filtered and nodes.refused(shape.filtered, node.id))
             return [node] if node and suits else []
+        if only := self._clearing.only:
+            return [node for node in only if node.schedulable]
         columns = nodes.columns()
         usable = columns.schedulable
         if shape.filtered:

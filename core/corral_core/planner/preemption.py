@@ -1,6 +1,6 @@
 """A plan of evictions that is shown to start all of some waiting work, with no victim to spare."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from math import inf
 from typing import NamedTuple
@@ -58,12 +58,14 @@ class Planner:
             right.later_end_ns = partition.now_ns + wait_ns + limit_ns
         self._beside: dict[Quota, Totals] = {}
 
-    def plan(self) -> Plan | Refusal:
+    def plan(self, only: Sequence[Node] = ()) -> Plan | Refusal:
+        """`only` keeps the search for members that are in no set to these nodes."""
         if cause := self._establish_right():
             return Refusal(cause)
         budget = _STEPS + _STEPS_PER_MEMBER * self._members.count
         with Trial(self._partition, budget) as trial:
             clearing = Clearing(self._partition, trial, self._rule, self._right)
+            clearing.only = only
             draft = Draft(clearing, self._members, lambda: not self._short_of(self._app.quotas))
             try:
                 found = self._worth_trying() and self._find_nodes(draft) and self._find_quota(draft)

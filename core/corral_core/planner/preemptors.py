@@ -9,7 +9,7 @@ from corral_core.messages import Allocation, Amounts, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import GANG_RANK, NO_SHAPE, Ask, Run
-from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
+from corral_core.objects.hold import FREED, MINIMUM, WAITING, Hold, Right
 from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -263,7 +263,11 @@ class _Attempt:
         if partition.futile_at != partition.version():
             partition.futile_at = partition.version()
             partition.futile.clear()
-        special = own or (app if app.allocations and (app.quorum or app.placeholders) else None)
+        # A plain reservation makes a difference only on its own node.
+        plain = own and own.ask and own.purpose is WAITING and not (own.quota or members.in_sets)
+        reserved = list(own.needs) if own and plain and not app.queue.market else []
+        gang = app if app.allocations and (app.quorum or app.placeholders) else None
+        special = gang if reserved else own or gang
         kind: type[Planner | Outbidder] = Planner
         priority: float = members.priority
         if app.queue.market and not all(shape.required_node for shape in members.shapes):
@@ -272,7 +276,11 @@ class _Attempt:
         name = app.quotas, tuple(members.shapes.items()), priority, special
         known = partition.futile.get(name)
         if known and not 0 < known[1] <= partition.now_ns:
-            return Refusal(*known)
+            if not reserved:
+                return Refusal(*known)
+            there = Planner(partition, app, members, own).plan(only=reserved)
+            if isinstance(there, Refusal):
+                return Refusal(known[0], min(filter(None, (known[1], there.ripe_ns)), default=0))
         planner = kind(partition, app, members, own)
         outcome = planner.plan()
         self.steps += planner.steps + len(partition.nodes.by_id) // 16
