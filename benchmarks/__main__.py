@@ -17,7 +17,18 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import chargeback, flow, measure, packing, quote, record, report, targets, traces
+from benchmarks import (
+    chargeback,
+    flow,
+    measure,
+    packing,
+    quote,
+    record,
+    report,
+    targets,
+    traces,
+    whatif,
+)
 from benchmarks.hardware import measure as hardware_measure
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.verify import BenchmarkError
@@ -25,7 +36,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
 # Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
-SUITES = (quote, flow, chargeback, record)
+SUITES = (quote, flow, chargeback, record, whatif)
 NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
 
 

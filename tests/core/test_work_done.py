@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from corral_core.planner import mending, packing, preemptors, victims
+from corral_core.planner import mending, offers, packing, preemptors, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
 pytestmark = pytest.mark.slow
@@ -188,17 +188,31 @@ def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes
         driver.run(app(f"a{i}", "a"), ask(f"a{i}", "k", traits=traits(), memory=4))
     driver.run(after_s=3)
     driver.run(after_s=27)
-    # The first holds room, which makes its case its own.
-    assert len(searches) == 2
+    assert len(searches) == 1
     driver.run(after_s=3000)
-    assert len(searches) == 2
+    assert len(searches) == 1
 
     for _ in range(30):
         driver.run(m.ChangeBudget("", 1, 3), after_s=1)
-    assert len(searches) == 2 + 2 * 2, "it looks at most every 15 seconds"
+    assert len(searches) == 1 + 2, "it looks at most every 15 seconds"
     assert not driver.evicted()
     driver.run(m.ChangeBudget("", 1, 4), after_s=15)
     assert len(driver.evicted()) == 4
+
+
+def test_asks_with_reservations_do_not_each_search_the_whole_cluster(calls):
+    by_priority = queue("a", {"corral.preemption.priority": "enabled"})
+    driver, opened = Driver(config=config_of(by_priority)), calls(offers.Clearing, "open")
+    driver.run(*nodes(100, memory=3), app("old", "a"), app("new", "a"))
+    driver.run(*(ask("old", f"r{i}", on=f"n{i:04}", traits=traits(), memory=2) for i in range(99)))
+    driver.run(ask("old", "low", on="n0099", priority=-1, traits=traits(budgets=(1,)), memory=2))
+    driver.run(m.ChangeBudget("", 1, 0))
+    driver.run(*(ask("new", f"k{i}", traits=traits(), memory=2) for i in range(100)))
+    driver.run(after_s=3)
+    driver.run(after_s=27)
+    assert 100 <= len(opened) < 400
+    driver.run(m.ChangeBudget("", 1, 1), after_s=60)
+    assert driver.evicted() == ["low"]
 
 
 def test_a_gang_that_is_deleted_member_by_member_keeps_each_ones_room_once(monkeypatch):

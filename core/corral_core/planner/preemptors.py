@@ -278,7 +278,7 @@ class _Attempt:
         if known and not 0 < known[1] <= partition.now_ns:
             if not reserved:
                 return Refusal(*known)
-            there = Planner(partition, app, members, own).plan(only=reserved)
+            there = Planner(partition, app, members, own).plan(reserved)
             if isinstance(there, Refusal):
                 return Refusal(known[0], min(filter(None, (known[1], there.ripe_ns)), default=0))
         planner = kind(partition, app, members, own)
