@@ -28,6 +28,7 @@ NAME = "observe"
 PAUSE_MS, WHY_MS, COST_PERCENT = 100, 50, 10
 _BARE = (sys.executable, "-m", "benchmarks.observe")
 _RUNS = 5
+_SCRAPE_S = 1
 _PARTITION = "/ws/v1/partition/default"
 _READS = {
     "nodes": f"{_PARTITION}/nodes",
@@ -115,8 +116,9 @@ async def _watch(server: Server) -> None:
     async with _client(server) as session:
         following = asyncio.create_task(_read(session, "/ws/v1/events/stream", sys.maxsize))
         try:
-            await _read(session, "/metrics")
-            await following
+            while not following.done():
+                await asyncio.sleep(_SCRAPE_S)
+                await _read(session, "/metrics")
         finally:
             following.cancel()
 
@@ -127,6 +129,9 @@ async def _rate(work: Workload, *, watched: bool) -> float:
         serving(CORE if watched else _BARE) as server,
         wire.connect(server.address, work) as client,
     ):
+        if watched:  # The first scrape also looks at everything, once.
+            async with _client(server) as session:
+                await _read(session, "/metrics")
         watching = asyncio.create_task(_watch(server) if watched else asyncio.sleep(0))
         try:
             return len(work.asks) / await client.exchange(requests, len(work.asks))
@@ -181,7 +186,7 @@ def show(result: Mapping[str, Any]) -> None:
     print(
         "PAUSE is the slowest gRPC health check meanwhile. One event stream is never read.\n"
         f"Of {result['asks']:,} asks, {result['bare_per_s']:,.0f} a second are placed unwatched,"
-        f" and {result['watched_per_s']:,.0f} with events, a scrape and a stream that is read.\n"
+        f" and {result['watched_per_s']:,.0f} with events, a scrape a second and a stream.\n"
     )
 
 

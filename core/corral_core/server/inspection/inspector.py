@@ -23,17 +23,20 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CHEAP_S = 0.05
-_REST_PER_WORK = 66  # So that the three together take under a twentieth of the time.
+_REST_PER_WORK = 100
 _SAMPLE_NS = 60 * SECOND_NS
 _TICK_S = 1.0
 _QUICKLY_PRICED = 200  # Nodes times shapes.
 
 
 class Periodic(Generic[T]):
-    """Work that is done for each reader while it is cheap, and otherwise now and then."""
+    """Work that is done for each reader while it is cheap and nothing waits, or else now and then."""
 
-    def __init__(self, work: Callable[[], Awaitable[tuple[T, float]]], every_s: float) -> None:
+    def __init__(
+        self, engine: Engine, work: Callable[[], Awaitable[tuple[T, float]]], every_s: float
+    ) -> None:
         """`work` gives its result, and the seconds that it cost."""
+        self._engine = engine
         self._work = work
         self._every_s = every_s
         self._latest: T | None = None
@@ -41,7 +44,7 @@ class Periodic(Generic[T]):
         self._alone = asyncio.Lock()
 
     async def get(self) -> T:
-        if self._latest is not None and self._cost_s > _CHEAP_S:
+        if self._latest is not None and (self._cost_s > _CHEAP_S or self._engine.busy()):
             return self._latest
         return await self.again()
 
@@ -71,9 +74,9 @@ class Inspector:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         doctor, surveyor = Doctor(engine), Surveyor(engine)
-        self.health = Periodic(lambda: self._paced(doctor.examine()), 30)
-        self.survey = Periodic(lambda: self._paced(surveyor.survey()), 10)
-        self.prices = Periodic(self._price, 30)
+        self.health = Periodic(engine, lambda: self._paced(doctor.examine()), 30)
+        self.survey = Periodic(engine, lambda: self._paced(surveyor.survey()), 10)
+        self.prices = Periodic(engine, self._price, 30)
         self._questions = LongQuestions()
 
     async def _paced(self, steps: Steps[T]) -> tuple[T, float]:
