@@ -30,7 +30,7 @@ _QUICKLY_PRICED = 200  # Nodes times shapes.
 
 
 class Periodic(Generic[T]):
-    """Work that is done for each reader while it is cheap and nothing waits, or else now and then."""
+    """Work that is done for each reader while that is cheap, and otherwise now and then."""
 
     def __init__(
         self, engine: Engine, work: Callable[[], Awaitable[tuple[T, float]]], every_s: float
