@@ -5,9 +5,11 @@ import asyncio
 import grpc
 import pytest
 
+from corral_core.intake.tenant import Tenant
 from corral_core.planner import cycle
-from corral_core.server import engine
+from corral_core.server import Core, decode, engine
 from corral_core.server.groups import GroupResolver
+from corral_mock import ResourceManager
 from corral_proto import si
 from corral_proto.connection import CHANNEL_OPTIONS, ConnectionLostError
 from corral_proto.si.v1.si_pb2_grpc import SchedulerStub
@@ -87,3 +89,21 @@ async def test_a_fault_in_planning_costs_only_its_own_resource_manager(monkeypat
         assert len((await well.sync()).allocated) == 1
         sick.remove_application("poison")
         assert (await sick.reconnect()).rejected == []
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Tenant, "apply"), (decode, "change")])
+async def test_a_fault_in_taking_input_ends_a_stream_in_the_process(monkeypatch, owner, name):
+    def faulty(*_):
+        raise ZeroDivisionError
+
+    async with Core() as core, ResourceManager(core.connect, config=config()) as rm:
+        rm.add_node("n1", size(1))
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, faulty)
+            with pytest.raises(ConnectionLostError, match="internal error"):
+                await asyncio.wait_for(rm.sync(), 5)
+        # Only a half-applied input leaves the state in doubt.
+        assert core.engine.observer.tally.errors == (owner is Tenant)
+        rm.add_application("x", queue="root.a")
+        rm.ask("x", "k", size(1))
+        assert len((await rm.reconnect()).allocated) == 1

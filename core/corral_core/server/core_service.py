@@ -1,16 +1,19 @@
 """corral.v1.Core, over gRPC and inside the process."""
 
+import logging
 from collections.abc import AsyncIterator
 
 from grpc import StatusCode
 from grpc.aio import ServicerContext
 
 from corral_core.server.calls import converse
-from corral_core.server.engine import Engine, StreamError
+from corral_core.server.engine import INTERNAL_ERROR, Engine, StreamError
 from corral_core.server.ordered_stream import OrderedStream
 from corral_proto import pb
 from corral_proto.connection import ConnectionLostError, lost
 from corral_proto.corral.v1.corral_pb2_grpc import CoreServicer
+
+log = logging.getLogger(__name__)
 
 _CLOSED = StatusCode.CANCELLED, "the connection was closed"
 
@@ -49,6 +52,10 @@ class LocalConnection:
             await self._stream.handle(request)
         except StreamError as error:
             raise _lost(error) from None
+        except Exception:  # As over gRPC. Its reader would otherwise wait for ever.
+            log.exception("ending a stream after an internal error")
+            self._stream.end(failure := StreamError(*INTERNAL_ERROR))
+            raise _lost(failure) from None
 
     async def receive(self) -> pb.Update:
         try:

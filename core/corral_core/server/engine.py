@@ -148,13 +148,16 @@ class Engine:
         try:
             return self.scheduler.step(self.clock(), STEP_BUDGET, self.paused())
         except BrokenTenantError as error:
-            log.exception("discarding the state of %r after an internal error", error.rm_id)
-            self.observer.tally.failed(self.clock())
-            epoch = self.scheduler.tenants[error.rm_id].epoch
-            self.scheduler.register(self.clock(), error.rm_id, epoch=epoch)
-            if session := self.sessions.pop(error.rm_id, None):
-                session.end(StreamError(*INTERNAL_ERROR))
+            self._discard(error.rm_id)
             return True
+
+    def _discard(self, rm_id: str) -> None:
+        """After an internal error, since what it has left cannot be trusted."""
+        log.exception("discarding the state of %r after an internal error", rm_id)
+        self.observer.tally.failed(self.clock())
+        self.scheduler.register(self.clock(), rm_id, epoch=self.scheduler.tenants[rm_id].epoch)
+        if session := self.sessions.pop(rm_id, None):
+            session.end(StreamError(*INTERNAL_ERROR))
 
     def busy(self) -> bool:
         return self._more or bool(self._receiving)
@@ -217,7 +220,11 @@ class Engine:
             while left:
                 if self.sessions.get(rm_id) is not session:
                     return
-                self.scheduler.apply(self.clock(), rm_id, self._within_bounds(rm_id, left))
+                try:
+                    self.scheduler.apply(self.clock(), rm_id, self._within_bounds(rm_id, left))
+                except Exception:
+                    self._discard(rm_id)
+                    return
                 self.flush(rm_id)
                 if left or len(batch) == INPUT_SLICE:
                     await asyncio.sleep(0)
