@@ -239,8 +239,9 @@ async def test_the_config_reads_back_as_itself(busy):
     text = await busy.get("/ws/v1/config")
     written = yaml.safe_load(text)
     assert written["checksum"] == parse_config(CONFIG).checksum
-    again = parse_config(yaml.safe_dump({"partitions": written["partitions"]}))
-    assert again.partitions == parse_config(CONFIG).partitions
+    assert parse_config(text).partitions == parse_config(CONFIG).partitions
+    with_extra = parse_config(yaml.safe_dump(written | {"extra": {"log.level": "INFO"}}))
+    assert any("extra is ignored" in warning for warning in with_extra.warnings)
     found = await busy.get("/ws/v1/config", headers={"Accept": "application/json"})
     (partition,) = found["Partitions"]
     assert partition["PlacementRules"][1]["Parent"] == {"Name": "fixed", "Value": "root.teams"}

@@ -36,6 +36,8 @@ _PARTITION_KEYS = (
     "usergroupresolver",
 )
 _PREEMPTION_KEYS = ("enabled", "quotapreemptionenabled")
+# The REST API adds these to the config in force, which people save, edit and hand back.
+_REPORTED = ("extra", "deadlockdetectionenabled", "deadlocktimeoutseconds")
 _CHECKSUM_ENTRY = re.compile(r"^checksum: \w{0,64}", re.MULTILINE)
 
 
@@ -51,8 +53,10 @@ def parse_config(text: str, source: str = "queues.yaml", first_line: int = 1) ->
     if document is None:
         report.warn(1, "there are no settings here, so the default config is used")
         return replace(parse_config(DEFAULT_CONFIG_TEXT), warnings=report.finish())
-    top = Fields(document, "the config", report, ("partitions", "checksum"))
+    top = Fields(document, "the config", report, ("partitions", "checksum", *_REPORTED))
     top.text("checksum")
+    if top.node("extra") is not None:
+        top.warn("extra", "extra is ignored: its settings come from the resource manager")
     partitions = _read_partitions(top)
     checksum = hashlib.sha256(_CHECKSUM_ENTRY.sub("", text).encode()).hexdigest().upper()
     return Config(partitions, text, checksum, report.finish())
