@@ -19,6 +19,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The health check {{ $labels.check }} fails. /ws/v1/scheduler/healthcheck says where.
+      - alert: CorralRecordingStopped
+        expr: corral_recording_stopped > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The recording has stopped until the core restarts. Its log says why.
       - alert: CorralSlowSteps
         expr: histogram_quantile(0.99, rate(yunikorn_scheduler_scheduling_cycle_milliseconds_bucket[10m])) > 1
         for: 10m

@@ -11,10 +11,10 @@ from tests.scenarios.cluster import Clock, Cluster, config
 
 
 @asynccontextmanager
-async def serving(text=None):
+async def serving(text=None, **options):
     clock = Clock()
     async with (
-        Core(clock=clock) as core,
+        Core(clock=clock, **options) as core,
         listen_http(core, "127.0.0.1:0") as address,
         Cluster(core, clock, text or config()) as rm,
         aiohttp.ClientSession(f"http://{address}") as client,

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from corral_core.server.http import listen_http
+from corral_core.server.recording.format import Destination
 from corral_k8s.status import Status
 from tests.http.site import samples, serving
 from tests.scenarios.cluster import config, q
@@ -61,6 +62,17 @@ async def test_health_returns_when_the_cause_has_gone(site):
     site.rm.release("", "big")
     await site.rm.after(601)
     assert await faults(site) == ""
+
+
+@pytest.mark.parametrize(("size_bytes", "want"), [(2**20, 0), (10, 1)])
+async def test_a_recording_that_has_stopped_shows(tmp_path, size_bytes, want):
+    async with serving(record=Destination(tmp_path, 2**20)) as site:
+        files = site.core.recorder.files
+        files._size_bytes = size_bytes
+        site.rm.add_node("n1", {"vcore": "4"})
+        await site.rm.sync()
+        files.close()
+        assert (await site.metrics())["corral_recording_stopped"] == want
 
 
 async def test_a_shim_alone_has_probes_and_its_own_metrics():

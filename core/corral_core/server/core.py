@@ -40,6 +40,8 @@ class Core:
             self.recorder = RecordingScheduler(record, config, seed=seed, reservations=reservations)
         scheduler = self.recorder or Scheduler(config, seed=seed, reservations=reservations)
         self.engine = Engine(scheduler, clock, solver or WorkerSolver())
+        if recorder := self.recorder:
+            self.engine.recording_stopped = lambda: bool(recorder.files.stopped)
         self._connections: WeakSet[LocalConnection] = WeakSet()
 
     async def __aenter__(self) -> Self:

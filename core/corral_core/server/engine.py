@@ -72,6 +72,7 @@ class Engine:
         self.copies = Copies(scheduler, clock)
         self.observer = Observer(scheduler, clock())
         self.turnstile = asyncio.Lock()  # For those who read at length: see pace.py.
+        self.recording_stopped: Callable[[], bool] = lambda: False
         self._more = False
         self._solver = solver
         self._groups = GroupResolver()

@@ -104,3 +104,5 @@ def _condition(scene: Scene) -> Iterator[Family]:
         states[present if rm_id in engine.sessions else "disconnected"] += 1
     text = "Resource managers that have registered."
     yield Family("gauge", "corral_resource_managers", text, ("state",), each(states))
+    text = "1 if the core was told to record, and no longer can."
+    yield Family("gauge", "corral_recording_stopped", text, (), one(engine.recording_stopped()))
