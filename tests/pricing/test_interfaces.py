@@ -8,7 +8,8 @@ import pytest
 from grpc import StatusCode
 
 from corral import client as cli
-from corral_core.server import long_questions
+from corral_core.scheduler import Scheduler
+from corral_core.server import copies, long_questions
 from corral_core.server.engine import StreamError
 from corral_proto import pricing
 from tests.cli.process import HOSTILE, corral, is_inert
@@ -123,11 +124,11 @@ async def test_the_commands(server):
 async def test_a_long_question_gets_the_same_answer_from_a_copy(server, monkeypatch):
     forks = []
 
-    def fork(work, plain=long_questions.Fork):
+    def fork(work, plain=copies.Fork, **options):
         forks.append(work)
-        return plain(work)
+        return plain(work, **options)
 
-    monkeypatch.setattr(long_questions, "Fork", fork)
+    monkeypatch.setattr(copies, "Fork", fork)
     client = await server.si(text=market(props={"corral.market.shape.big": "resources=vcore=8"}))
     await client.nodes(node("n1", 8))
     await client.apps(app("x"))
@@ -156,10 +157,10 @@ async def test_what_goes_wrong_on_a_copy_is_a_status():
     def gone():
         raise StreamError(StatusCode.NOT_FOUND, "it has gone")
 
-    questions = long_questions.LongQuestions()
+    ours = copies.Copies(Scheduler(), lambda: 0)
     for work, code in (gone, "NOT_FOUND"), (lambda: os._exit(1), "RESOURCE_EXHAUSTED"):
         with pytest.raises(StreamError) as caught:
-            await questions.ask(work, pricing.QuoteResponse, long=True)
+            await long_questions.ask(ours, work, pricing.QuoteResponse, long=True)
         assert caught.value.code.name == code
 
 
@@ -169,5 +170,7 @@ async def test_grpc_starts_no_thread_in_a_copy(server):
 
     await server.si(text=market())
     for _ in range(5):
-        found = await long_questions.LongQuestions().ask(threads, pricing.QuoteResponse, long=True)
+        found = await long_questions.ask(
+            server.core.engine.copies, threads, pricing.QuoteResponse, long=True
+        )
         assert found.price == 1

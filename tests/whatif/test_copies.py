@@ -56,12 +56,16 @@ async def test_few_run_at_once_hold_no_socket_and_end_with_their_caller(tmp_path
     with ours:
         ours.settimeout(60)
         assert ours.recv(1) == b""
+    reading = asyncio.create_task(copies.read(os.getpid, 60))
+    await asyncio.wait([reading], timeout=0.05)
     assert not paths[-1].exists()
+    assert not reading.done()
     tasks[0].cancel()
     await until(paths[-1].exists)
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+    assert await reading != os.getpid()
     await until(lambda: all(has_ended(int(path.read_text())) for path in paths))
 
 

@@ -4,9 +4,10 @@ import asyncio
 import os
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ class NoAnswerError(Exception):
 
 
 class Copies:
+    """Few at a time, whoever asks, since each can come to take as much memory as the core."""
+
     def __init__(self, scheduler: Scheduler, clock: Callable[[], int]) -> None:
         self.can_fork = hasattr(os, "fork")
         self._scheduler = scheduler
@@ -39,14 +42,23 @@ class Copies:
 
     async def ask(self, question: Callable[[Copy], T], limit_s: float) -> T:
         """The limit covers both the wait for a turn and the work. The answer must be picklable."""
+        run = self._in_fork if self.can_fork else self._in_thread
+        return await self._in_turn(partial(run, question), limit_s)
+
+    async def read(self, work: Callable[[], T], limit_s: float) -> T:
+        """The same for work that changes nothing, and so can read the core as it stands."""
+        if not self.can_fork:
+            return work()
+        return await self._in_turn(partial(self._forked, lambda _: work()), limit_s)
+
+    async def _in_turn(self, run: Callable[[float], Awaitable[T]], limit_s: float) -> T:
         if self._asked >= AT_ONCE + MAX_WAITING:
             raise NoAnswerError("too many such questions are waiting")
         deadline_s = time.monotonic() + limit_s
         self._asked += 1
         try:
             async with asyncio.timeout(limit_s + _GRACE_S), self._slots:
-                run = self._in_fork if self.can_fork else self._in_thread
-                return await run(question, deadline_s)
+                return await run(deadline_s)
         except (TimeoutError, OutOfTimeError):
             raise NoAnswerError(f"it took more than {limit_s:g} s") from None
         except ForkError as error:
@@ -56,14 +68,21 @@ class Copies:
 
     async def _in_fork(self, question: Callable[[Copy], T], deadline_s: float) -> T:
         def work(copy: Copy) -> T:
-            _step_back()
             if any(p.flow for t in copy.scheduler.tenants.values() for p in t.partitions.values()):
                 import_module(_SOLVER)  # Once, and not in every branch.
             copy.take_over(now_ns)
             return question(copy)
 
-        now_ns, forks = self._clock(), _Forks(deadline_s)
-        fork = forks.start(Copy(self._scheduler, _solve, forks), work, _GRACE_S)
+        now_ns = self._clock()
+        return await self._forked(work, deadline_s)
+
+    async def _forked(self, work: Callable[[Copy], T], deadline_s: float) -> T:
+        def behind(copy: Copy) -> T:
+            _step_back()
+            return work(copy)
+
+        forks = _Forks(deadline_s)
+        fork = forks.start(Copy(self._scheduler, _solve, forks), behind, _GRACE_S)
         # The process is waited for even if the caller has gone.
         finished = asyncio.get_running_loop().run_in_executor(None, forks.finish, fork, _GRACE_S)
         finished.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -16,11 +16,11 @@ from corral_core.objects.application import Application
 from corral_core.objects.history import Finished
 from corral_core.objects.partition import Partition
 from corral_core.objects.states import State
+from corral_core.server import long_questions
 from corral_core.server.calls import abort
 from corral_core.server.charges import catch_up, usage
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.flow_views import dimacs, flow_info
-from corral_core.server.long_questions import LongQuestions
 from corral_core.server.ordered_stream import OrderedStream
 from corral_core.server.pace import Pace, values_now
 from corral_core.server.previews import preview
@@ -45,7 +45,6 @@ _ENDED = (State.COMPLETED, State.FAILED, State.REJECTED)
 class QueryService(QueryServicer):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._questions = LongQuestions()
 
     async def ListQueues(self, request: query.ListRequest, context: Context) -> query.QueueList:
         def rows(view: View, after: str) -> Iterator[tuple[str, query.QueueInfo]]:
@@ -116,7 +115,7 @@ class QueryService(QueryServicer):
         try:
             if bool(request.members) == bool(request.application):
                 raise InvalidInputError("give either members or an application")
-            return await self._questions.ask(work, pricing.QuoteResponse)
+            return await long_questions.ask(self._engine.copies, work, pricing.QuoteResponse)
         except InvalidInputError as error:
             await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, str(error)))
         except StreamError as error:
@@ -127,7 +126,8 @@ class QueryService(QueryServicer):
     ) -> pricing.MarketResponse:
         views = partial(self._views, request.rm_id, request.partition)
         try:
-            return await self._questions.ask(
+            return await long_questions.ask(
+                self._engine.copies,
                 lambda: markets(views(), self._now_ns()),
                 pricing.MarketResponse,
                 long=are_large(views()),

@@ -8,10 +8,10 @@ from typing import Generic, NoReturn, TypeVar
 
 from corral_core.config.model import SECOND_NS
 from corral_core.objects.states import State
+from corral_core.server import long_questions
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.inspection.health import Doctor
 from corral_core.server.inspection.survey import Surveyor
-from corral_core.server.long_questions import LongQuestions
 from corral_core.server.observer.observer import Sample
 from corral_core.server.pace import Pace, Steps, values_now
 from corral_core.server.pricing import are_large, markets
@@ -77,7 +77,6 @@ class Inspector:
         self.health = Periodic(engine, lambda: self._paced(doctor.examine()), 30)
         self.survey = Periodic(engine, lambda: self._paced(surveyor.survey()), 10)
         self.prices = Periodic(engine, self._price, 30)
-        self._questions = LongQuestions()
 
     async def _paced(self, steps: Steps[T]) -> tuple[T, float]:
         pace = Pace(self.engine)
@@ -97,7 +96,9 @@ class Inspector:
                 for view in views
             )
             try:
-                found = await self._questions.ask(work, pricing.MarketResponse, long=long)
+                found = await long_questions.ask(
+                    engine.copies, work, pricing.MarketResponse, long=long
+                )
             except StreamError as error:
                 log.warning("the metrics have no prices for now: %s", error)
         return found, perf_counter() - began
