@@ -1,5 +1,6 @@
 """Remedies and previews from `corral serve` on a full cluster with a long line, and its pauses."""
 
+import asyncio
 import gc
 import json
 from collections.abc import Iterator, Mapping
@@ -26,13 +27,14 @@ _RACK = 10  # Nodes. One of them is half empty.
 _PER_NODE = 20
 _PER_APPLICATION = 50
 _REPEATS = 3
+_BY_PRIORITY = {"corral.preemption.priority": "enabled", "preemption.delay": "2s"}
 _SLOT = {"vcore": "1", "memory": "4Gi"}
 _HALF = {"vcore": "10", "memory": "40Gi"}
 
 
 def _config(nodes: int, capped: int = 1, guaranteed: int = 0) -> str:
     queues = [
-        {"name": "batch", "properties": {"corral.preemption.priority": "enabled"}},
+        {"name": "batch", "properties": _BY_PRIORITY},
         {"name": "capped", "resources": {"max": {"vcore": capped}}},
         {"name": "large", "resources": {"guaranteed": {"vcore": guaranteed}}},
     ]
@@ -107,6 +109,9 @@ async def run(scale: float) -> dict[str, Any]:
         grpc.aio.insecure_channel(server.address, options=wire.CHANNEL_OPTIONS) as channel,
     ):
         running = fill(rm, nodes)
+        await rm.sync()
+        # The core's own reservations and searches for victims would count as a question's pause.
+        await asyncio.sleep(3 * min(1, scale))
         await rm.sync()
         gc.collect()
         stub: Any = QueryStub(channel)

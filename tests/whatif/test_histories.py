@@ -19,6 +19,8 @@ from tests.support.histories import History, existing
 from tests.support.stepping import partition_of, started
 from tests.whatif.for_real import NotInTheFileError, apply_remedy, placed, preempted, run
 
+pytestmark = pytest.mark.slow
+
 KINDS = "members", "resources", "without", "limits", "nodes", "priority_raise"
 
 
@@ -144,33 +146,25 @@ async def check_drain(seed):
     return Counter(lost=drain.allocations, restarted=drain.restarted)
 
 
-def seeds(quick, slow):
-    return [range(quick), pytest.param(range(quick, slow), marks=pytest.mark.slow)]
-
-
 async def tally(check, seeds):
     return sum([await check(seed) for seed in seeds], Counter())
 
 
-@pytest.mark.parametrize("seeds", seeds(2, 45))
-async def test_each_remedy_starts_the_job(seeds):
-    seen = await tally(check_remedies, seeds)
-    assert len(seeds) < 10 or seen.keys() == {*KINDS, "none"}, seen
+async def test_each_remedy_starts_the_job():
+    seen = await tally(check_remedies, range(45))
+    assert seen.keys() == {*KINDS, "none"}, seen
 
 
-@pytest.mark.parametrize("seeds", seeds(2, 60))
-async def test_applying_the_file_does_what_was_previewed(seeds):
-    seen = await tally(check_preview, seeds)
-    assert len(seeds) < 10 or len(seen) == 6, seen
+async def test_applying_the_file_does_what_was_previewed():
+    seen = await tally(check_preview, range(60))
+    assert len(seen) == 6, seen
 
 
-@pytest.mark.parametrize("seeds", seeds(2, 20))
-async def test_removing_the_nodes_ends_what_was_previewed(seeds):
-    seen = await tally(check_drain, seeds)
-    assert len(seeds) < 10 or seen["lost"] > seen["restarted"] > 0, seen
+async def test_removing_the_nodes_ends_what_was_previewed():
+    seen = await tally(check_drain, range(20))
+    assert seen["lost"] > seen["restarted"] > 0, seen
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3, 7])
 async def test_the_live_core_is_untouched_and_snapshots_give_the_same_answers(seed):
     (history, core), (_, unasked), (_, other) = (moment(seed) for _ in range(3))

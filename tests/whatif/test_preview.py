@@ -8,6 +8,8 @@ from corral_proto import whatif
 from tests.scenarios.cluster import SECOND, config, partition, partitions, q, rules, size
 from tests.support.hardware import chips, racks, seat
 
+pytestmark = pytest.mark.slow
+
 
 async def previewed(c, text="", **fields):
     await c.sync()
