@@ -156,7 +156,7 @@ async def test_each_remedy_starts_the_job():
 
 
 async def test_applying_the_file_does_what_was_previewed():
-    seen = await tally(check_preview, range(60))
+    seen = await tally(check_preview, [*range(60), 287])
     assert len(seen) == 6, seen
 
 

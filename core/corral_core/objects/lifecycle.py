@@ -203,7 +203,7 @@ def placeholders_time_out(partition: Partition, app: Application) -> None:
         move(partition, app, Event.FAIL if failed else Event.RESUME, TIMED_OUT)
     message = "the placeholders timed out"
     for ask in list(app.asks.values()) if failed else placeholders.asked():
-        if ask.traits.placeholder:
+        if ask.traits.placeholder and ask.remaining:  # A restored core has no group for the spent.
             placeholders.groups[ask.traits.task_group].timed_out += ask.remaining
         partition.remove_ask(app, ask, What.ASK_TIMED_OUT)
         partition.effects.append(Released(partition.name, app.id, ask.key, message, Cause.TIMEOUT))
