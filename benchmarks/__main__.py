@@ -21,6 +21,7 @@ from benchmarks import (
     chargeback,
     flow,
     measure,
+    observe,
     packing,
     quote,
     record,
@@ -36,7 +37,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
 # Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
-SUITES = (quote, flow, chargeback, record, whatif)
+SUITES = (quote, flow, chargeback, record, whatif, observe)
 NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
 
 
