@@ -37,9 +37,10 @@ async def _started(command: Sequence[str], **streams: Any) -> AsyncIterator[Proc
 
 
 class Server:
-    def __init__(self, pid: int, address: str) -> None:
+    def __init__(self, pid: int, address: str, http: str) -> None:
         self._process = psutil.Process(pid)
         self.address = address
+        self.http = http
 
     def cpu_s(self) -> float:
         times = self._process.cpu_times()
@@ -66,7 +67,8 @@ async def serving(command: Sequence[str]) -> AsyncIterator[Server]:
             log += line
         rest = asyncio.create_task(process.stderr.read())  # A full pipe would stop the server.
         try:
-            yield Server(process.pid, match[1].decode())
+            http = re.search(rb"serving HTTP at http://(\S+)", log)
+            yield Server(process.pid, match[1].decode(), http[1].decode() if http else "")
         except Exception as error:
             with suppress(ProcessLookupError):
                 process.kill()

@@ -121,6 +121,18 @@ async def test_an_unreachable_node_is_down_and_one_without_devices_has_parts():
     assert (node["status"], node["used"], node["parts"][0]["amount"]) == ("down", 1000, 1000)
 
 
+async def test_members_that_go_together_are_one_eviction():
+    async with serving() as site:
+        add_node(site.rm, "n1", "r1")
+        submit(site.rm, "job", "root.a", 2, 2)
+        await site.rm.sync()
+        site.rm.fail_node("n1")
+        await site.rm.sync()
+        (row,) = (await site.get(f"{API}/evictions?search=node+removed"))["rows"]
+        assert not (await site.get(f"{API}/evictions?search=other"))["rows"]
+    assert (row["count"], row["resources"], row["node_ids"]) == (2, {GPU: 4}, ["n1"])
+
+
 REFUSED = {
     "queues?queue=root.none": (404, "no queue"),
     "queues?seconds=7": (400, "seconds must be one of"),
@@ -153,7 +165,7 @@ async def test_the_page_has_a_strict_policy_and_is_sent_once():
 
 @pytest.mark.slow
 async def test_answers_give_way_and_bear_a_cluster_that_changes_meanwhile(monkeypatch):
-    monkeypatch.setattr("corral_core.server.http.dashboard.scope.SLICE_S", 0)
+    monkeypatch.setattr("corral_core.server.pace.SLICE_S", 0)
     async with serving() as site:
         rm, orders = site.rm, ["fifo", "fair"]
         for index in range(600):

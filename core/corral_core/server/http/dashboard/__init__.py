@@ -10,6 +10,7 @@ from corral_core.server.engine import Engine
 from corral_core.server.http.dashboard import (
     applications,
     cluster,
+    evictions,
     files,
     forms,
     nodes,
@@ -31,6 +32,7 @@ def install(app: web.Application, engine: Engine) -> None:
         "members": applications.members,
         "nodes": nodes.racks,
         "node": nodes.detail,
+        "evictions": evictions.recent,
         "quote": forms.quote,
         "config": forms.config,
     }

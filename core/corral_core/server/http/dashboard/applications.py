@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from heapq import merge
 from itertools import accumulate, chain, islice
-from typing import cast
 
 from corral_core.intake.checks import quote
 from corral_core.messages import Allocation
@@ -14,6 +13,7 @@ from corral_core.objects.history import Finished
 from corral_core.objects.queue import Queue
 from corral_core.server.http.dashboard.scope import Json, Scope
 from corral_core.server.http.replies import HttpError
+from corral_core.server.pace import values_now
 from corral_proto.as_json import to_json
 
 App = Application | Finished
@@ -35,9 +35,7 @@ async def listing(scope: Scope) -> Json:
     if wanted is None:
         raise HttpError(400, f"show must be one of {', '.join(_SHOWN)}")
     partition, matches = scope.partition, _matcher(scope)
-    # As plain dicts they are copied ten times as fast, and their order is of no use here.
-    tables = cast(list[dict[str, App]], [partition.apps, partition.history.records])
-    apps = [app for table in tables for app in dict.values(table)]
+    apps: list[App] = [*values_now(partition.apps), *values_now(partition.history.records)]
     counts, runs = Counter[str](), []
     async for chunk in scope.chunks(apps):
         found = list(filter(matches, chunk) if matches else chunk)
@@ -86,7 +84,8 @@ def _matcher(scope: Scope) -> Callable[[App], bool] | None:
 async def _rows(scope: Scope, apps: Sequence[App]) -> list[Json]:
     places, view, rows = await _places(scope, apps), scope.view(), []
     for app in apps:
-        if await scope.pause():
+        if scope.pace.due():
+            await scope.pace.give_way()
             view = scope.view()
         if isinstance(app, Finished) or scope.partition.apps.get(app.id) is app:
             info = view.application(app)

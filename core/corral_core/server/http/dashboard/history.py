@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
 from heapq import nsmallest
 from typing import NamedTuple, NoReturn
 
@@ -12,6 +11,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Totals, add
 from corral_core.server.engine import Engine
+from corral_core.server.pace import Pace, values_now
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +32,13 @@ class Sample(NamedTuple):
     whole: bool  # A queue that is left out has no work.
 
 
-async def pending_by_queue(
-    partition: Partition, pause: Callable[[], Awaitable[object]]
-) -> dict[Queue, Totals]:
+async def pending_by_queue(partition: Partition, pace: Pace) -> dict[Queue, Totals]:
     totals: dict[Queue, Totals] = {}
-    for queue in [each for each in partition.queues.by_path.values() if each.wanted]:
+    for queue in [each for each in values_now(partition.queues.by_path) if each.wanted]:
         own: Totals = {}
         for index, shape in enumerate(list(queue.wanted)):
             if not index % 250:
-                await pause()
+                await pace.breathe()
             add((own,), shape.amounts, queue.wanted.get(shape, 0))
         add([totals.setdefault(above, {}) for above in queue.chain], own.items(), 1)
     return totals
@@ -83,12 +81,12 @@ class History:
                 step_ns = span_s * SECOND_NS // _POINTS
                 if not kept or sample.time_ns // step_ns > kept[-1].time_ns // step_ns:
                     kept.append(sample)
-            steps += sum(1 + len(each.wanted) for each in partition.queues.by_path.values())
+            steps += sum(1 + len(each.wanted) for each in values_now(partition.queues.by_path))
         return steps
 
     async def _take(self, partition: Partition, before: dict[str, Load]) -> Sample:
-        pending = await pending_by_queue(partition, lambda: asyncio.sleep(0))
-        busy = [each for each in partition.queues.by_path.values() if each.quota.members]
+        pending = await pending_by_queue(partition, Pace(self._engine))
+        busy = [each for each in values_now(partition.queues.by_path) if each.quota.members]
         loads = {}
         for queue in nsmallest(_MAX_QUEUES, busy, key=lambda queue: len(queue.chain)):
             load, old = Load(dict(queue.quota.used), pending.get(queue, {})), before.get(queue.path)

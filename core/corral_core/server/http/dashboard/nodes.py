@@ -50,7 +50,7 @@ async def racks(scope: Scope) -> Json:
     resource = scope.resource
     rows: dict[str, list[Json]] = {}
     for name, node, status in shown:
-        await scope.pause()
+        await scope.pace.breathe()
         capacity = node.capacity.get(resource, 0)
         used = capacity - node.free.get(resource, 0) - node.kept.get(resource, 0)
         row: Json = {"id": node.id, "status": status, "used": used, "capacity": capacity}

@@ -29,7 +29,7 @@ async def tree(history: History, scope: Scope) -> Json:
     span_s = scope.number("seconds", SPANS_S[0])
     if span_s not in SPANS_S:
         raise HttpError(400, f"seconds must be one of {', '.join(map(str, SPANS_S))}")
-    pending = await pending_by_queue(scope.partition, scope.pause)
+    pending = await pending_by_queue(scope.partition, scope.pace)
     path = scope.text("queue").lower() or "root"
     top = scope.partition.queues.by_path.get(path)
     if top is None:

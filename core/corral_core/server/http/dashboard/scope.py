@@ -1,10 +1,8 @@
 """What one request is about, and how it gives way to scheduling."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
-from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from aiohttp import web
@@ -12,12 +10,12 @@ from aiohttp import web
 from corral_core.objects.partition import Partition
 from corral_core.server.engine import Engine
 from corral_core.server.http.replies import HttpError, number
+from corral_core.server.pace import Pace
 from corral_core.server.views import View
 
 T = TypeVar("T")
 Json = dict[str, object]
 
-SLICE_S = 0.005  # A page asks several things at once, and scheduling waits for a slice of each.
 _CHUNK = 250
 _COLOURS = 8  # As many as theme.css has.
 
@@ -35,7 +33,7 @@ class Scope:
     def __init__(self, engine: Engine, request: web.Request) -> None:
         self.engine = engine
         self._request = request
-        self._until_s = monotonic() + SLICE_S
+        self.pace = Pace(engine)
 
     def text(self, name: str) -> str:
         return self._request.query.get(name, "")
@@ -68,7 +66,7 @@ class Scope:
         return self.view().partition
 
     def view(self) -> View:
-        """Good until the next pause."""
+        """Good until the request next gives way."""
         if self.place is None:
             raise HttpError(404, "there is no such resource manager or partition")
         rm_id, partition = self.place
@@ -94,15 +92,7 @@ class Scope:
         leaves = (path for path, queue in queues.items() if not queue.children)
         return {path: index % _COLOURS for index, path in enumerate(leaves)}
 
-    async def pause(self) -> bool:
-        """Lets scheduling go on if this request has had its slice, and says if it did."""
-        if monotonic() < self._until_s:
-            return False
-        await asyncio.sleep(0)
-        self._until_s = monotonic() + SLICE_S
-        return True
-
     async def chunks(self, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
         for start in range(0, len(items), _CHUNK):
-            await self.pause()
+            await self.pace.breathe()
             yield items[start : start + _CHUNK]

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { link, select } from "./parts.js";
 import { clock, inOrder, label } from "./words.js";
 
-const TABS = ["Overview", "Queues", "Applications", "Nodes", "Quote", "Preview"];
+const TABS = ["Overview", "Queues", "Applications", "Nodes", "Evictions", "Quote", "Preview"];
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 function storage(use) {
@@ -40,25 +40,53 @@ function pickers({ places, rm_id, partition, capacity, resource }) {
   const names = inOrder(Object.keys(capacity ?? {}));
   const twins = (name) => names.filter((other) => label(other) === label(name)).length > 1;
   return [
-    places.length > 1 && select("Partition", id({ rm_id, partition }),
-      places.map((place) => [id(place), `${place.rm_id} / ${place.partition}`]), visit),
-    names.length > 1 && select("Resource", resource,
-      names.map((name) => [name, twins(name) ? name : label(name)]), (name) => changed({ resource: name })),
+    places.length > 1 &&
+      select(
+        "Partition",
+        id({ rm_id, partition }),
+        places.map((place) => [id(place), `${place.rm_id} / ${place.partition}`]),
+        visit,
+      ),
+    names.length > 1 &&
+      select(
+        "Resource",
+        resource,
+        names.map((name) => [name, twins(name) ? name : label(name)]),
+        (name) => changed({ resource: name }),
+      ),
   ];
 }
 
 export function topBar({ cluster, tab, state, togglePause, redraw }) {
   const skip = () => document.querySelector("h1")?.focus();
   const title = state === "Paused" ? "Resume updates" : "Pause updates";
-  return h("header.top",
+  return h(
+    "header.top",
     h("button.skip", { onclick: skip }, "Skip to content"),
     h("a.brand", { href: to("overview") }, h("img", { src: "static/icon.svg", alt: "" }), "Corral"),
-    h("nav.tabs", { "aria-label": "Views" }, TABS.map((name) =>
-      h("a", { href: to(name.toLowerCase()), "aria-current": name.toLowerCase() === tab && "page" }, name))),
-    h("div.tools",
+    h(
+      "nav.tabs",
+      { "aria-label": "Views" },
+      TABS.map((name) =>
+        h(
+          "a",
+          { href: to(name.toLowerCase()), "aria-current": name.toLowerCase() === tab && "page" },
+          name,
+        ),
+      ),
+    ),
+    h(
+      "div.tools",
       cluster && pickers(cluster),
-      h("button.pulse", { key: "pulse", class: state.toLowerCase(), onclick: togglePause, title }, h("i"), state),
-      themeButton(redraw)));
+      h(
+        "button.pulse",
+        { key: "pulse", class: state.toLowerCase(), onclick: togglePause, title },
+        h("i"),
+        state,
+      ),
+      themeButton(redraw),
+    ),
+  );
 }
 
 export function banner(cluster, unreachable) {
@@ -69,19 +97,39 @@ export function banner(cluster, unreachable) {
   }
   if (!cluster?.partition || (cluster.connected && cluster.synced)) return null;
   const state = cluster.connected ? "is replaying its state" : "is disconnected";
-  return say("warn", h("b", `Resource manager ${cluster.rm_id} ${state}.`), " Nothing is placed until it is back.");
+  return say(
+    "warn",
+    h("b", `Resource manager ${cluster.rm_id} ${state}.`),
+    " Nothing is placed until it is back.",
+  );
 }
 
 export const notice = (title, ...children) =>
-  h("div.notice", { key: "notice" }, h("h1", { tabindex: -1 }, title), children.map((each) => h("p", each)));
+  h(
+    "div.notice",
+    { key: "notice" },
+    h("h1", { tabindex: -1 }, title),
+    children.map((each) => h("p", each)),
+  );
 
 export function nothingThere({ places }) {
   if (places.length) {
     const { rm_id, partition } = here().params;
-    return notice("There is no such partition", [rm_id, partition].filter(Boolean).join(" / "),
-      link("overview", { rm_id: "", partition: "" }, "Go to the overview"));
+    return notice(
+      "There is no such partition",
+      [rm_id, partition].filter(Boolean).join(" / "),
+      link("overview", { rm_id: "", partition: "" }, "Go to the overview"),
+    );
   }
-  return notice("No cluster is connected yet",
+  return notice(
+    "No cluster is connected yet",
     "The core is running, and this page fills as soon as a resource manager registers with it.",
-    ["Connect Kubernetes with ", h("code", "corral k8s --core ADDR"), ", or try ", h("code", "corral demo"), "."]);
+    [
+      "Connect Kubernetes with ",
+      h("code", "corral k8s --core ADDR"),
+      ", or try ",
+      h("code", "corral demo"),
+      ".",
+    ],
+  );
 }

@@ -10,6 +10,7 @@ import { banner, nothingThere, notice, topBar } from "./frame.js";
 import { link, problem } from "./parts.js";
 import * as application from "./views/application.js";
 import * as applications from "./views/applications.js";
+import * as evictions from "./views/evictions.js";
 import * as node from "./views/node.js";
 import * as nodes from "./views/nodes.js";
 import * as overview from "./views/overview.js";
@@ -18,8 +19,19 @@ import * as queues from "./views/queues.js";
 import * as quote from "./views/quote.js";
 import { capital } from "./words.js";
 
-const VIEWS = new Map(Object.entries(
-  { overview, queues, applications, application, nodes, node, quote, preview }));
+const VIEWS = new Map(
+  Object.entries({
+    overview,
+    queues,
+    applications,
+    application,
+    nodes,
+    node,
+    evictions,
+    quote,
+    preview,
+  }),
+);
 const LOST = {
   title: () => "Not found",
   load: () => Promise.reject(new Problem(404, "the dashboard has no such view")),
@@ -35,7 +47,15 @@ function arrive() {
   const { view: name, params } = here();
   const subject = JSON.stringify([name, params.id, params.rm_id, params.partition]);
   if (page?.subject !== subject) {
-    page = { name, subject, view: VIEWS.get(name) ?? LOST, memory: {}, redraw, cluster, moved: Boolean(page) };
+    page = {
+      name,
+      subject,
+      view: VIEWS.get(name) ?? LOST,
+      memory: {},
+      redraw,
+      cluster,
+      moved: Boolean(page),
+    };
   } else if (page.params.offset !== params.offset) {
     scrollTo(0, 0);
   }
@@ -62,7 +82,11 @@ async function refresh() {
     loading = false;
   }
   const again = () => document.hidden || refresh();
-  if (!paused) timer = setTimeout(again, unreachable ? REFRESH_MS : Math.min(Math.max(REFRESH_MS, REST * took), LONGEST_REST_MS));
+  if (!paused)
+    timer = setTimeout(
+      again,
+      unreachable ? REFRESH_MS : Math.min(Math.max(REFRESH_MS, REST * took), LONGEST_REST_MS),
+    );
   redraw();
 }
 
@@ -82,7 +106,8 @@ async function load(visit) {
 function content() {
   if (cluster && !cluster.partition) return nothingThere(cluster);
   const trouble = page.problem && capital(page.problem.message);
-  if (page.data !== undefined) return [trouble && problem(trouble), page.view.render(page.data, page)];
+  if (page.data !== undefined)
+    return [trouble && problem(trouble), page.view.render(page.data, page)];
   if (!trouble) return null;
   const title = page.problem.status === 404 ? "Not found" : "That did not work";
   return notice(title, `${trouble}.`, link("overview", {}, "Go to the overview"));
@@ -96,10 +121,19 @@ function togglePause() {
 function redraw() {
   if (loading && page.data === undefined) return; // The last view stays until this one is ready.
   const state = unreachable ? "Offline" : paused ? "Paused" : "Live";
-  draw(document.getElementById("page"),
+  draw(
+    document.getElementById("page"),
     topBar({ cluster, tab: page.view.tab ?? page.name, state, togglePause, redraw }),
     banner(cluster, unreachable),
-    h("main", { key: page.subject, class: `view-${VIEWS.has(page.name) && page.name}${unreachable ? " stale" : ""}` }, content()));
+    h(
+      "main",
+      {
+        key: page.subject,
+        class: `view-${VIEWS.has(page.name) && page.name}${unreachable ? " stale" : ""}`,
+      },
+      content(),
+    ),
+  );
   if (page.moved) {
     page.moved = false;
     scrollTo(0, 0);

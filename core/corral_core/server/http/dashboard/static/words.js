@@ -6,13 +6,15 @@ const PLAIN = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const ROUNDED = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 
 export const number = (value) => PLAIN.format(value);
-export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const noun = (n, word) => (n === 1 ? word : `${word}s`);
+export const count = (n, word) => `${number(n)} ${noun(n, word)}`;
 export const label = (name) =>
   LABELS.get(name) ?? /(?:^|\/)([a-z]pu)$/.exec(name)?.[1].toUpperCase() ?? name;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** A resource may be called "constructor". */
-export const of = (resources, name) => (Object.hasOwn(resources, name) ? resources[name] : undefined);
+export const of = (resources, name) =>
+  Object.hasOwn(resources, name) ? resources[name] : undefined;
 
 function scale(resource, value) {
   if (resource === "vcore") return [1000, "", PLAIN];

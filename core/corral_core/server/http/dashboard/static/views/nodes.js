@@ -14,17 +14,29 @@ export const load = ({ params: { by, rack, search, show, offset } }) =>
 export function render(data, { params, cluster }) {
   const { counts, levels, by } = data;
   const statuses = [...STATUSES].map(([status, text]) => [status, text, counts[status]]);
-  const options = [...new Set([by, ...levels])].map((level) => [level, level ? `By ${level}` : "Not grouped"]);
+  const options = [...new Set([by, ...levels])].map((level) => [
+    level,
+    level ? `By ${level}` : "Not grouped",
+  ]);
   return [
     heading("Nodes"),
-    h("div.filters", { key: "filters" },
+    h(
+      "div.filters",
+      { key: "filters" },
       search(params, "Search by node or rack"),
       choices("show", params.show, [["", "All", counts.all], ...statuses]),
-      levels.length > 0 && select("Group by", by, options, (level) => changed({ by: level, rack: "" })),
-      chip("rack", params.rack)),
-    card(`${label(cluster.resource)} in use`, mapLegend(data.detailed),
-      data.total ? map(data, cluster.resource) : empty(cluster.nodes ? "No node matches." : "There are no nodes yet."),
+      levels.length > 0 &&
+        select("Group by", by, options, (level) => changed({ by: level, rack: "" })),
+      chip("rack", params.rack),
+    ),
+    card(
+      `${label(cluster.resource)} in use`,
+      mapLegend(data.detailed),
+      data.total
+        ? map(data, cluster.resource)
+        : empty(cluster.nodes ? "No node matches." : "There are no nodes yet."),
       data.detailed ? colourLegend(data) : h("p.note", "Choose a rack to see its devices."),
-      pager(data)),
+      pager(data),
+    ),
   ];
 }

@@ -35,7 +35,12 @@ function ask(page, drain) {
   once(page, "preview", async () => {
     if (edited && !draft(page).trim()) throw new Error("The config is empty.");
     if (!edited && !drain) throw new Error("Edit the config, or name some nodes to take away.");
-    return preview({ rm_id, partition: edited ? "" : partition, config: edited ? draft(page) : "", drain });
+    return preview({
+      rm_id,
+      partition: edited ? "" : partition,
+      config: edited ? draft(page) : "",
+      drain,
+    });
   });
 }
 
@@ -43,7 +48,8 @@ function ask(page, drain) {
 async function read(file) {
   if (file.size > MOST_BYTES) throw new Error(`${file.name} is larger than 4 MiB.`);
   const bytes = new Uint8Array(await file.arrayBuffer());
-  const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[`${bytes.slice(0, 2)}`] ?? "utf-8";
+  const encoding =
+    { "255,254": "utf-16le", "254,255": "utf-16be" }[`${bytes.slice(0, 2)}`] ?? "utf-8";
   try {
     return new TextDecoder(encoding, { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
   } catch {
@@ -63,29 +69,61 @@ function form(page) {
     if (file) once(page, "preview", async () => edit(page, await read(file)));
     target.value = "";
   };
-  return h("form.form", { onsubmit },
+  return h(
+    "form.form",
+    { onsubmit },
     h("textarea", {
-      name: "config", "aria-label": "queues.yaml", rows: 24, wrap: "off", spellcheck: "false",
-      value: draft(page), oninput: (event) => edit(page, event.target.value),
+      name: "config",
+      "aria-label": "queues.yaml",
+      rows: 24,
+      wrap: "off",
+      spellcheck: "false",
+      value: draft(page),
+      oninput: (event) => edit(page, event.target.value),
     }),
-    field("Take nodes away", { name: "drain", value: page.params.drain ?? "", placeholder: "None" },
-      "Their names, or a selector such as rack=r1"),
-    h("div.actions",
+    field(
+      "Take nodes away",
+      { name: "drain", value: page.params.drain ?? "", placeholder: "None" },
+      "Their names, or a selector such as rack=r1",
+    ),
+    h(
+      "div.actions",
       h("button.primary", "Preview"),
       h("label.button", "Open a file…", h("input.unseen", { type: "file", onchange: open })),
-      drafts.has(page.cluster.rm_id) && h("button", { type: "button", onclick: () => edit(page, page.memory.live) }, "Undo edits")));
+      drafts.has(page.cluster.rm_id) &&
+        h("button", { type: "button", onclick: () => edit(page, page.memory.live) }, "Undo edits"),
+    ),
+  );
 }
 
 export function render(_, page) {
   const state = page.memory.preview ?? {};
   return [
     heading("Preview", quiet("What a change would do to the live cluster. Nothing is applied.")),
-    h("div.columns.narrow-first",
-      card("queues.yaml", quiet(drafts.has(page.cluster.rm_id) ? "edited" : "as in force"), form(page)),
-      card("Outcome", state.answer && quiet(ago(state.at_ns, page.cluster.now_ns)), h("div", { "aria-live": "polite" },
-        state.busy ? empty("Playing it forward on a copy of the cluster…")
-        : state.problem ? problem(state.problem.startsWith("the ") ? capital(state.problem) : state.problem)
-        : state.answer ? outcome(state.answer)
-        : empty("Edit the config or name some nodes, to see which queues change, who starts and who is evicted.")))),
+    h(
+      "div.columns.narrow-first",
+      card(
+        "queues.yaml",
+        quiet(drafts.has(page.cluster.rm_id) ? "edited" : "as in force"),
+        form(page),
+      ),
+      card(
+        "Outcome",
+        state.answer && quiet(ago(state.at_ns, page.cluster.now_ns)),
+        h(
+          "div",
+          { "aria-live": "polite" },
+          state.busy
+            ? empty("Playing it forward on a copy of the cluster…")
+            : state.problem
+              ? problem(state.problem.startsWith("the ") ? capital(state.problem) : state.problem)
+              : state.answer
+                ? outcome(state.answer)
+                : empty(
+                    "Edit the config or name some nodes, to see which queues change, who starts and who is evicted.",
+                  ),
+        ),
+      ),
+    ),
   ];
 }
