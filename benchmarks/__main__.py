@@ -19,6 +19,7 @@ import uvloop
 
 from benchmarks import (
     chargeback,
+    dashboard,
     flow,
     measure,
     observe,
@@ -37,7 +38,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
 # Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
-SUITES = (quote, flow, chargeback, record, whatif, observe)
+SUITES = (quote, flow, chargeback, record, whatif, observe, dashboard)
 NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
 
 
