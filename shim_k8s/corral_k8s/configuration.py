@@ -9,7 +9,14 @@ from typing import NoReturn
 from corral_k8s.api import Client, Informer
 from corral_k8s.events import Events, Subject
 from corral_k8s.objects import ConfigMap
-from corral_k8s.settings import CONFIG_MAPS, BadConfigError, Settings, overlay, read_settings
+from corral_k8s.settings import (
+    CONFIG_MAPS,
+    BadConfigError,
+    Settings,
+    overlay,
+    queue_config,
+    read_settings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -81,14 +88,8 @@ class Configuration:
         try:
             keys = overlay(self._in_order())
             settings = read_settings(keys, warnings)
-            name = f"{(self.settings if running else settings).policy_group}.yaml"
-            queues = keys.get(name, "")
-            if name not in keys:
-                warnings += [
-                    f"key {key!r} is ignored: the queues are read from {name!r}, which is missing"
-                    for key in keys
-                    if key.lower().endswith((".yaml", ".yml"))
-                ]
+            group = (self.settings if running else settings).policy_group
+            name, queues = queue_config(keys, group, warnings)
             if queues != self.queues and (
                 error := await asyncio.to_thread(self._check, queues, name)
             ):

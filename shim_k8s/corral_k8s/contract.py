@@ -64,9 +64,8 @@ def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
         warnings.append(f"the application id is ignored: the ending {RECOVERED_SUFFIX} is reserved")
         app_id = ""
     if not app_id:
-        shared, own = f"yunikorn-{meta.namespace}-autogen", f"{meta.namespace[:26]}-{meta.uid}"
-        app_id = (own if unique_ids else shared)[:_GENERATED_ID_CHARS]
-    elif app_id.endswith(_UNIQUE_SUFFIX):
+        app_id = generated_id(meta.namespace, unique_ids)
+    if app_id.endswith(_UNIQUE_SUFFIX):
         app_id = f"{app_id.removesuffix(_UNIQUE_SUFFIX)}-{meta.uid}"
     if meta.annotations.get(ALLOW_PREEMPTION, "") not in ("", "true", "false"):
         warnings.append(f"annotation {ALLOW_PREEMPTION} is ignored: it must be true or false")
@@ -80,6 +79,16 @@ def identify(pod: Pod, unique_ids: bool, warnings: list[str]) -> Identity:
     )
 
 
+def generated_id(namespace: str, unique: bool) -> str:
+    if unique:
+        return namespace[:26] + _UNIQUE_SUFFIX
+    return f"yunikorn-{namespace}-autogen"[:_GENERATED_ID_CHARS]
+
+
+def id_named(meta: Meta) -> str:
+    return _first(meta, _ID_SOURCES, "application id", [])
+
+
 def may_be_victim(pod: Pod) -> bool | None:
     """None leaves it to the pod's PriorityClass."""
     value = pod.metadata.annotations.get(ALLOW_PREEMPTION)
@@ -87,7 +96,6 @@ def may_be_victim(pod: Pod) -> bool | None:
 
 
 def queue_named(meta: Meta) -> str:
-    """For an object other than a pod."""
     return _first(meta, _QUEUE_SOURCES, "queue", [])
 
 
@@ -143,23 +151,27 @@ def _first(meta: Meta, sources: tuple[tuple[str, str], ...], what: str, warnings
     return chosen
 
 
-def _user(text: str, warnings: list[str]) -> tuple[str, tuple[str, ...]]:
-    if not text:
-        return NOBODY, ()
+def read_user(text: str) -> tuple[str, tuple[str, ...]]:
+    """The name and groups in a user.info. Raises ValueError."""
     try:
         info = msgspec.json.decode(text, type=_UserInfo)
-    except (ValueError, RecursionError) as error:
-        cause = str(error)
-    else:
-        groups = info.groups or ()
-        if not info.user:
-            cause = "it names no user"
-        elif len(info.user) > MAX_NAME_CHARS or len(groups) > MAX_GROUPS:
-            cause = f"the limits are {MAX_NAME_CHARS} characters a name and {MAX_GROUPS} groups"
-        else:
-            return info.user, groups
-    warnings.append(f"annotation {USER_INFO} is ignored, so the user is {NOBODY}: {cause}")
-    return NOBODY, ()
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    groups = info.groups or ()
+    if not info.user:
+        raise ValueError("it names no user")
+    if len(info.user) > MAX_NAME_CHARS or len(groups) > MAX_GROUPS:
+        limits = f"{MAX_NAME_CHARS} characters a name and {MAX_GROUPS} groups"
+        raise ValueError(f"the limits are {limits}")
+    return info.user, groups
+
+
+def _user(text: str, warnings: list[str]) -> tuple[str, tuple[str, ...]]:
+    try:
+        return read_user(text) if text else (NOBODY, ())
+    except ValueError as error:
+        warnings.append(f"annotation {USER_INFO} is ignored, so the user is {NOBODY}: {error}")
+        return NOBODY, ()
 
 
 def _ignored(key: str, namespace: str, cause: Exception) -> str:

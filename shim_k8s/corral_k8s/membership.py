@@ -5,7 +5,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations
 from corral_k8s.gangs.members import VOLCANO, Member, member_of
 from corral_k8s.objects import Pod
-from corral_k8s.records import PodRecord, shared_identity
+from corral_k8s.records import AppRecord, PodRecord, shared_identity
 
 
 def update(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
@@ -60,6 +60,8 @@ def _is_made_for(pod: Pod, member: Member | None) -> bool:
 def _join(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
     warnings: list[str] = []
     identity = contract.identify(pod, cluster.settings.unique_app_ids, warnings)
+    if not (record.member and record.member.link):
+        identity = _apart_from_strangers(cluster, identity, warnings)
     cluster.warn(record, warnings)
     record.identity = identity = shared_identity(identity)
     app = cluster.apps.get(identity.app_id)
@@ -69,3 +71,29 @@ def _join(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
         reservations.join(cluster, record, identity)
     else:
         applications.enter(cluster, record, identity)
+
+
+def _apart_from_strangers(
+    cluster: Cluster, own: contract.Identity, warnings: list[str]
+) -> contract.Identity:
+    """Anyone can write any id, and by joining an application would get its user and queue."""
+    app_id = own.app_id
+    while True:
+        apart = f"{own.namespace}/{app_id}"
+        # The one apart comes first, so that its pods stay together once the other has ended.
+        if (app := cluster.apps.get(apart)) and app.identity.namespace == own.namespace:
+            return own._replace(app_id=apart)
+        if (app := cluster.apps.get(app_id)) is None or _knows(app, own):
+            return own if app_id == own.app_id else own._replace(app_id=app_id)
+        warnings.append(
+            f"the pod's application is {apart}: {app_id} is another user's, in another namespace"
+        )
+        app_id = apart
+
+
+def _knows(app: AppRecord, pod: contract.Identity) -> bool:
+    return (
+        pod.namespace == app.identity.namespace
+        or pod.user == app.identity.user
+        or any(each.identity and each.identity.namespace == pod.namespace for each in app.pods)
+    )

@@ -71,6 +71,20 @@ def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
     return Settings(**values, for_core=tuple(sorted(for_core)), hardware=tuple(sorted(hardware)))
 
 
+def queue_config(
+    keys: Mapping[str, str], policy_group: str, warnings: list[str]
+) -> tuple[str, str]:
+    """Its key and its text, which is empty for the core's own."""
+    name = f"{policy_group}.yaml"
+    if name not in keys:
+        warnings += [
+            f"key {key!r} is ignored: the queues are read from {name!r}, which is missing"
+            for key in keys
+            if key.lower().endswith((".yaml", ".yml"))
+        ]
+    return name, keys.get(name, "")
+
+
 def _unpack(packed: bytes, room: int, where: str) -> bytes:
     try:
         with gzip.open(io.BytesIO(packed)) as stream:

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
-from typing import Self
+from typing import Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -29,6 +29,8 @@ SILENCE_TIMEOUT_S = 70  # The server gives up on a request after 60 s.
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=SILENCE_TIMEOUT_S)
 _FAULTS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+T = TypeVar("T")
 
 
 class Client:
@@ -90,6 +92,15 @@ class Client:
             if not (retry and passing and time.monotonic() < deadline):
                 raise error
             await asyncio.sleep(backoff.delay_s(failures, error))
+
+    async def get(self, path: str, kind: type[T]) -> T | None:
+        """One try. None if there is no such object. Also raises msgspec.DecodeError."""
+        try:
+            return msgspec.json.decode(await self.request("GET", path, retry=False), type=kind)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
 
     async def stream(
         self, path: str, params: Mapping[str, str], timeout_s: float

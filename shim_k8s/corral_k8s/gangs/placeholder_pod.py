@@ -6,7 +6,7 @@ import string
 from typing import Any
 
 from corral_k8s.cluster import Cluster
-from corral_k8s.contract import APP_ID, QUEUE, Identity
+from corral_k8s.contract import APP_ID, QUEUE, USER_INFO, Identity
 from corral_k8s.gangs import members
 from corral_k8s.gangs.members import Definition
 from corral_k8s.gangs.task_groups import TaskGroup
@@ -15,7 +15,7 @@ from corral_k8s.records import PodRecord
 from corral_k8s.settings import Settings
 
 _NOT_IN_A_NAME = re.compile(r"[^a-z0-9]")
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 def new_name(app_id: str, role: str) -> str:
@@ -61,10 +61,11 @@ def metadata(
         members.POLICY: definition.policy,
         members.MENDING: definition.mending,
     }
+    annotations.pop(USER_INFO, None)  # Or a task group could have the scheduler vouch for any user.
     for key, value in (APP_ID, app.app_id), (QUEUE, app.queue):
         labels.pop(key, None)
         if value:
-            (labels if _LABEL_VALUE.fullmatch(value) else annotations)[key] = value
+            (labels if LABEL_VALUE.fullmatch(value) else annotations)[key] = value
     reference = {
         "apiVersion": "v1",
         "kind": "Pod",
