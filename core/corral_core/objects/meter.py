@@ -4,7 +4,7 @@ Placing work costs nothing here. An allocation's start is entered when it ends, 
 next reads the meter, whichever comes first.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
@@ -24,7 +24,7 @@ from corral_core.objects.node import Node
 
 _MINUTE_MS = 60_000
 _PENDING = 1000
-_SLICE = 1000
+_SLICE = 2000
 _BILLS = 10_000
 _MAX_LABEL = 253
 
@@ -99,12 +99,9 @@ class Meter:
 
     def catch_up(self) -> Iterator[None]:
         """The slow part of `read`. Anything may happen between two of its steps."""
-        done = 0
-        for node in list(self._nodes.values()) if self.begun else ():
-            done += 1 + self._notice(node)
-            if done >= _SLICE:
-                done = 0
-                yield
+        nodes = iter(list(self._nodes.values()) if self.begun else ())
+        while self._notice(nodes):
+            yield
 
     def reported(self, allocation: Allocation) -> None:
         """Of work that ran already. It may be work that was released, and is charged until then."""
@@ -115,28 +112,44 @@ class Meter:
 
     def changed(self, app: Application, old: Allocation, new: Allocation, now_ns: int) -> None:
         """To be called first. A new start time does not alter what is charged."""
-        self._notice(self._nodes[old.node_id])
+        self._notice([self._nodes[old.node_id]])
         if new.amounts != old.amounts:
             self.ended(app, (old,), now_ns)
-            self._started(app, new, self._now_ms(now_ns))
+            model = self._nodes[new.node_id].attributes.get(MODEL_ATTRIBUTE, "")
+            self._started(app, model, [new], self._now_ms(now_ns))
 
-    def _notice(self, node: Node) -> int:
-        """Enters the starts of its new allocations, which are its last. Returns how many."""
-        count, known = 0, self._open
-        for allocation in reversed(node.allocations.values()):
-            if allocation.seq in known:
+    def _notice(self, nodes: Iterable[Node]) -> bool:
+        """Enters the starts of their new allocations, like ones together.
+
+        True if it has stopped after a slice, and not at the last node.
+        """
+        done, known = 0, self._open
+        alike: defaultdict[tuple[str, str, int, bool, int], list[Allocation]] = defaultdict(list)
+        for node in nodes:
+            model = node.attributes.get(MODEL_ATTRIBUTE, "")
+            done += 1
+            for new in reversed(node.allocations.values()):  # The new ones are the last.
+                if new.seq in known:
+                    break
+                if new.app_id:
+                    # Allocations of one shape share their amounts, which are slow to hash.
+                    size, since_ms = id(new.amounts), self._since_ms(new)
+                    alike[new.app_id, model, size, new.traits.placeholder, since_ms].append(new)
+                    done += 1
+            if done >= _SLICE:
                 break
-            if app := self._apps.get(allocation.app_id):
-                self._started(app, allocation, self._since_ms(allocation))
-                count += 1
-        return count
+        for (app_id, model, _, _, since_ms), same in alike.items():
+            if app := self._apps.get(app_id):
+                self._started(app, model, same, since_ms)
+        return done >= _SLICE
 
-    def _started(self, app: Application, allocation: Allocation, since_ms: int) -> None:
-        model = self._nodes[allocation.node_id].attributes.get(MODEL_ATTRIBUTE, "")
-        account = self._account(app, model)
-        self._open[allocation.seq] = account, since_ms
-        kind: Kind = "placeholder" if allocation.traits.placeholder else "run"
-        self._note(account, kind, allocation.amounts, max(since_ms, self._base.until_ms), 1)
+    def _started(self, app: Application, model: str, same: list[Allocation], since_ms: int) -> None:
+        account, first = self._account(app, model), same[0]
+        entry = account, since_ms
+        for allocation in same:
+            self._open[allocation.seq] = entry
+        kind: Kind = "placeholder" if first.traits.placeholder else "run"
+        self._note(account, kind, first.amounts, max(since_ms, self._base.until_ms), len(same))
         if len(self._pending) > _PENDING:
             self._flush(self._read_ms)
 

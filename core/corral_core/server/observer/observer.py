@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _EVICTIONS = 1000
 _BATCH = 1000  # Notes. A reader of the ring may have to skip so many.
 _SAMPLES = 1440
+_PLAIN_ENDINGS = {What.STOPPED, What.TIMED_OUT, What.REPLACED}
 _NOTABLE = {What.APP_MOVED, What.APP_REJECTED, What.NODE_REJECTED, What.EVICTING, What.LOST}
 
 
@@ -92,8 +93,10 @@ class Observer:
     def _count(self, tenant: Tenant, notes: list[Note], now_ns: int) -> int:
         """Returns how many events they make. Like allocations are counted in one go."""
         events = 0
-        alike: dict[tuple[int, int], list[Note]] = {}  # By owner, and when they were asked for.
+        # By owner, and when they were asked for; or with None, those that have ended.
+        alike: dict[tuple[int, int | None], list[Note]] = {}
         owner, asked_ns, same = None, 0, []
+        loser, ended = None, []
         for note in notes:
             what = note.what
             if what is ASKED:
@@ -103,6 +106,10 @@ class Observer:
                     owner, asked_ns = note.owner, allocation.asked_ns
                     same = alike.setdefault((id(owner), asked_ns), [])
                 same.append(note)
+            elif what in _PLAIN_ENDINGS:
+                if note.owner is not loser:
+                    loser, ended = note.owner, alike.setdefault((id(note.owner), None), [])
+                ended.append(note)
             else:
                 events += width(note)
                 self.tally.count(tenant, note, 1, now_ns)

@@ -63,7 +63,7 @@ class Tally:
         self.error_ns = now_ns
 
     def count(self, tenant: Tenant, note: Note, times: int, now_ns: int) -> None:
-        """`times` is above 1 only for allocations of one owner that were asked for together."""
+        """`times` is above 1 only for one owner's like allocations, or for its plain endings."""
         allocation = note.allocation
         if allocation is None:
             self._count_other(tenant, note, now_ns)
@@ -75,6 +75,9 @@ class Tally:
                 if allocation.asked_ns:
                     queue.waits.observe(max(0, now_ns - allocation.asked_ns) / SECOND_NS, times)
             else:
+                if note.what in _ENDINGS:
+                    self.released += times
+                    queue.released += times
                 self._count_loss(queue, note, allocation, now_ns)
 
     def forget_gone_queues(self, present: set[str], now_ns: int) -> None:
@@ -88,9 +91,6 @@ class Tally:
         self, queue: QueueTally, note: Note, allocation: Allocation, now_ns: int
     ) -> None:
         what = note.what
-        if what in _ENDINGS:
-            self.released += 1
-            queue.released += 1
         if what is What.EVICTING or what is What.LOST:
             cause = note.name or "node_removed"
             queue.evictions[cause] = queue.evictions.get(cause, 0) + 1
