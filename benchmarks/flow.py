@@ -136,9 +136,10 @@ async def _measure(case: Case, scale: float, server_name: str) -> dict[str, floa
 
 
 async def run(scale: float) -> dict[str, Any]:
+    names = list(CASES) if scale >= 0.1 else ["overlap"]
     return {
-        name: {server: await _measure(case, scale, server) for server in _SERVERS}
-        for name, case in CASES.items()
+        name: {server: await _measure(CASES[name], scale, server) for server in _SERVERS}
+        for name in names
     }
 
 

@@ -37,7 +37,7 @@ async def _started(command: Sequence[str], **streams: Any) -> AsyncIterator[Proc
 
 
 class Server:
-    def __init__(self, pid: int, address: str, http: str) -> None:
+    def __init__(self, pid: int, address: str, http: str = "") -> None:
         self._process = psutil.Process(pid)
         self.address = address
         self.http = http

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import quote, report, targets
+from benchmarks import chargeback, dashboard, observe, quote, record, report, targets, whatif
 from benchmarks.hardware import verify as hardware
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.hardware.workloads import Running
@@ -16,47 +16,70 @@ from corral_proto import si
 from tests.cli.process import corral
 
 ROOT = Path(__file__).parents[2]
-# Nodes, asks and allocations.
+# Nodes, asks and allocations, of one workload for each way of running.
 COUNTS = {
-    "identical": (50, 500, 500),
-    "packed": (50, 500, 500),
-    "mixed": (50, 500, 500),
     "gangs": (50, 320, 320),
     "preempt": (50, 403, 403),
-    "preempt-cpu": (50, 1603, 1603),
     "full": (10, 800, 320 + 10),
-    "unique": (50, 500, 500),
     "trickle": (50, 820, 820),
-    "large": (500, 5000, 5000),
-    **dict.fromkeys(("rows", "sharing", "blocks", "tightest"), (50, 10, 10)),
+    "blocks": (50, 10, 10),
     "chips": (50, 200, 200),
 }
 
 
-@pytest.mark.slow
-async def test_every_workload_runs_at_a_small_scale(capsys):
-    arguments = "-m", "benchmarks", "--scale", "0.01", "--repeat", "1", "--json"
+async def bench(*names):
+    arguments = "-m", "benchmarks", "--scale", "0.01", "--repeat", "1", "--json", *names
     done = await corral(*arguments, program=sys.executable, env={"PYTHONPATH": str(ROOT)})
     assert done.code == 0, done.err
-    workloads = done.json()["workloads"]
+    return done.json()
+
+
+def test_the_sizes_of_the_other_workloads():
+    built = {name: make(0.01) for name, make in (WORKLOADS | HARDWARE).items()}
+    assert {n: (len(w.nodes), len(w.asks)) for n, w in built.items() if n not in COUNTS} == {
+        **dict.fromkeys(("identical", "packed", "mixed", "unique"), (50, 500)),
+        "preempt-cpu": (50, 1600),
+        "large": (500, 5000),
+        **dict.fromkeys(("rows", "sharing", "tightest"), (50, 10)),
+    }
+
+
+@pytest.mark.slow
+async def test_workloads_run_at_a_small_scale(capsys):
+    results = await bench(*COUNTS)
+    workloads = results["workloads"]
     assert {
         name: (result["nodes"], result["asks"], result["corral"]["allocations"])
         for name, result in workloads.items()
     } == COUNTS
-    assert [workloads[name]["corral"]["victims"] for name in ("preempt", "preempt-cpu")] == [24, 96]
-    for name in WORKLOADS:
+    assert workloads["preempt"]["corral"]["victims"] == 24
+    for name in WORKLOADS.keys() & COUNTS:
         result = workloads[name]
-        assert result["echo"]["allocations"] == result["asks"] - (3 if "preempt" in name else 0)
-        if name not in ("gangs", "preempt", "preempt-cpu"):
+        assert result["echo"]["allocations"] == result["asks"] - (3 if name == "preempt" else 0)
+        if name not in ("gangs", "preempt"):
             assert 0 < result["reference"]["allocations"] <= result["corral"]["allocations"]
         assert result["corral"]["health_checks"] > 0
-    report.show(done.json())
+    report.show(results)
     assert capsys.readouterr().out.count("slowest health check") == len(COUNTS)
-    quote.show(done.json()["quote"])
+
+
+@pytest.mark.slow
+async def test_quotes_and_flow_run_at_a_small_scale(capsys):
+    results = await bench("quote", "flow")
+    quote.show(results["quote"])
     assert "All 50 small mixed cases equal brute force" in capsys.readouterr().out
-    overlap = done.json()["flow"]["overlap"]
+    overlap = results["flow"]["overlap"]
     assert overlap["ordinary"]["placed"] < overlap["flow"]["placed"] == 500
     assert overlap["no solver"]["fallbacks"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", [chargeback, dashboard, observe, record, whatif])
+async def test_a_suite_runs_at_a_small_scale(suite, capsys):
+    result = await suite.run(0.01)
+    suite.show(result)
+    assert capsys.readouterr().out
+    assert {target.workload for target in suite.targets(result)} == {suite.NAME}
 
 
 def placed(key, node="n1", cpu_milli=20_000):

@@ -79,6 +79,7 @@ def test_finished_work_leaves_nothing_behind():
             driver.run(after_s=3)
             driver.run(m.RemoveApplication("", id), after_s=11)
         driver.run(after_s=11)
+        driver.partition.meter.bills.clear()  # As the server does.
         gc.collect()
         return len(gc.get_objects())
 
@@ -153,10 +154,11 @@ def test_a_gang_that_did_not_fit_is_tried_again_only_when_room_comes_free(calls)
     driver, tries = Driver(), calls(packing, "pack")
     driver.run(*unpackable(driver, 2))
     driver.run(ask("other", "k", memory=1), after_s=3)
+    assert len(tries) == 2  # To start it, and then to hold room for it.
     driver.run(ask("other", "l", memory=1), after_s=3600)
-    assert len(tries) == 1
-    assert len(driver.run(node("more", vcore=1000))) == 5
     assert len(tries) == 2
+    assert len(driver.run(node("more", vcore=1000))) == 5
+    assert len(tries) == 3
 
 
 def contended(node_count, **protection):

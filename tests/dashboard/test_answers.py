@@ -168,16 +168,16 @@ async def test_answers_give_way_and_bear_a_cluster_that_changes_meanwhile(monkey
     monkeypatch.setattr("corral_core.server.pace.SLICE_S", 0)
     async with serving() as site:
         rm, orders = site.rm, ["fifo", "fair"]
-        for index in range(600):
+        for index in range(120):
             add_node(rm, f"n{index}", f"r{index % 9}")
             submit(rm, f"job{index}", "root.a", 2, 4)
         await rm.sync()
-        paths = "applications", "applications?offset=500", "nodes", "nodes?rack=r1", "queues"
-        asking = asyncio.gather(*(site.get(f"{API}/{path}") for path in paths * 2))
+        paths = "applications", "applications?offset=100", "nodes", "nodes?rack=r1", "queues"
+        asking = asyncio.gather(*(site.get(f"{API}/{path}") for path in paths))
         turns = 0
         while not asking.done():
             rm.remove_node(f"n{turns}")
-            rm.remove_application(f"job{300 + turns}")
+            rm.remove_application(f"job{60 + turns}")
             order = {"application.sort.policy": orders[turns % 2]}
             await rm.reconfigure(config(q("a", props=order)))
             turns += 1

@@ -163,7 +163,8 @@ async def test_names_are_only_ever_text(browser):
         async with visiting(browser, site.address) as page:
             for tab in ("Overview", "Evictions", "Nodes", "Applications"):
                 await page.locator(".tabs").get_by_text(tab).click()
-                await page.locator(f".view-{tab.lower()}").get_by_text(name).first.wait_for()
+                named = page.locator(f".view-{tab.lower()}").get_by_text(name)
+                await named.filter(visible=True).first.wait_for()
                 await expect(page.locator("main img")).to_have_count(0)
             await expect(link(page, "a\\u202eb")).to_be_visible()
             await link(page, name).first.click()

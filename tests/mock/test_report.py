@@ -1,13 +1,13 @@
 """`simulate --report`: what is plotted, and the page in a browser."""
 
 import pytest
-from playwright.async_api import async_playwright
 
 from corral_core.server import Core
 from corral_mock import simulator
 from corral_mock.simulator.timeline import MAX_STEPS
 from corral_mock.traces import Job, Node
 from tests.cli.process import corral
+from tests.dashboard.chromium import chromium
 from tests.scenarios.cluster import config, q
 
 S = 10**9
@@ -81,8 +81,7 @@ async def test_the_page_in_a_browser(files, tmp_path):
     ]
     filled = await corral("simulate", *files, "--fill", 100, "--report", fill)
     assert ["GPUs allocated", "75.00%", "25.00%"] in filled.rows()
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path="/usr/bin/chromium")
+    async with chromium() as browser:
         page, seen, backgrounds = await browser.new_page(), [], set()
         page.on("request", lambda request: seen.append(request.url))
         page.on("console", lambda message: seen.append(message.text))
@@ -95,7 +94,6 @@ async def test_the_page_in_a_browser(files, tmp_path):
             assert await page.locator("img, script").count() == 0
             assert await page.get_by_role("img").count() == plots
             assert await page.evaluate("document.documentElement.scrollWidth") <= 380
-        await browser.close()
     assert (seen, len(backgrounds)) == ([replay.as_uri(), fill.as_uri()], 2)
 
 

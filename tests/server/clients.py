@@ -192,11 +192,11 @@ class Stream:
         await self.call.write(request(*messages))
 
     async def settle(self, *messages):
-        """Sends these and a barrier. Returns the events before its answer."""
+        """Sends these and a barrier. Returns the events that came up to its answer, or with it."""
         await self.send(*messages, pb.Barrier(id=2**64 - 1))
         events = []
         async with asyncio.timeout(PATIENCE_S):
-            while not events or events[-1].settled.id != 2**64 - 1:
+            while 2**64 - 1 not in (ids := [event.settled.id for event in events]):
                 events += (await self.call.read()).events
-        self.settled = events.pop().settled
+        self.settled = events.pop(ids.index(2**64 - 1)).settled
         return events

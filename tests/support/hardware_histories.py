@@ -59,10 +59,11 @@ class Twins:
         if not callable(own):
             return own
 
-        def both(*arguments):
+        def both(*arguments, **named):
             if name == "apply":
                 arguments = (*arguments[:-1], list(arguments[-1]))
-            answer, other = own(*arguments), getattr(self.restored, name)(*arguments)
+            answer = own(*arguments, **named)
+            other = getattr(self.restored, name)(*arguments, **named)
             if answer != other:
                 self.differences.append((name, answer, other))
             return answer

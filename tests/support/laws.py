@@ -21,8 +21,8 @@ def enforce(monkeypatch):
             super().__init__(*arguments)
             self.arguments = arguments
 
-        def plan(self):
-            outcome = super().plan()
+        def plan(self, *only):
+            outcome = super().plan(*only)
             if isinstance(outcome, preemption.Plan) and outcome.victims:
                 partition, app, _, own = self.arguments
                 victims = [each for victim in outcome.victims for each in victim.allocations]
