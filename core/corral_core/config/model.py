@@ -12,6 +12,7 @@ INT64_MAX = 2**63 - 1
 WILDCARD = "*"
 ROOT = "root"
 RECOVERY_QUEUE = "root.@recovery@"
+MAX_QUEUES = 100_000  # In a file, and in a partition with those that rules create.
 MAX_QUEUE_DEPTH = 64  # Root is at depth 1.
 
 
@@ -175,9 +176,14 @@ class NameMatcher:
     names: frozenset[str] = frozenset()
     pattern: str = ""
     search: Callable[[str], object] | None = field(default=None, compare=False, repr=False)
+    steps: int = field(default=0, compare=False)  # The size of the compiled pattern.
 
-    def matches(self, name: str) -> bool:
-        return name in self.names if self.search is None else self.search(name) is not None
+    def matches(self, names: Collection[str]) -> bool:
+        return any(map(self.search, names)) if self.search else not self.names.isdisjoint(names)
+
+    def cost(self, names: Collection[str]) -> int:
+        """The most steps that `matches` takes. Starting a search costs as much as 500."""
+        return self.steps * sum(map(len, names)) + 500 * len(names) if self.search else len(names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +193,10 @@ class RuleFilter:
     groups: NameMatcher = NameMatcher()
 
     def passes(self, user: str, groups: Collection[str]) -> bool:
-        return self.allow == (self.users.matches(user) or any(map(self.groups.matches, groups)))
+        return self.allow == (self.users.matches((user,)) or self.groups.matches(groups))
+
+    def cost(self, user: str, groups: Collection[str]) -> int:
+        return self.users.cost((user,)) + self.groups.cost(groups)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from corral_core.config.fields import Fields
 from corral_core.config.model import (
     INT64_MAX,
     MAX_QUEUE_DEPTH,
+    MAX_QUEUES,
     RECOVERY_QUEUE,
     ROOT,
     Limit,
@@ -27,8 +28,6 @@ from corral_core.config.model import (
 from corral_core.config.problems import quote
 from corral_core.config.properties import handed_down, read_properties
 from corral_core.config.values import QUEUE_NAME_RULE, valid_queue_name
-
-MAX_QUEUES = 100_000
 
 _QUEUE_KEYS = (
     "name",

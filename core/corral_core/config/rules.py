@@ -120,7 +120,7 @@ class RuleReader:
         if self._pattern_steps > MAX_PATTERN_STEPS:
             cause = f"the regular expressions compile to more than {MAX_PATTERN_STEPS:,} steps"
             raise fields.report.fatal(line, cause)
-        return NameMatcher(pattern=pattern, search=compiled.search)
+        return NameMatcher(pattern=pattern, search=compiled.search, steps=compiled.programsize)
 
 
 def _read_name(rule: Fields) -> RuleName | None:

@@ -10,11 +10,13 @@ from corral_core.config import valid_user
 from corral_core.config.model import INT64_MAX
 from corral_core.intake.asks import application
 from corral_core.intake.checks import (
+    MAX_APPLICATIONS,
     MAX_GANG_MEMBERS,
     MAX_GROUPS,
     MAX_NAME_LENGTH,
     MAX_RESOURCE_TYPES,
     MAX_SPAN_NS,
+    MAX_TAGS,
     InvalidInputError,
     check_amounts,
     check_at_most,
@@ -59,6 +61,7 @@ def add_application(partition: Partition, add: AddApplication) -> None:
         raise InvalidInputError(f"application {quote(add.app_id)} already exists")
     try:
         applicant = applicant_of(add)
+        check_at_most("the number of applications", len(partition.apps) + 1, MAX_APPLICATIONS)
         min_members = add.min_members or _min_members(applicant.tags)
         _check_gang(min_members, add.terms)
         check_amounts(add.placeholder_ask)
@@ -168,6 +171,7 @@ def _check_placeholder_ask(partition: Partition, leaf: Queue, total: Amounts) ->
 
 
 def applicant_of(add: AddApplication) -> Applicant:
+    check_at_most("the number of tags", len(add.tags), MAX_TAGS)
     tags = {key.lower(): value for key, value in add.tags.items()}
     forced = tags.get(FORCE_TAG, "").lower() in _TRUE
     user, groups = add.user, add.groups
@@ -177,6 +181,7 @@ def applicant_of(add: AddApplication) -> Applicant:
         groups = ("nogroup",)
     check_name("user name", user)
     check_at_most("the number of groups", len(groups), MAX_GROUPS)
+    check_at_most("the length of a group name", max(map(len, groups), default=0), MAX_NAME_LENGTH)
     # A forced application is running already, and refusing it would only hide its usage.
     if not forced and not valid_user(user):
         raise InvalidInputError(f"{quote(user)} is not a valid user name")
@@ -192,7 +197,7 @@ def _remember_rejection(partition: Partition, add: AddApplication, reason: str) 
         after(State.NEW, Event.REJECT),
         add.queue[:MAX_NAME_LENGTH],
         add.user[:MAX_NAME_LENGTH],
-        add.groups[:MAX_GROUPS],
+        tuple([group[:MAX_NAME_LENGTH] for group in add.groups[:MAX_GROUPS]]),
         now_ns,
         now_ns,
         [(State.NEW, now_ns), (State.REJECTED, now_ns)],

@@ -5,6 +5,11 @@ from corral_core.messages import Amounts
 
 MAX_NAME_LENGTH = 1024
 MAX_RESOURCE_TYPES = 256
+# Of a partition. An ask with a count is one.
+MAX_NODES = 500_000
+MAX_APPLICATIONS = 2_000_000
+MAX_ASKS = 5_000_000
+MAX_TAGS = 10_000  # Of an application, and the attributes of a node.
 MAX_COUNT = 10_000_000
 MAX_GANG_MEMBERS = 100_000
 MAX_GROUPS = 10_000

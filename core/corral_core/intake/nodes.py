@@ -1,7 +1,15 @@
 """Nodes arriving, changing and leaving."""
 
 from corral_core.config.model import INT64_MAX
-from corral_core.intake.checks import InvalidInputError, check_amounts, check_name, quote
+from corral_core.intake.checks import (
+    MAX_NODES,
+    MAX_TAGS,
+    InvalidInputError,
+    check_amounts,
+    check_at_most,
+    check_name,
+    quote,
+)
 from corral_core.intake.predicates import plan_maintenance, set_attributes
 from corral_core.messages import (
     MAINTENANCE_ATTRIBUTE,
@@ -45,6 +53,8 @@ def _capacity(amounts: Amounts) -> Totals:
 
 def _create(partition: Partition, change: ChangeNode) -> None:
     check_name("node id", change.node_id)
+    check_at_most("the number of nodes", len(partition.nodes.by_id) + 1, MAX_NODES)
+    check_at_most("the number of attributes", len(change.attributes), MAX_TAGS)
     capacity = _capacity(change.capacity or ())
     node = Node(change.node_id, capacity, change.attributes, change.action is NodeAction.CREATE)
     partition.nodes.add(node)

@@ -2,6 +2,7 @@
 
 from corral_core.intake.checks import (
     MAX_NAME_LENGTH,
+    MAX_TAGS,
     InvalidInputError,
     check_at_most,
     check_name,
@@ -68,6 +69,7 @@ def _holds_touched(partition: Partition, change: ChangeClass) -> list[Hold]:
 def set_attributes(partition: Partition, change: SetAttributes) -> None:
     node = partition.nodes.by_id.get(change.node_id)
     if node and node.attributes != change.attributes:
+        check_at_most("the number of attributes", len(change.attributes), MAX_TAGS)
         before = node.attributes.get(MAINTENANCE_ATTRIBUTE)
         partition.nodes.set_attributes(node, change.attributes)
         if node.attributes.get(MAINTENANCE_ATTRIBUTE) != before:

@@ -6,6 +6,8 @@ from corral_core.config.model import SECOND_NS
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 
+MAX_ABSENT = 10_000
+
 _FORGOTTEN = 1e-6  # Less than this is dropped, so that an idle cluster stops reporting.
 _LONGEST_STEP_NS = 10 * SECOND_NS
 _REPORT_NS = 10 * SECOND_NS, 300 * SECOND_NS
@@ -65,7 +67,7 @@ class Fairness:
             queue.history = history
             queue.touch()
         elif history:
-            self.absent[path] = history
+            self._keep(path, history)
 
     def queue_created(self, queue: Queue) -> None:
         if queue.history is not None and queue.path in self.absent:
@@ -74,7 +76,16 @@ class Fairness:
     def queue_removed(self, queue: Queue) -> None:
         """Going idle for a moment must not wipe a queue's record."""
         if queue.history:
-            self.absent[queue.path] = queue.history
+            self._keep(queue.path, queue.history)
+
+    def _keep(self, path: str, history: dict[str, float]) -> None:
+        """A record takes dozens of half-lives to fade, and queues may keep coming and going."""
+        absent = self.absent
+        absent[path] = history
+        if len(absent) > MAX_ABSENT:
+            least_first = sorted(absent, key=lambda path: (max(absent[path].values()), path))
+            for each in least_first[: MAX_ABSENT // 10]:
+                del absent[each]
 
     def _half_life(self, path: str) -> int:
         parent = self._queues.by_path.get(path.rpartition(".")[0])

@@ -12,10 +12,13 @@ from corral_core.config import (
     QueueConfig,
     RuleName,
 )
+from corral_core.config.model import MAX_QUEUES
 from corral_core.config.problems import quote
 from corral_core.config.values import QUEUE_NAME_RULE, is_full_path, valid_queue_name
 
 __all__ = ["RECOVERY_QUEUE", "Applicant", "PlacementError", "QueueView", "place"]
+
+MAX_FILTER_STEPS = 100_000_000  # For one application.
 
 _DEFAULT_QUEUE = "root.default"
 _RECOVERY_NAME = RECOVERY_QUEUE.removeprefix("root.")
@@ -53,6 +56,7 @@ class _Miss(NamedTuple):
 
 _NO_QUEUE = _Miss("the application names no queue")
 _FILTERED = _Miss("its filter leaves the user out")
+_TOO_COSTLY = _Miss(f"matching the user and groups would take over {MAX_FILTER_STEPS:,} steps")
 
 
 def place(
@@ -60,7 +64,13 @@ def place(
 ) -> str:
     """Return the full lower-case path of the leaf. The caller creates it if it is missing."""
     misses: list[_Miss] = []
+    steps = 0
     for rule in rules:
+        if (steps := steps + _filter_cost(rule, applicant)) > MAX_FILTER_STEPS:
+            misses.append(_TOO_COSTLY)
+            if applicant.forced:
+                break
+            raise PlacementError(_tell(rules, misses))
         outcome = _run(rule, applicant, queues)
         if isinstance(outcome, str):
             miss = _refusal(outcome, applicant, queues)
@@ -77,6 +87,14 @@ def place(
     if miss is not None:
         raise PlacementError(f"{_tell(rules, misses)}; fallback: {miss.why}")
     return fallback
+
+
+def _filter_cost(rule: PlacementRule | None, applicant: Applicant) -> int:
+    steps = 0
+    while rule is not None:
+        steps += rule.filter.cost(applicant.user, applicant.groups) if rule.filter else 0
+        rule = rule.parent
+    return steps
 
 
 def _tell(rules: Sequence[PlacementRule], misses: list[_Miss]) -> str:
@@ -175,6 +193,10 @@ def _creation_refusal(
         return _Miss(f"{quote(path)} cannot be created: {nearest} is {state}", final=True)
     if _RECOVERY_NAME in path[len(nearest) :].split("."):
         return _Miss(f"{quote(path)} cannot be created: {_RECOVERY_NAME} is reserved", final=True)
+    if len(queues) + path.count(".", len(nearest)) > MAX_QUEUES:
+        # Work that runs already goes on to the recovery queue.
+        why = f"{quote(path)} cannot be created: a partition may have {MAX_QUEUES:,} queues"
+        return _Miss(why, final=not applicant.forced)
     return None
 
 
