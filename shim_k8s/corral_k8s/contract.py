@@ -8,6 +8,7 @@ import msgspec
 from corral_k8s.objects import Meta, Pod, Quantity
 from corral_k8s.quantities import to_resources
 from corral_k8s.times import unix_s
+from corral_proto.json_text import decode
 
 PREFIX = "yunikorn.apache.org/"
 APP_ID = PREFIX + "app-id"
@@ -124,7 +125,7 @@ def application_tags(
         if text := namespace_annotations.get(PREFIX + key):
             try:
                 tags[tag] = read(text)
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 warnings.append(_ignored(PREFIX + key, identity.namespace, error))
     if not namespace_annotations.get(PREFIX + "namespace.quota"):
         tags["namespace.resourcequota"] = _old_quota(identity, namespace_annotations, warnings)
@@ -153,14 +154,11 @@ def _first(meta: Meta, sources: tuple[tuple[str, str], ...], what: str, warnings
 
 def read_user(text: str) -> tuple[str, tuple[str, ...]]:
     """The name and groups in a user.info. Raises ValueError."""
-    try:
-        info = msgspec.json.decode(text, type=_UserInfo)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    info = decode(text, _UserInfo)
     groups = info.groups or ()
     if not info.user:
         raise ValueError("it names no user")
-    if len(info.user) > MAX_NAME_CHARS or len(groups) > MAX_GROUPS:
+    if max(map(len, (info.user, *groups))) > MAX_NAME_CHARS or len(groups) > MAX_GROUPS:
         limits = f"{MAX_NAME_CHARS} characters a name and {MAX_GROUPS} groups"
         raise ValueError(f"the limits are {limits}")
     return info.user, groups
@@ -194,7 +192,7 @@ def _resource_tag(amounts: Mapping[str, int]) -> str:
 
 
 def _resource_map(text: str) -> str:
-    return _resource_tag(amounts_of(msgspec.json.decode(text, type=dict[str, Quantity])))
+    return _resource_tag(amounts_of(decode(text, dict[str, Quantity])))
 
 
 def _count(text: str) -> str:

@@ -5,7 +5,6 @@ core holds and marks the pod dirty, and the next batch mends any difference.
 """
 
 import logging
-from sys import intern
 
 from corral_k8s import applications, placing
 from corral_k8s.cluster import Cluster
@@ -22,6 +21,7 @@ from corral_k8s.records import (
     Removal,
 )
 from corral_proto import pb, si
+from corral_proto.interning import intern
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.cluster import Cluster
 from corral_k8s.own_config_maps import OwnConfigMap
 from corral_proto import pb
+from corral_proto.json_text import decode
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +43,12 @@ class UsageStore:
         if not (text := (await self._config_map.read()).data.get(KEY)):
             return
         try:
-            version = msgspec.json.decode(text, type=_Versioned).version
+            version = decode(text, _Versioned).version
             self._newer = version > VERSION
             if version != VERSION:
                 raise ValueError(f"it has version {version}, and this release reads {VERSION}")
-            partitions = msgspec.json.decode(text, type=_History).partitions
-        except (ValueError, RecursionError) as error:
+            partitions = decode(text, _History).partitions
+        except ValueError as error:
             log.warning("the usage history in ConfigMap %s is ignored: %s", NAME, error)
             return
         for name, partition in partitions.items():

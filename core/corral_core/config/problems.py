@@ -82,6 +82,14 @@ def quote(text: str) -> str:
     return repr(text[:_MAX_QUOTED_CHARS]) + ("..." if len(text) > _MAX_QUOTED_CHARS else "")
 
 
+def damage(error: Exception) -> str:
+    """Why stored data could not be read. The error may quote any amount of it."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    text = f"it refers to {error}" if isinstance(error, KeyError) else str(error)
+    return text[: 3 * _MAX_QUOTED_CHARS] or type(error).__name__
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt word."""
     choices = list(known)

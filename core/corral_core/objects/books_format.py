@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from corral_core.config.model import INT64_MAX
+from corral_core.config.problems import damage
 from corral_core.objects.books import MS_NS, Books, Kind, Series
 
 VERSION = 1
@@ -91,7 +92,7 @@ def decode(data: bytes) -> Books:
                 cells[record.series[at]] = change, moment
                 running[at] += change
     except (zlib.error, IndexError, RecursionError, msgspec.DecodeError) as error:
-        raise ValueError(f"it is damaged: {error}") from None
+        raise ValueError(f"it is damaged: {damage(error)}") from None
     if any(running.values()):
         raise ValueError("it is damaged: its starts and ends do not balance")
     books.list_accounts()

@@ -7,7 +7,6 @@ holds, evictions and trials deal with devices as they do with any amount.
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import repeat
-from sys import intern
 
 from msgspec.structs import replace
 
@@ -21,9 +20,10 @@ SHARES = 2**20
 Left = tuple[int, ...]  # What is left of each of a layout's totals, in order.
 
 
+@lru_cache(maxsize=2**14)  # So that nodes share the strings.
 def local_name(device_id: str, part: str = "") -> str:
     """With no part, that of its shares."""
-    return intern(f"{LOCAL}{device_id}{LOCAL}{part}")
+    return f"{LOCAL}{device_id}{LOCAL}{part}"
 
 
 def local_part(amounts: Iterable[tuple[str, int]]) -> Amounts:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from math import isfinite
-from sys import intern
 
 from corral_core.intake.checks import MAX_SPAN_NS
 from corral_core.messages import (
@@ -42,6 +41,7 @@ from corral_core.messages import (
 )
 from corral_core.server import device_codec
 from corral_proto import charges, pb, rules, si
+from corral_proto.interning import intern
 
 PARTITION_ATTRIBUTE = "si/node-partition"
 _ACTIONS = {action.value: action for action in NodeAction}

@@ -1,7 +1,6 @@
 """Devices, topologies and seats, from protobuf and back."""
 
 from functools import lru_cache
-from sys import intern
 
 from msgspec.structs import replace
 
@@ -25,6 +24,7 @@ from corral_core.messages import (
     Weights,
 )
 from corral_proto import devices, pb, topology
+from corral_proto.interning import intern
 
 _STATES = {state.value: state for state in DeviceState}
 _GROUPINGS = {grouping.value: grouping for grouping in Grouping}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from corral_proto import json_text
 from corral_proto.recovery.policy import Policy
 
 VERSION = 1
@@ -118,18 +119,15 @@ def encode(jobs: dict[str, History], storm: dict[str, float], most_bytes: int) -
 def decode(text: str, problems: list[str]) -> tuple[dict[str, History], dict[str, float]]:
     """Raises ValueError. A bad job spoils no other."""
     text = text.removeprefix("\ufeff")
-    try:
-        version = msgspec.json.decode(text, type=_Versioned).version
-        if version != VERSION:
-            kind = NewerStateError if version > VERSION else ValueError
-            raise kind(f"it has version {version}, and this release reads {VERSION}")
-        file = msgspec.json.decode(text, type=_File)
-    except RecursionError:
-        raise ValueError("its JSON is nested too deeply") from None
+    version = json_text.decode(text, _Versioned).version
+    if version != VERSION:
+        kind = NewerStateError if version > VERSION else ValueError
+        raise kind(f"it has version {version}, and this release reads {VERSION}")
+    file = json_text.decode(text, _File)
     jobs = {}
     for key, raw in file.jobs.items():
         try:
-            jobs[key] = msgspec.json.decode(raw, type=History)
+            jobs[key] = json_text.decode(raw, History)
         except ValueError as error:
             problems.append(f"job {key[:253]!r} is ignored: {error}")
     return jobs, file.storm

@@ -12,6 +12,7 @@ from corral_k8s.ascend.host import Holding, Host
 from corral_k8s.ascend.reports import Mounted, chip_id
 from corral_k8s.ascend.wishes import Wish
 from corral_proto import topology
+from corral_proto.json_text import decode
 
 Marks = tuple["topology.Mark.ValueType", ...]
 
@@ -89,7 +90,7 @@ def _configuration(host: Host, pod_name: str, chip: str, chips: Sequence[int]) -
     facts, report = host.facts, host.report
     if not (facts and report and len(chips) == facts.allocatable):
         raise ValueError("only for a whole node")
-    bases = reports.decode(facts.base_devices, dict[str, _Base])
+    bases = decode(facts.base_devices, dict[str, _Base])
     if len(bases) != len(chips):
         raise ValueError("some chips are out of use")
     devices = [

@@ -1,20 +1,19 @@
 """What the device plugin, NodeD and ClusterD say of a node. Each reader raises ValueError."""
 
 import re
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from corral_k8s.ascend import names
 from corral_k8s.ascend.check_code import check_code
+from corral_proto.json_text import decode
 
 UNHEALTHY, PRE_SEPARATE, SUB_HEALTHY = "UnHealthy", "PreSeparate", "SubHealthy"
 
 _CHIP = re.compile(r"(Ascend[0-9A-Z]+)-(\d{1,3})", re.ASCII)
 # Type, id of the vNPU, chip and, on a 310P, vGroup.
 _SLICE = re.compile(r"(Ascend[0-9A-Z]+)-\d+c[.\w]*-\d+-(\d{1,3})(?:_(\d{1,3}))?", re.ASCII)
-
-T = TypeVar("T")
 
 
 class ChipFault(msgspec.Struct, frozen=True):
@@ -148,13 +147,6 @@ def read_mounted(text: str) -> list[Mounted]:
             example = f"Ascend910-0, with an id below {names.MAX_CHIPS}"
             raise ValueError(f"{name[:64]!r} is not the name of a chip, such as {example}")
     return found
-
-
-def decode(text: str, kind: type[T], *, strict: bool = True) -> T:
-    try:
-        return msgspec.json.decode(text, type=kind, strict=strict)
-    except RecursionError:
-        raise ValueError("its JSON is nested too deeply") from None
 
 
 def _verify(value: object, code: str) -> None:

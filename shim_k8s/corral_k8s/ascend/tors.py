@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from corral_k8s.ascend.reports import decode
 from corral_k8s.typed_text import trimmed
+from corral_proto.json_text import decode
 
 NAME = "basic-tor-node-cm"
 MAX_WIDTH = 100_000

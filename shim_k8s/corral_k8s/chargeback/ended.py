@@ -1,8 +1,9 @@
 """Pods that have ended, as a replay describes them, and what their nodes are billed as."""
 
 from collections.abc import Iterable, Mapping
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from corral_proto import charges, devices
 
@@ -16,6 +17,7 @@ _MODEL_LABELS = (
     "cloud.google.com/gke-accelerator",
 )
 _MODEL_TAG = "model="
+_INT64_MAX = 2**63 - 1
 
 
 class EndedPod(Struct, frozen=True, gc=False):
@@ -26,9 +28,9 @@ class EndedPod(Struct, frozen=True, gc=False):
     queue: str
     user: str
     groups: tuple[str, ...]
-    amounts: tuple[tuple[str, int], ...]
+    amounts: tuple[tuple[str, Annotated[int, Meta(ge=0, le=_INT64_MAX)]], ...]
     model: str
-    started_s: int
+    started_s: Annotated[int, Meta(ge=-_INT64_MAX // 10**9 + 1, le=_INT64_MAX // 10**9)]
     placeholder: bool
     preempted: bool
 

@@ -11,11 +11,12 @@ from typing import Annotated
 import msgspec
 
 from corral_k8s.api import ApiError, Client, UnreachableError
-from corral_k8s.chargeback.ended import EndedPod, describe
+from corral_k8s.chargeback.ended import EndedPod
 from corral_k8s.chargeback.pods import find_finished
 from corral_k8s.cluster import Cluster
 from corral_k8s.own_config_maps import OwnConfigMap
 from corral_proto import charges, pb
+from corral_proto.json_text import decode
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +64,12 @@ class ChargeStore:
             return
         try:
             text = zlib.decompressobj(wbits=31).decompress(data, _MAX_JSON_BYTES)
-            version = msgspec.json.decode(text, type=_Versioned).version
+            version = decode(text, _Versioned).version
             self._newer = version > VERSION
             if version != VERSION:
                 raise ValueError(f"it has version {version}, and this release reads {VERSION}")
-            stored = msgspec.json.decode(text, type=_Stored)
-            for _, pod in stored.ended:
-                describe(pod)  # A number that is out of range must not stop the replay.
-        except (ValueError, RecursionError, zlib.error) as error:
+            stored = decode(text, _Stored)
+        except (ValueError, zlib.error) as error:
             log.warning("the charges in ConfigMap %s are ignored: %s", NAME, error)
             return
         keeper = self._cluster.charges

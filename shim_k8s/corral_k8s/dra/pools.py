@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from sys import intern
 from typing import NamedTuple
 
 from corral_k8s.dra.objects import Attribute, DeviceSpec, ResourceSlice, SliceSpec, device_id
 from corral_k8s.objects import NodeSelector
 from corral_k8s.predicates.selectors import node_selector_matches
 from corral_k8s.records import NodeRecord
+from corral_proto.interning import intern
 
 log = logging.getLogger(__name__)
 

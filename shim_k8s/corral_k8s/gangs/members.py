@@ -1,11 +1,11 @@
 """What a pod says about its gang."""
 
 from collections.abc import Mapping
-from sys import intern
 from typing import NamedTuple
 
 from corral_k8s.contract import PREFIX
 from corral_k8s.objects import Pod
+from corral_proto.interning import intern
 
 TASK_GROUPS = PREFIX + "task-groups"
 TASK_GROUP_NAME = PREFIX + "task-group-name"

@@ -3,6 +3,7 @@
 import msgspec
 
 from corral_k8s.typed_text import trimmed, truth
+from corral_proto.json_text import decode
 
 REGISTER = "hami.io/node-nvidia-register"
 CORDON = "hami.io/device-cordon"
@@ -32,13 +33,12 @@ class Gpu(msgspec.Struct, frozen=True, gc=False):
 def read_register(text: str) -> dict[str, Gpu]:
     """Those that can be shared, by id. Raises ValueError."""
     text = trimmed(text)
-    try:
-        if text.startswith(("[", "{")) or text == "null":
-            gpus = msgspec.json.decode(text, type=list[Gpu] | None) or []
-        else:
-            gpus = [_from_commas(entry) for entry in text.split(":") if entry.strip()]
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    if text.startswith(("[", "{")):
+        gpus = decode(text, list[Gpu])
+    else:
+        gpus = [
+            _from_commas(entry) for entry in text.split(":") if entry.strip() and text != "null"
+        ]
     if len(gpus) > MAX_GPUS:
         raise ValueError(f"a node may have {MAX_GPUS} GPUs, not {len(gpus)}")
     for gpu in gpus:

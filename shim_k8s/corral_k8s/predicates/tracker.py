@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -22,6 +21,7 @@ from corral_k8s.predicates.groups import Groups, Joined, Member
 from corral_k8s.predicates.terms import Carriers, Selected, Term
 from corral_k8s.predicates.view import NodeView
 from corral_proto import pb, rules
+from corral_proto.interning import intern
 from corral_proto.predicates import PredicateCache, Stats
 
 if TYPE_CHECKING:
@@ -124,8 +124,8 @@ class Predicates:
         record = self._pods.get(meta.uid)
         if record is None:
             labels = _shared(tuple(meta.labels.items()))
-            record = _Pod(meta.uid, sys.intern(meta.namespace), labels, terminating)
-            record.node, record.demands = sys.intern(node), demands
+            record = _Pod(meta.uid, intern(meta.namespace), labels, terminating)
+            record.node, record.demands = intern(node), demands
             self._pods[meta.uid] = record
             self._groups.add(record)
             self._plan(record)
@@ -134,7 +134,7 @@ class Predicates:
         before = self._outcome(record, node)
         if (record.node, record.terminating, record.labels) != (node, terminating, meta.labels):
             self._groups.remove(record)
-            record.node, record.terminating = sys.intern(node), terminating
+            record.node, record.terminating = intern(node), terminating
             if record.labels != meta.labels:
                 record.labels = _shared(tuple(meta.labels.items()))
             self._groups.add(record)
@@ -278,7 +278,7 @@ class Predicates:
 @lru_cache(maxsize=4096)
 def _shared(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     """Replicas share one dict, or at least their strings."""
-    return {sys.intern(key): sys.intern(value) for key, value in labels}
+    return {intern(key): intern(value) for key, value in labels}
 
 
 def _to_wire(memberships: Joined) -> list[rules.Membership]:

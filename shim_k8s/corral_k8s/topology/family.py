@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from sys import intern
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.cluster import Cluster
@@ -21,6 +20,7 @@ from corral_k8s.topology.ranks import Numbering
 from corral_k8s.topology.sets import terms_of
 from corral_k8s.topology.terms import Terms
 from corral_proto import pb
+from corral_proto.interning import intern
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """Which workload and role a pod is of, and its index there, by its controller's labels."""
 
-from sys import intern
 from typing import NamedTuple
 
 from corral_k8s.gangs.members import KUEUE
@@ -8,6 +7,7 @@ from corral_k8s.gangs.task_groups import MAX_MEMBERS
 from corral_k8s.objects import Meta
 from corral_k8s.topology.terms import whole_number
 from corral_k8s.typed_text import trimmed
+from corral_proto.interning import intern
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _JOBSET = "jobset.sigs.k8s.io/"

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
+from corral_core.config.problems import damage
 from corral_core.scheduler import Scheduler
 from corral_core.server.recording import format
 from corral_core.server.recording.format import RecordingError
@@ -57,7 +58,7 @@ class Recording:
         try:
             return decoder.decode(entry)
         except (ValueError, RecursionError) as error:
-            cause = str(error)[:200]
+            cause = damage(error)
             raise RecordingError(
                 f"{self.path}:{line}: this entry is invalid, or of a later release: {cause}"
             ) from None

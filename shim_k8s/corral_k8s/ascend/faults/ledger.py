@@ -6,8 +6,9 @@ import msgspec
 
 from corral_k8s.ascend import names
 from corral_k8s.ascend.check_code import go_json
-from corral_k8s.ascend.reports import DeviceReport, decode
+from corral_k8s.ascend.reports import DeviceReport
 from corral_k8s.typed_text import trimmed
+from corral_proto.json_text import decode
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import msgspec
 
 from corral_k8s.ascend.check_code import go_json
-from corral_k8s.ascend.reports import decode
 from corral_k8s.typed_text import trimmed
+from corral_proto.json_text import decode
 from corral_proto.recovery import Fault, Member
 
 log = logging.getLogger(__name__)

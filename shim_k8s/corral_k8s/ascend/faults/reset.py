@@ -6,8 +6,8 @@ import msgspec
 
 from corral_k8s.api import ApiError, Client
 from corral_k8s.ascend.check_code import check_code, go_json
-from corral_k8s.ascend.reports import decode
 from corral_k8s.objects import ConfigMap
+from corral_proto.json_text import decode
 
 PREFIX = "reset-config-"
 _KEY = "reset.json"
