@@ -15,7 +15,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks.k8s import failover, measure, report
+from benchmarks.k8s import failover, measure, memory, report
 from benchmarks.k8s.cluster import Cluster, connect
 from benchmarks.k8s.workloads import NAMES, Workload, workload
 from benchmarks.verify import BenchmarkError
@@ -27,13 +27,13 @@ _NAMES = (*NAMES, failover.NAME)
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-k8s", description=__doc__)
-    add, known = parser.add_argument, ", ".join(_NAMES)
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all)")
+    add, known = parser.add_argument, ", ".join((*_NAMES, memory.NAME))
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all but memory)")
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and pods by F")
     add("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.workloads) - set(_NAMES):
+    if unknown := set(arguments.workloads) - {*_NAMES, memory.NAME}:
         parser.error(f"no workload {min(unknown)!r}; choose from {known}")
     if arguments.repeat < 1 or not 0.01 <= arguments.scale <= 10:
         parser.error("--repeat must be at least 1, and --scale from 0.01 to 10")
@@ -81,6 +81,12 @@ def main() -> int:
             takeovers = uvloop.run(failover.run(plane, workload("restart", arguments.scale)))
     targets = list(map(asdict, (*report.targets(workloads), *failover.targets(takeovers))))
     settings = {"scale": arguments.scale, "repeat": arguments.repeat}
+    if memory.NAME in names:
+        with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
+            settings[memory.NAME] = sampled = uvloop.run(memory.run(plane, arguments.scale))
+        targets += map(asdict, memory.targets(sampled))
+        if not arguments.json:
+            memory.show(sampled)
     results = settings | {"workloads": workloads, "targets": targets}
     if arguments.json:
         print(json.dumps(results, indent=2))

@@ -1,0 +1,71 @@
+"""A short, seeded form of `python -m benchmarks.fuzz`, and what the long one has found."""
+
+import json
+from itertools import islice
+
+import pytest
+
+from benchmarks.fuzz import harness
+from benchmarks.fuzz.harness import Hang, Target, attempt, inputs
+from benchmarks.fuzz.targets import TARGETS
+from tests.scenarios.cluster import rules
+
+# For about a quarter of a second each.
+COUNTS = {"values": 500, "task-groups": 500, "charges": 300, "config": 200, "jobs": 300}
+COUNTS |= {"nodes": 300, "recording": 40, "recording-file": 80, "snapshot": 100}
+DEEP = "[" * 5000 + "]" * 5000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_parser_answers_or_says_what_is_wrong(name):
+    target = TARGETS[name]
+    for seed in target.seeds():
+        target.parse(seed)
+    answers = {
+        tuple(attempt(target, data)) for data in islice(inputs(target, 1), COUNTS.get(name, 30))
+    }
+    assert len(answers) > 2
+
+
+def changed(name, old, new):
+    """The first valid input that has the text, with that replaced."""
+    seed = next(each for each in TARGETS[name].seeds() if old.encode() in each)
+    return name, seed.replace(old.encode(), new.encode(), 1)
+
+
+def stored(name, key, text):
+    return "stored", json.dumps({f"own {name}": {key: text}}).encode()
+
+
+FOUND = {
+    "a long word in the books": (changed("charges", '"run"', f'"{"x" * 30_000}"'), "xxx"),
+    "deep books": (changed("charges", "{", '{"a":' + DEEP + ","), "nested too deeply"),
+    "deep usage": (stored("corral-usage", "usage.json", f'{{"a":{DEEP}}}'), "nested too deeply"),
+    "an ended pod's amount": (changed("stored", '["vcore", 5]', f'["vcore", {2**63}]'), "amounts"),
+}
+
+
+@pytest.mark.parametrize(("case", "words"), **rules(FOUND))
+def test_what_was_found(case, words):
+    name, data = case
+    assert words in "\n".join(attempt(TARGETS[name], data))
+
+
+def spin(_):
+    while True:
+        pass
+
+
+FAULTS = {
+    "another error": (lambda data: data[1], IndexError),
+    "Python's own words": (int, AssertionError),
+    "a hang": (spin, Hang),
+}
+
+
+@pytest.mark.parametrize(("parse", "finding"), **rules(FAULTS))
+def test_a_faulty_parser_is_noticed(parse, finding, monkeypatch):
+    monkeypatch.setattr(harness, "HANG_S", 0.02 if parse is spin else 10)
+    with pytest.raises(finding):
+        attempt(Target(list, (), parse, (ValueError,)), b"x")
