@@ -5,7 +5,7 @@ import logging
 import re
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -65,8 +65,17 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry | _fields(record) | entry, default=str)
 
 
+class _Handler(logging.StreamHandler[TextIO]):
+    """The last guard, for what libraries, plugins and tracebacks say."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        from corral_core.config.secrets import hide_shapes
+
+        return hide_shapes(super().format(record))
+
+
 def log_to_stderr(level: Level, form: Format = Format.TEXT) -> None:
-    handler, number = logging.StreamHandler(), logging.getLevelNamesMapping()[level.name]
+    handler, number = _Handler(), logging.getLevelNamesMapping()[level.name]
     text = _TextFormatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(_JsonFormatter() if form is Format.JSON else text)
     logging.basicConfig(level=max(number, logging.WARNING), handlers=[handler])

@@ -11,6 +11,7 @@ import grpc
 
 from corral_proto import pb
 from corral_proto.corral.v1.corral_pb2_grpc import CoreStub
+from corral_proto.credentials import Credentials
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 CHANNEL_OPTIONS = (
@@ -30,7 +31,7 @@ class ConnectionLostError(ConnectionError):
 
 
 class RefusedError(ConnectionLostError):
-    """The core ended the stream on purpose: a bad config, an old epoch, or a newer connection."""
+    """The core ended the stream on purpose: bad credentials or config, or a newer connection."""
 
 
 class Connection(Protocol):
@@ -53,6 +54,8 @@ _REFUSALS = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.ABORTED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
 )
 
 
@@ -63,20 +66,20 @@ def lost(code: grpc.StatusCode, details: str, where: str) -> ConnectionLostError
     return ConnectionLostError(f"no connection to the core {where}: {details}")
 
 
-def grpc_connector(address: str) -> Connector:
+def grpc_connector(address: str, credentials: Credentials | None = None) -> Connector:
     """Connects to the core at `host:port`. An unreachable one shows at the first use."""
 
     async def connect() -> Connection:
-        return _GrpcConnection(address)
+        return _GrpcConnection(address, credentials or Credentials())
 
     return connect
 
 
 class _GrpcConnection:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: Credentials) -> None:
         self._address = address
-        self._channel = grpc.aio.insecure_channel(address, options=CHANNEL_OPTIONS)
-        self._call = CoreStub(self._channel).Connect()
+        self._channel, metadata = credentials.dial(address, CHANNEL_OPTIONS)
+        self._call = CoreStub(self._channel).Connect(metadata=metadata)
         # gRPC cancels the whole call if a read is cancelled, so a task of our own does the reading.
         self._updates: asyncio.Queue[pb.Update | None] = asyncio.Queue(maxsize=4)
         self._reader = asyncio.create_task(self._read())

@@ -185,8 +185,8 @@ def request(*messages):
 class Stream:
     """One corral.v1 stream."""
 
-    def __init__(self, channel):
-        self.call = CoreStub(channel).Connect()
+    def __init__(self, channel, metadata=()):
+        self.call = CoreStub(channel).Connect(metadata=metadata)
 
     async def send(self, *messages):
         await self.call.write(request(*messages))

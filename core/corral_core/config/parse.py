@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import replace
 
+from corral_core.config import secrets
 from corral_core.config.document import Node, Scalar, read_documents
 from corral_core.config.fields import Fields
 from corral_core.config.model import Config, NodePolicy, PartitionConfig, Resolver
@@ -44,26 +45,48 @@ _CHECKSUM_ENTRY = re.compile(r"^checksum: \w{0,64}", re.MULTILINE)
 def parse_config(text: str, source: str = "queues.yaml", first_line: int = 1) -> Config:
     """Read and check a config; text with nothing in it gives the default. Raises ConfigError.
 
-    Messages call the text `source`, and its first line `first_line`.
+    Messages call the text `source`, and its first line `first_line`. Nothing that comes of it
+    holds what looks like a secret.
     """
+    if not secrets.may_hold_one(text):
+        return _parse(text, source, first_line, cleaning=False)
+    try:
+        config = _parse(text, source, first_line, cleaning=True)
+    except ConfigError as error:
+        lines = dict(enumerate(text.split("\n"), first_line))
+        raise ConfigError(
+            replace(each, cause=secrets.hide_in_message(each.cause, lines.get(each.line, "")))
+            for each in error.problems
+        ) from None
+    return replace(config, warnings=tuple(map(secrets.hide_shapes, config.warnings)))
+
+
+def _parse(text: str, source: str, first_line: int, *, cleaning: bool) -> Config:
     if not text.lstrip("\ufeff").strip():
         return parse_config(DEFAULT_CONFIG_TEXT)
     report = Report(source, first_line)
-    document = _first_document(text, report)
+    document, has_more = _first_document(text, report)
     if document is None:
         report.warn(1, "there are no settings here, so the default config is used")
         return replace(parse_config(DEFAULT_CONFIG_TEXT), warnings=report.finish())
-    top = Fields(document, "the config", report, ("partitions", "checksum", *_REPORTED))
+    if isinstance(document, Scalar):  # Not quoted: a file of tokens reads as one long text.
+        raise report.fatal(document.line, "the config must be a mapping with partitions, not text")
+    clean = secrets.without_secrets(document) if cleaning else document
+    top = Fields(clean, "the config", report, ("partitions", "checksum", *_REPORTED))
     top.text("checksum")
     if top.node("extra") is not None:
         top.warn("extra", "extra is ignored: its settings come from the resource manager")
     partitions = _read_partitions(top)
+    if cleaning and (has_more or clean != document or secrets.in_comments(text)):
+        # A replay reads the text that is kept, so the config is what that says.
+        warnings = report.finish()
+        return replace(_parse(secrets.written(clean), source, 1, cleaning=False), warnings=warnings)
     checksum = hashlib.sha256(_CHECKSUM_ENTRY.sub("", text).encode()).hexdigest().upper()
     return Config(partitions, text, checksum, report.finish())
 
 
-def _first_document(text: str, report: Report) -> Node | None:
-    """YuniKorn reads one document and never looks at the rest."""
+def _first_document(text: str, report: Report) -> tuple[Node | None, bool]:
+    """And whether more follows. YuniKorn reads one document and never looks at the rest."""
     documents = (
         document
         for document in read_documents(text, report)
@@ -77,7 +100,7 @@ def _first_document(text: str, report: Report) -> Node | None:
         line = report.own_line(error.problems[-1])
     if line:
         report.warn(line, "this is ignored: only the first YAML document is read")
-    return first
+    return first, bool(line)
 
 
 def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from corral_core.config import Config, ConfigError, Problem, parse_config
+from corral_core.config import DEFAULT_CONFIG_TEXT, Config, ConfigError, Problem, parse_config
 from corral_core.config.document import MAX_CHARS, Branch, Node, Scalar, read_documents
 from corral_core.config.fields import Fields
 from corral_core.config.problems import Report, quote
@@ -164,7 +164,7 @@ def _parse(content: bytes, source: str) -> tuple[Config, bool]:
         except ConfigError as error:
             inner = (Problem(entry.key, problem.line, problem.cause) for problem in error.problems)
             raise ConfigError(Problem(source, line, str(problem)) for problem in inner) from None
-    return config, config.text != text
+    return config, config.text == DEFAULT_CONFIG_TEXT != text
 
 
 def _unpack(entry: _Entry) -> str:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from corral_core.config import Resolver, valid_user
 from corral_core.config.problems import quote
+from corral_core.config.secrets import HIDDEN, hide_shapes
 
 if TYPE_CHECKING:
     from sansldap import LDAPClient, LDAPMessage
@@ -205,7 +206,8 @@ def _ldap_groups(settings: _LdapSettings, user: str, timeout_s: float) -> tuple[
     except TimeoutError:
         raise
     except (OSError, LDAPError, ValueError, IndexError) as error:  # The last two: garbled replies.
-        raise UnknownUserError(f"LDAP at {settings.host}:{settings.port}: {error}") from None
+        text = f"LDAP at {settings.host}:{settings.port}: {error}"
+        raise UnknownUserError(hide_shapes(text)) from None
     # As in YuniKorn, the primary group is named like the user, known to the directory or not.
     return tuple(dict.fromkeys([user, *filter(None, map(_group_name, values))]))
 
@@ -222,10 +224,10 @@ def _ldap_search(settings: _LdapSettings, user: str, timeout_s: float) -> list[b
     client = LDAPClient()
     with _connect(settings, timeout_s) as connection:
         client.bind_simple(settings.bind_user, settings.bind_password)
-        _exchange(client, connection, "bind", deadline_s)
+        _exchange(client, connection, "bind", deadline_s, settings.bind_password)
         attributes = list(dict.fromkeys([*settings.attributes, settings.group_attribute]))
         client.search_request(settings.base_dn, filter=search_filter, attributes=attributes)
-        replies = _exchange(client, connection, "search", deadline_s)
+        replies = _exchange(client, connection, "search", deadline_s, settings.bind_password)
         client.unbind()
         with suppress(OSError):
             connection.sendall(client.data_to_send())
@@ -253,7 +255,7 @@ def _connect(settings: _LdapSettings, timeout_s: float) -> socket.socket:
 
 
 def _exchange(
-    client: "LDAPClient", connection: socket.socket, what: str, deadline_s: float
+    client: "LDAPClient", connection: socket.socket, what: str, deadline_s: float, password: str
 ) -> list["LDAPMessage"]:
     """Send the request that the client holds, and read up to its last reply."""
     from sansldap import BindResponse, LDAPResultCode, SearchResultDone
@@ -274,7 +276,7 @@ def _exchange(
         replies += client.receive(data)
     if last.result.result_code != LDAPResultCode.SUCCESS:
         reason = last.result.result_code.name.lower().replace("_", " ")
-        detail = last.result.diagnostics_message
+        detail = last.result.diagnostics_message.replace(password, HIDDEN)
         raise ValueError(f"{what} refused: {reason}" + (f", {quote(detail)}" if detail else ""))
     return replies
 

@@ -12,10 +12,12 @@ import os
 import ssl
 import time
 import urllib.request
+from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from msgspec.structs import replace
 from yarl import URL
 
 from corral_k8s.api.errors import CredentialsError
@@ -39,8 +41,15 @@ class Identity:
 
 
 class Credentials:
-    def __init__(self, cluster: Cluster, user: User, namespace: str = "") -> None:
-        _refuse_unsupported(cluster, user)
+    """If `attended`, a person waits for one answer, and can sign in when a plugin asks."""
+
+    def __init__(
+        self, cluster: Cluster, user: User, namespace: str = "", *, attended: bool = False
+    ) -> None:
+        if attended:
+            user = _with_cached_token(user)
+        _refuse_unsupported(cluster, user, attended)
+        self._attended = attended
         self.namespace = namespace
         self.server = _parse_server(cluster.server)
         self.server_name = cluster.tls_server_name or None
@@ -104,7 +113,7 @@ class Credentials:
         )
 
     async def _from_plugin(self, plugin: Exec) -> Identity:
-        grant = await run_plugin(plugin, self._cluster, self._authority())
+        grant = await run_plugin(plugin, self._cluster, self._authority(), self._attended)
         life_s = math.inf
         if grant.expiration_timestamp:
             left_s = grant.expiration_timestamp.timestamp() - time.time()
@@ -123,6 +132,9 @@ class Credentials:
             raise CredentialsError("the token is not one line of ASCII text")
         if token and self.server.scheme == "https":  # Never in the clear, as in kubectl.
             headers.append(("Authorization", f"Bearer {token}"))
+        elif self._user.username and self.server.scheme == "https":  # For a proxy in front.
+            pair = f"{self._user.username}:{self._user.password}".encode(errors="replace")
+            headers.append(("Authorization", f"Basic {b64encode(pair).decode()}"))
         authority = self._authority()
         # Connections are pooled by context, so it is replaced only when the keys are.
         if (authority, certificate, key) != self._pems:
@@ -132,7 +144,9 @@ class Credentials:
         return Identity(headers, self._tls, time.monotonic() + life_s)
 
 
-def load_credentials(kubeconfig: Path | None) -> Credentials:
+def load_credentials(
+    kubeconfig: Path | None, context: str = "", *, attended: bool = False
+) -> Credentials:
     """Use the first of: `kubeconfig`, $KUBECONFIG, the pod's service account, ~/.kube/config."""
     if kubeconfig is not None:
         paths = [kubeconfig]
@@ -140,17 +154,23 @@ def load_credentials(kubeconfig: Path | None) -> Credentials:
         paths = [Path(path) for path in listed.split(os.pathsep) if os.path.exists(path)]
         if not paths:
             raise CredentialsError(f"no file in $KUBECONFIG exists: {listed!r}")
-    elif host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+    elif (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and not (
+        attended and os.path.exists(_home_kubeconfig())  # A person's own comes first in kubectl.
+    ):
         return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
     else:
-        paths = [Path(os.path.expanduser("~/.kube/config"))]
+        paths = [_home_kubeconfig()]
         if not os.path.exists(paths[0]):
             raise CredentialsError(
                 f"found no cluster: this is not a pod, $KUBECONFIG is not set and {paths[0]} "
                 "does not exist; name a kubeconfig with --kubeconfig"
             )
-    chosen = read_kubeconfig(paths)
-    return Credentials(chosen.cluster, chosen.user, chosen.namespace)
+    chosen = read_kubeconfig(paths, context)
+    return Credentials(chosen.cluster, chosen.user, chosen.namespace, attended=attended)
+
+
+def _home_kubeconfig() -> Path:
+    return Path(os.path.expanduser("~/.kube/config"))
 
 
 def _in_cluster(host: str, port: str) -> Credentials:
@@ -164,14 +184,21 @@ def _in_cluster(host: str, port: str) -> Credentials:
     )
 
 
-def _refuse_unsupported(cluster: Cluster, user: User) -> None:
+def _with_cached_token(user: User) -> User:
+    """The one that kubectl has left for an auth-provider. Only kubectl renews it."""
+    cache = user.auth_provider.get("config") if isinstance(user.auth_provider, dict) else None
+    token = isinstance(cache, dict) and (cache.get("id-token") or cache.get("access-token"))
+    return replace(user, token=token, auth_provider=None) if isinstance(token, str) else user
+
+
+def _refuse_unsupported(cluster: Cluster, user: User, attended: bool) -> None:
     if user.auth_provider:
         raise CredentialsError(
             "the kubeconfig's auth-provider is not supported: use an exec plugin"
         )
-    if user.username:
+    if user.username and not attended:
         raise CredentialsError("Kubernetes accepts no username and password: use a token")
-    if user.exec and user.exec.interactive_mode == "Always":
+    if user.exec and user.exec.interactive_mode == "Always" and not (attended and os.isatty(0)):
         raise CredentialsError("the credential plugin needs a terminal (interactiveMode: Always)")
     has_authority = cluster.certificate_authority or cluster.certificate_authority_data
     if cluster.insecure_skip_tls_verify and has_authority:

@@ -61,6 +61,7 @@ class User(msgspec.Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] | None = None
     auth_provider: Any = None
     username: str = ""
+    password: Any = ""
 
     def __repr__(self) -> str:
         return "User(...)"
@@ -97,11 +98,11 @@ class Selection:
     namespace: str
 
 
-def read_kubeconfig(paths: Sequence[Path]) -> Selection:
+def read_kubeconfig(paths: Sequence[Path], wanted_context: str = "") -> Selection:
     """Merge the files: the first definition of a name wins."""
     files = [(path, _parse(path)) for path in paths]
     current = next((str(file.current_context) for _, file in files if file.current_context), "")
-    if not current:
+    if not (current := wanted_context or current):
         raise CredentialsError(
             f"{paths[0]}: no current-context is set; choose one with `kubectl config use-context`"
         )

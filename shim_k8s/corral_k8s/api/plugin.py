@@ -14,6 +14,7 @@ from corral_k8s.api.errors import CredentialsError, one_line
 from corral_k8s.api.kubeconfig import Cluster, Exec
 
 TIMEOUT_S = 60
+_SHORTEST_SECRET = 8
 
 
 class Grant(msgspec.Struct, rename="camel"):
@@ -30,21 +31,29 @@ class _ExecCredential(msgspec.Struct):
     status: Grant
 
 
-async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Grant:
+async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes, attended: bool) -> Grant:
+    """If `attended` it talks to the person itself, who has all the time that signing in takes."""
+    interactive = attended and plugin.interactive_mode != "Never" and os.isatty(0)
     name = f"the credential plugin {plugin.command!r}"
     environment = os.environ | {variable.name: variable.value for variable in plugin.env or ()}
-    environment["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster, authority)
+    environment["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster, authority, interactive)
     command = [plugin.command, *(plugin.args or ())]
     try:
         process = await asyncio.create_subprocess_exec(
-            *command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+            *command,
+            env=environment,
+            stdin=None if interactive else DEVNULL,
+            stdout=PIPE,
+            stderr=None if attended else PIPE,
         )
     except (OSError, ValueError) as error:
         raise CredentialsError(
             one_line(f"cannot run {name}: {error}. {plugin.install_hint}")
         ) from None
     try:
-        output, complaint = await asyncio.wait_for(process.communicate(), TIMEOUT_S)
+        output, complaint = await asyncio.wait_for(
+            process.communicate(), None if attended else TIMEOUT_S
+        )
     except TimeoutError:
         raise CredentialsError(f"{name} did not finish within {TIMEOUT_S} s") from None
     finally:
@@ -53,7 +62,7 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Grant:
                 process.kill()
                 await asyncio.wait_for(process.wait(), 1)  # Its children may hold the pipes.
     if process.returncode:
-        said = one_line(complaint[-500:].decode(errors="replace"))
+        said = _without_settings(plugin, complaint) if complaint else "it gave no token"
         raise CredentialsError(f"{name} exited with status {process.returncode}: {said}")
     try:
         grant = msgspec.json.decode(output, type=_ExecCredential).status
@@ -64,8 +73,21 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Grant:
     return grant
 
 
-def _exec_info(plugin: Exec, cluster: Cluster, authority: bytes) -> str:
-    spec: dict[str, Any] = {"interactive": False}
+def _without_settings(plugin: Exec, complaint: bytes) -> str:
+    """Its arguments and environment hold client secrets, and it may repeat them."""
+    text = complaint[-(2**16) :].decode(errors="replace")
+    values = [variable.value for variable in plugin.env or ()]
+    values += [
+        word.partition("=")[2] if word.startswith("-") else word for word in plugin.args or ()
+    ]
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "[hidden]")
+    return one_line(text[-500:])
+
+
+def _exec_info(plugin: Exec, cluster: Cluster, authority: bytes, interactive: bool) -> str:
+    spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         extensions = {entry.name: entry.extension for entry in cluster.extensions or ()}
         fields = {

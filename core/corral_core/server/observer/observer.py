@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
+from corral_core.config.secrets import hide_values
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
 from corral_core.objects.journal import ALLOCATED, ASKED, Note, What
@@ -61,13 +62,13 @@ class Observer:
         self._scheduler.open_journals()
 
     def registered(self, rm_id: str, build: Mapping[str, str], extra: Mapping[str, str]) -> None:
-        self.builds[rm_id] = dict(build)
+        self.builds[rm_id] = hide_values(build)
         self.configured(rm_id, extra)
 
     def configured(self, rm_id: str, extra: Mapping[str, str]) -> None:
         """There is one ring, so for each key the last resource manager to name it decides."""
         self.extras.pop(rm_id, None)
-        self.extras[rm_id] = dict(extra)
+        self.extras[rm_id] = hide_values(extra)
         self.settings = read_settings(self.extras.values())
         self.events.resize(self.settings.capacity if self.settings.tracking else 0)
 
