@@ -8,14 +8,16 @@ from typing import Any
 import grpc
 
 from corral.terminal import UserError, plain
-from corral_proto import charges, flow, pricing, query, whatif
+from corral_proto import brakes, charges, flow, pricing, query, whatif
 from corral_proto.as_json import to_json as to_json
 from corral_proto.connection import CHANNEL_OPTIONS
+from corral_proto.corral.v1.brakes_pb2_grpc import ControlStub
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
 DEADLINE_S = 5  # For each page.
 _PREVIEW_DEADLINE_S = 40  # The core gives up sooner.
 _PRICE_DEADLINE_S = 70  # The same.
+_BRAKE_DEADLINE_S = 30  # The same.
 
 
 class Client:
@@ -94,6 +96,19 @@ class Client:
         request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
         async for lines in self._stub.FlowGraph(request, timeout=6 * DEADLINE_S):
             yield lines.text
+
+    async def list_brakes(self) -> brakes.ListBrakesResponse:
+        request = brakes.ListBrakesRequest(rm_id=self.rm)
+        return await self._stub.ListBrakes(request, timeout=DEADLINE_S)
+
+    async def set_brake(self, request: brakes.SetBrakeRequest) -> brakes.SetBrakeResponse:
+        request.rm_id = self.rm
+        try:
+            return await ControlStub(self._channel).SetBrake(request, timeout=_BRAKE_DEADLINE_S)
+        except grpc.aio.AioRpcError as error:
+            if error.code() in (grpc.StatusCode.ABORTED, grpc.StatusCode.FAILED_PRECONDITION):
+                raise UserError(plain(error.details() or "")) from None
+            raise UserError(_advice(error, self.address, _BRAKE_DEADLINE_S)) from None
 
     async def _priced(self, call: Callable[..., Awaitable[Any]], request: object) -> Any:
         try:

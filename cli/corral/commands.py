@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from corral.ask import apps, nodes, queues, why
+from corral.brakes import brake, brakes, release
 from corral.demo import demo
 from corral.flow import flow
 from corral.k8s import k8s
@@ -54,6 +55,9 @@ _add(
     "train-42 --protect nightly-etl --json",
 )
 _add(usage, "--by user", "--from 2026-11 --to 2026-12 --by queue,model --csv", "--from 7d --json")
+_add(brake, "evictions --note 'incident 42'", "rate 60", "queue root.research", "app train-42")
+_add(release, "evictions", "queue root.research", "app train-42")
+_add(brakes, "", "--core scheduler:9090 --json")
 _add(market, "", "--partition default --json")
 _add(flow, "", "--dimacs > round.min")
 _add(

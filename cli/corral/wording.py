@@ -34,6 +34,9 @@ _REASONS = {
     "WITHHELD": "its shim",
     "PLACEHOLDER": "a placeholder",
     "VICTIMS_LEAVING": "victims to leave",
+    "BRAKE": "a brake",
+    "SET_ASIDE": "another try",
+    "EVICTION_BRAKE": "eviction brake",
 }
 
 

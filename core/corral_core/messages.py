@@ -451,6 +451,41 @@ class EndedWork(_Input, frozen=True):
     preempted: bool = False
 
 
+class BrakeKind(Enum):
+    EVICTIONS = 1
+    RATE = 2
+    PARTITION = 3
+    QUEUE = 4
+    APPLICATION = 5
+    FAULT = 6
+
+
+class Brake(Message, frozen=True, omit_defaults=True):
+    """brakes.proto says what the fields mean."""
+
+    kind: BrakeKind
+    partition: str = ""
+    name: str = ""
+    per_minute: int = 0
+    note: str = ""
+    since_ns: int = 0
+    until_ns: int = 0
+
+
+class SetBrakes(_Input, frozen=True):
+    """Replaces all that operators have put on. It is for every partition, and so names none."""
+
+    brakes: tuple[Brake, ...]
+    partition: str = ""
+
+
+class RetryApplication(_Input, frozen=True):
+    """For one that a fault has set aside."""
+
+    partition: str
+    app_id: str
+
+
 Input = (
     ChangeNode
     | SetAttributes
@@ -467,6 +502,8 @@ Input = (
     | Usage
     | Charges
     | EndedWork
+    | SetBrakes
+    | RetryApplication
 )
 
 

@@ -3,17 +3,19 @@
 It does no I/O and reads no clock, so the same calls always give the same effects.
 """
 
+from collections import deque
 from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
 
 from corral_core.config import parse_config
 from corral_core.config.model import Config
 from corral_core.intake.checks import InvalidInputError, check_at_most, check_name
 from corral_core.intake.tenant import Tenant
-from corral_core.messages import Effect, Input
+from corral_core.messages import Brake, Effect, Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.objects.partition import Partition
-from corral_core.planner import cycle
+from corral_core.planner import cycle, faults
 from corral_core.planner.flow import rounds
 from corral_core.snapshot import format as saved
 from corral_core.snapshot.load import load_partition
@@ -34,6 +36,15 @@ class BrokenTenantError(Exception):
         self.rm_id = rm_id
 
 
+class Caught(NamedTuple):
+    """An exception in planning."""
+
+    rm_id: str
+    partition: str
+    app_id: str  # Of the application that it has set aside, if any.
+    error: Exception
+
+
 class Scheduler:
     def __init__(
         self, config: Config | None = None, *, seed: int = 0, reservations: bool = True
@@ -41,6 +52,7 @@ class Scheduler:
         self.tenants: dict[str, Tenant] = {}  # For reading only.
         self.now_ns = 0
         self.problems: list[Problem] = []  # Whoever takes one from here owes `solved` a call.
+        self.caught: deque[Caught] = deque(maxlen=100)  # For whoever logs them to take.
         self._config = config or parse_config("")
         self._journalling = False
         self._seed = seed % 2**64
@@ -65,6 +77,7 @@ class Scheduler:
         self.reconfigure(now_ns, rm_id, config)
         if known:
             self.tenants[rm_id].take_over_books(self.now_ns, known)
+            self.tenants[rm_id].take_over_brakes(self.now_ns, known)
 
     def set_synced(self, rm_id: str, synced: bool) -> None:
         self.tenants[rm_id].set_synced(self.now_ns, synced)
@@ -91,7 +104,12 @@ class Scheduler:
         """An answer for a round that has been abandoned is ignored."""
         if partition := self.tenants[problem.rm_id].partition(problem.partition):
             partition.set_time(self._advance(now_ns))
-            rounds.answer(partition, problem.network, flows)
+            try:
+                rounds.answer(partition, problem.network, flows)
+            except Exception as error:
+                partition.stray_ns = 0  # An answer changes nothing but its round.
+                faults.contain(partition, error)
+                self._take_caught(problem.rm_id, partition)
 
     def step(self, now_ns: int, budget: int, paused: Container[str] = ()) -> bool:
         """Fires timers and decides, for about `budget` steps. True if there may be more to do.
@@ -112,6 +130,9 @@ class Scheduler:
                     budget = cycle.take_turns(partition, budget)
             except Exception as error:
                 raise BrokenTenantError(tenant.rm_id) from error
+            finally:
+                if partition.caught:
+                    self._take_caught(tenant.rm_id, partition)
             if (flow := partition.flow) and flow.unsent:
                 deadline_ns = partition.config.settings.flow_deadline_ns
                 self.problems.append(
@@ -178,6 +199,7 @@ class Scheduler:
                 tenant.synced,
                 tenant.own_config.text if tenant.own_config else None,
                 [save_partition(partition) for partition in tenant.partitions.values()],
+                saved.recast(tenant.brakes, list[saved.Brake]),
             )
             for tenant in self.tenants.values()
         ]
@@ -201,12 +223,17 @@ class Scheduler:
                 scheduler.register(core.now_ns, record.rm_id, config, record.epoch)
                 tenant = scheduler.tenants[record.rm_id]
                 tenant.set_synced(core.now_ns, record.synced)
+                tenant.set_brakes(core.now_ns, saved.recast(record.brakes, tuple[Brake, ...]))
                 for partition, state in zip(
                     tenant.partitions.values(), record.partitions, strict=True
                 ):
                     load_partition(partition, state)
             scheduler.now_ns = core.now_ns
         return scheduler
+
+    def _take_caught(self, rm_id: str, partition: Partition) -> None:
+        self.caught += [Caught(rm_id, partition.name, *each) for each in partition.caught]
+        partition.caught.clear()
 
     def _partitions(self) -> Iterator[Partition]:
         for tenant in self.tenants.values():

@@ -13,6 +13,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The core discarded a resource manager's state after a fault of its own. See its log.
+      - alert: CorralPlanningFault
+        expr: corral_brakes{kind="fault"} > 0 or increase(corral_planning_faults_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Planning hit an internal error. `corral brakes` lists what is set aside, and the log has the cause.
+      - alert: CorralBrakeLeftOn
+        expr: corral_brakes{kind=~"evictions|partition|queue"} > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: A brake of kind {{ $labels.kind }} has been on for four hours. See `corral brakes`.
       - alert: CorralUnhealthy
         expr: corral_health_faults > 0
         for: 15m

@@ -1,10 +1,11 @@
 """The protocol, and what every shim needs to speak it.
 
 `si` holds the si.v1 messages. Of corral.v1, `pb` holds those of the stream, `rules` those that say
-where an ask may go, `charges`, `devices`, `topology`, `flow`, `pricing` and `whatif` those of their
-.proto files, and `query` those of the queries.
+where an ask may go, `brakes`, `charges`, `devices`, `topology`, `flow`, `pricing` and `whatif`
+those of their .proto files, and `query` those of the queries.
 """
 
+from corral_proto.corral.v1 import brakes_pb2 as brakes
 from corral_proto.corral.v1 import charges_pb2 as charges
 from corral_proto.corral.v1 import corral_pb2 as pb
 from corral_proto.corral.v1 import devices_pb2 as devices
@@ -17,6 +18,7 @@ from corral_proto.corral.v1 import whatif_pb2 as whatif
 from corral_proto.si.v1 import si_pb2 as si
 
 __all__ = [
+    "brakes",
     "charges",
     "devices",
     "flow",

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from corral_core.objects.hold import FREED, MAINTENANCE, MENDING, MINIMUM, REQUIRED, WAITING
-from corral_core.objects.timers import Timer
+from corral_core.objects.timers import NEVER, Timer
 from tests.support import facts, sleepers
 from tests.support.facts import booked, pending, total, under, used
 
@@ -24,14 +24,17 @@ def check(scheduler):
             _allowances(partition)
             _groups(partition)
             _sets(partition)
+            _brakes(tenant, partition)
             if tenant.synced and scheduler.settled(tenant.rm_id):
                 sleepers.check(partition, scheduler.now_ns)
+                _deferred(partition)
 
 
 def check_decision(partition, app_id, allocations):
     """For right after the core has placed these allocations, which it must not have overbooked."""
     app, room = partition.apps[app_id], facts.unused(partition)
     assert not app.short, "a gang was left partial"
+    assert not app.brake, "work has started under a brake"
     for allocation in allocations:
         node = partition.nodes.by_id[allocation.node_id]
         required = allocation.traits.tags.get("yunikorn.apache.org/requiredNode")
@@ -119,6 +122,30 @@ def _timers(partition):
     assert {*partition.thwarted, *partition.turns.restless} <= live
 
 
+def _brakes(tenant, partition):
+    here = [b for b in tenant.brakes if b.partition in ("", partition.name.lower())]
+    names = {(b.kind.name, b.name) for b in here}
+    assert bool(partition.brakes.evictions) == (("EVICTIONS", "") in names)
+    for app in partition.apps.values():
+        queues = [("QUEUE", queue.path) for queue in app.queue.chain]
+        stopped = not names.isdisjoint([("PARTITION", ""), ("APPLICATION", app.id), *queues])
+        aside = partition.timers.due_ns(Timer.ASIDE, app) is not None
+        assert bool(app.brake) == (stopped or aside), app.id
+        assert (app.lane.line is app.queue.line) == (not app.brake), app.id
+        assert not (app.brake and app.all_holds()), f"{app.id} holds room under a brake"
+    for kind, owner, due_ns, _ in partition.chores.listed():
+        if due_ns == NEVER and (kind, owner) not in partition.chores.deferred:
+            assert owner.brake, f"a {kind.name} chore would never be done"
+    for kind, owner in partition.chores.deferred:
+        assert kind is Timer.TRIM or partition.apps.get(owner.id) is owner
+
+
+def _deferred(partition):
+    if partition.chores.deferred and not partition.brakes.evictions:
+        due_ns = partition.chores.due_ns(*next(iter(partition.chores.deferred)))
+        assert due_ns <= partition.brakes.paid_ns, "evictions wait for nothing"
+
+
 def _application(partition, app):
     assert partition.queues.by_path[app.queue.path].apps[app.id] is app
     assert app.allocated == used([app])
@@ -181,7 +208,8 @@ def _gang(partition, app):
     partial = bool(app.quorum and app.short and app.allocations)
     assert partial == (partition.chores.due_ns(Timer.MEND, app) is not None), app.id
     keeps = bool(app.quorum and app.short and app.quorum.terms.kept)
-    assert purpose in (MENDING, FREED) if partial or keeps else purpose is not MENDING, app.id
+    mends = (partial or keeps) and not app.brake
+    assert purpose in (MENDING, FREED) if mends else purpose is not MENDING, app.id
     assert purpose is not MINIMUM or (app.allocations and app.quorum.terms.min_resources)
 
 
@@ -222,7 +250,7 @@ def _queues(partition):
         assert queue.pending() == waiting, path
         assert not queue.parent or queue.backlog == waiting.total()
         assert queue.quota.running == sum(map(facts.counts_as_running, apps))
-        assert (queue.priority is None) == (not waiting)
+        assert (queue.priority is None) == (not pending(app for app in apps if not app.brake))
         assert not queue.parent or partition.queues.by_path[queue.parent.path] is queue.parent
         counted = {app: {h for h in app.all_holds() if h.standing} for app in queue.apps.values()}
         holders = {app: set(holds) for app, holds in queue.holders.items()}

@@ -14,7 +14,7 @@ _MOST_ASKS, _MOST_NODES = 5, 5
 
 
 def check(partition, now_ns):
-    waiting = [app for app in partition.apps.values() if app.waiting]
+    waiting = [app for app in partition.apps.values() if app.waiting and not app.brake]
     view = _View(partition, now_ns) if waiting else None
     for app in waiting:
         for group in app.placeholders.groups.values() if app.placeholders else ():
@@ -155,6 +155,7 @@ def _out_of_turn(app):
         other.state == "Starting"
         or (
             other.state == "Accepted"
+            and not other.brake
             and (other.submitted_ns, other.seq) < (app.submitted_ns, app.seq)
         )
         for other in app.queue.apps.values()

@@ -16,7 +16,7 @@ def restore(partition: Partition, app: Application, ask: Ask, disruption: Disrup
     else:
         ask.rounds = disruption.rounds
     most = ask.remaining if in_gang or not ask.shape.required_node else 1
-    for node_id in disruption.nominated_nodes[:most]:
+    for node_id in () if app.brake else disruption.nominated_nodes[:most]:
         node = partition.nodes.by_id.get(node_id)
         if node is None or ask.shape.required_node not in ("", node_id):
             continue

@@ -1,14 +1,25 @@
 """A resource manager and its partitions, and sending each of its inputs to the right one."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from corral_core.config.model import Config, PartitionConfig
-from corral_core.intake import applications, asks, charges, devices, nodes, predicates, releases
+from corral_core.intake import (
+    applications,
+    asks,
+    brakes,
+    charges,
+    devices,
+    nodes,
+    predicates,
+    releases,
+)
 from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
+    Brake,
     ChangeBudget,
     ChangeClass,
     ChangeCount,
@@ -23,7 +34,9 @@ from corral_core.messages import (
     Rejected,
     Release,
     RemoveApplication,
+    RetryApplication,
     SetAttributes,
+    SetBrakes,
     SetDevices,
     Usage,
 )
@@ -49,6 +62,7 @@ _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     Usage: applications.restore_usage,
     Charges: charges.restore,
     EndedWork: charges.charge_ended_work,
+    RetryApplication: brakes.retry,
 }
 
 
@@ -64,6 +78,9 @@ class Tenant:
         self.partitions: dict[str, Partition] = {}  # By name in lower case.
         self.effects: list[Effect] = []
         self.journal = Journal()
+        self.brakes: tuple[Brake, ...] = ()  # Those of operators.
+        # By partition. They outlast one, which a registration without its config would remove.
+        self._faults: defaultdict[str, dict[str, Brake]] = defaultdict(dict)
         self._seed = seed
         self._reservations = reservations
 
@@ -83,6 +100,18 @@ class Tenant:
             if name in self.partitions:
                 self.partitions[name].meter.carry_on(partition.meter.read(now_ns))
 
+    def take_over_brakes(self, now_ns: int, earlier: "Tenant") -> None:
+        self.set_brakes(now_ns, earlier.brakes)
+        for name, faults in earlier._faults.items():
+            self._faults[name] |= {id: f for id, f in faults.items() if now_ns < f.until_ns}
+
+    def set_brakes(self, now_ns: int, switches: tuple[Brake, ...]) -> None:
+        if switches != self.brakes:
+            self.brakes = switches
+            for partition in self.partitions.values():
+                partition.set_time(now_ns)
+                brakes.adopt(partition, switches)
+
     def apply(self, now_ns: int, inputs: Iterable[Input]) -> None:
         name, partition = None, None
         for item in inputs:
@@ -91,7 +120,9 @@ class Tenant:
                 if partition:
                     partition.set_time(now_ns)
             try:
-                if partition:
+                if type(item) is SetBrakes:
+                    self.set_brakes(now_ns, item.brakes)
+                elif partition:
                     _HANDLERS[type(item)](partition, item)
                 elif not _may_be_a_repeat(item):
                     raise InvalidInputError(f"partition {quote(self._bare(name))} is unknown")
@@ -113,6 +144,8 @@ class Tenant:
             partition = old.pop(entry.name.lower(), None)
             if partition is None:
                 partition = Partition(entry, self._seed, self.effects, self.journal, now_ns)
+                partition.brakes.faults = self._faults[entry.name.lower()]
+                brakes.adopt(partition, self.brakes)
                 if self.synced:
                     partition.meter.run(0)
             else:

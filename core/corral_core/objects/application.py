@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from corral_core.config.model import INT32_MIN, SECOND_NS, SortPolicy
-from corral_core.messages import Allocation
+from corral_core.messages import Allocation, Brake
 from corral_core.objects.ask import INDEX_SEPARATOR, Ask, Gang, Run
 from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Spent
@@ -16,7 +16,7 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
 from corral_core.objects.resource import Shape, Totals, add, total
 from corral_core.objects.states import ACCEPTED, NEW, RESUMING, RUNNING, STARTING, State
-from corral_core.objects.waiting import Entry, Gate, Lane
+from corral_core.objects.waiting import Entry, Gate, Lane, Line
 
 _NO_LIMIT_NS = 24 * 3600 * SECOND_NS  # What work without a run-time limit is weighed as.
 
@@ -24,12 +24,12 @@ _NO_LIMIT_NS = 24 * 3600 * SECOND_NS  # What work without a run-time limit is we
 class Application:
     __slots__ = (
         "_fair", "_held", "_left", "_priorities", "_watchful", "allocated", "allocations",
-        "allowances", "asks", "backing_off", "counted_by_queues", "counted_by_user", "gang",
-        "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holder_gates", "holds", "id",
-        "lane", "leaving", "limit_ns", "no_victims", "owner", "past_peak", "placeholders",
-        "preempted_up_to", "queue", "quorum", "quotas", "rests_until_ns", "roles", "runs", "seq",
-        "short", "spent", "started", "state", "state_log", "submitted_ns", "swapping", "tags",
-        "used_totals", "user", "waiting", "wanted",
+        "allowances", "asks", "backing_off", "brake", "counted_by_queues", "counted_by_user",
+        "gang", "gang_hold", "gang_rounds", "gang_stuck", "group", "groups", "holder_gates",
+        "holds", "id", "lane", "leaving", "limit_ns", "no_victims", "owner", "past_peak",
+        "placeholders", "preempted_up_to", "queue", "quorum", "quotas", "rests_until_ns", "roles",
+        "runs", "seq", "short", "spent", "started", "state", "state_log", "submitted_ns",
+        "swapping", "tags", "used_totals", "user", "waiting", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -54,6 +54,7 @@ class Application:
         self.group = ""  # The one that its usage is charged to.
         self.started = False  # It has had an allocation since it was last idle.
         self.backing_off = False
+        self.brake: Brake | None = None  # Under one, it takes no turns and holds no room.
 
         self.quorum: Quorum | None = None
         self.placeholders: Placeholders | None = None
@@ -109,7 +110,6 @@ class Application:
     def join(self, allowances: tuple[Quota, ...], held: Lane) -> None:
         """Enters its totals in its queues and limits, and its entries in line, all awake."""
         queue = self.queue
-        self._held = held
         self.owner = Owner(self.id, queue.path, self.user, self.group)
         self.holder_gates: tuple[Gate, ...] = ()
         self.allowances = allowances
@@ -118,20 +118,63 @@ class Application:
         add(self.used_totals[1:], self.allocated.items(), 1)
         for (shape, _), count in self.wanted.items():
             queue.want(shape, count)
-        queue.swap_priority(None, self._priorities.top)
         self._fair = queue.settings.sort_policy is SortPolicy.FAIR
         self._watchful = self._fair or bool(queue.settings.backoff_asks)
-        self.lane = Lane(queue.line, self._key())
+        self._open_lane(held)
         self.counted_by_queues = self.counted_by_user = False
         self._left = False
         self.recount()
         for quota in self.quotas:
             quota.members += 1
+        self._line_up()
+
+    def set_brake(self, brake: Brake | None, held: Lane) -> None:
+        """Takes it out of line, or puts it back. It must have no holds."""
+        for entry in (*self.lane.ready.items, *self.lane.asleep):
+            self.lane.withdraw(entry)
+        if self.placeholders:
+            self._held.withdraw(self.placeholders)
+        if not self.brake:
+            self.queue.swap_priority(self._priorities.top, None)
+        self.brake = brake
+        self._open_lane(held)
+        self.recount()
+        self._line_up()
+
+    def _open_lane(self, held: Lane) -> None:
+        """Nobody serves the lines of one that is under a brake, so no turn has to check for it."""
+        if self.brake:
+            self.lane, self._held = Lane(Line(), self._key()), Lane(Line(), ())
+        else:
+            self.queue.swap_priority(None, self._priorities.top)
+            self.lane, self._held = Lane(self.queue.line, self._key()), held
+
+    def _line_up(self) -> None:
         for entry in self.entries():
             self.lane.offer(entry)
         if self.placeholders:
             self._review_groups(self.placeholders)
-        queue.touch()
+        self.queue.touch()
+
+    def forget_order(self, *, asks_too: bool) -> None:
+        """Ahead of a `join` that mends it. With `asks_too`, `file_all` has to follow that."""
+        if asks_too:
+            self.runs, self.wanted, self.waiting, self.roles = {}, {}, 0, None
+            if self.placeholders:
+                self.placeholders.empty()
+        self._priorities = Peak()
+        for _, priority in self.wanted:
+            self._priorities.swap(None, priority)
+        for run in self.runs.values():
+            run.rank = run.asks.first.rank() if run.asks.first else run.rank
+
+    def file_all(self) -> None:
+        for allocation in self.allocations.values():
+            if allocation.traits.task_group:
+                self.enrol(allocation, 1)
+        for ask in self.asks.values():
+            remaining, ask.remaining, ask.in_run = ask.remaining, 0, False
+            self.set_remaining(ask, remaining, review=False)
 
     def leave(self) -> None:
         """Undoes `join`, once it has no asks or allocations."""
@@ -315,7 +358,7 @@ class Application:
             starter = queue.next_starter()
             queue.accepted.discard(self)
             queue.starting.pop(self, None)
-            if state is ACCEPTED:
+            if state is ACCEPTED and not self.brake:
                 queue.accepted.put(self, (self.submitted_ns, self.seq))
             elif state is STARTING:
                 queue.starting[self] = None
@@ -332,7 +375,8 @@ class Application:
         top = priorities.top
         priorities.swap(old, new)
         if priorities.top != top:
-            self.queue.swap_priority(top, priorities.top)
+            if not self.brake:
+                self.queue.swap_priority(top, priorities.top)
             if self.waiting:
                 self.rekey()
 

@@ -112,6 +112,12 @@ def book_swap(
 ) -> None:
     swap.ask.swapping += sign
     app.swapping += sign
+    book_swap_room(partition, app, placeholder, swap, sign)
+
+
+def book_swap_room(
+    partition: Partition, app: Application, placeholder: Allocation, swap: Swap, sign: int
+) -> None:
     if swap.node_id != placeholder.node_id:
         partition.book(None, partition.nodes.by_id[swap.node_id], swap.shape, sign)
     elif swap.shape.memberships:

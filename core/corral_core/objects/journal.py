@@ -46,6 +46,7 @@ class What(IntEnum):
     USER_UNLIMITED = auto()
     GROUP_LIMITED = auto()
     GROUP_UNLIMITED = auto()
+    SET_ASIDE = auto()
     # These are worked out by looking, and not noted by the scheduler.
     WAITS = auto()
     NO_QUEUE_SLOT = auto()

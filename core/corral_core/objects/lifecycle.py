@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Cause, GangAllocated, Released, StateChanged
-from corral_core.objects import evictions
+from corral_core.objects import braking, evictions
 from corral_core.objects.allowances import charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.departures import Leaving
@@ -45,7 +45,10 @@ def admit(partition: Partition, app: Application) -> None:
 
 def enter(partition: Partition, app: Application) -> None:
     partition.apps[app.id] = app.queue.apps[app.id] = app
+    app.brake = partition.brakes.on(app.queue, app.id, partition.now_ns)
     app.join(partition.allowances.join(app.queue, app.user, app.group), partition.turns.held)
+    if app.brake:
+        braking.watch_fault(partition, app)
 
 
 def asked(partition: Partition, app: Application) -> None:
@@ -69,6 +72,19 @@ def gang_allocated(partition: Partition, app: Application, members: Sequence[All
     elif app.placeholders:
         app.placeholders.begun = True
     _count_allocations(partition, app, len(members))
+
+
+def catch_up(partition: Partition, app: Application) -> None:
+    """Does what may have been left undone after its last allocations were announced."""
+    if last := next(reversed(app.allocations.values()), None):
+        if app.placeholders and app.placeholders.held:
+            start_placeholder_timeout(partition, app)
+        if app.placeholders and not last.traits.placeholder:
+            app.placeholders.begun = True
+        if app.state is ACCEPTED and not app.started:
+            _count_allocations(partition, app, 1)
+    if app.state is STARTING:
+        partition.timers.set_by(Timer.STATE, app, partition.now_ns + STARTING_NS)
 
 
 def _note_kind(
@@ -280,6 +296,9 @@ def remove(partition: Partition, app: Application, message: str) -> None:
     partition.timers.cancel(Timer.STATE, app)
     partition.timers.cancel(Timer.BACKOFF, app)
     partition.timers.cancel(Timer.KEPT, app)
+    if app.id in partition.brakes.faults:
+        del partition.brakes.faults[app.id]
+        partition.timers.cancel(Timer.ASIDE, app)
     partition.turns.restless.pop(app, None)
     partition.allowances.forget_unused(app.allowances)
     del partition.apps[app.id], app.queue.apps[app.id]

@@ -41,7 +41,7 @@ def review(partition: "Partition", app: Application) -> None:
         if not lacking(quorum.terms.min_resources, app.allocated):
             quorum.minimum_until_ns = 1  # It has had its minimum once.
         due = MINIMUM if partition.now_ns < quorum.minimum_until_ns else None
-    if hold and hold.purpose in (due, FREED):
+    if app.brake or (hold and hold.purpose in (due, FREED)):
         return
     if hold and (due or hold.purpose is not WAITING):
         partition.holds.drop(hold)

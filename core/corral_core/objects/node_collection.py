@@ -57,6 +57,18 @@ class NodeCollection:
             for node in self.by_id.values():
                 self._weigh(node)
 
+    def reorder(self) -> None:
+        """Forgets all that it has worked out about the nodes."""
+        self._iterator.clear()
+        self._shortlists = Shortlists(self.filters, self.columns)
+        self._journal, self._winner = self._shortlists.journal, None
+        layout, self._columns = self._columns.layout, Columns(self.by_id, self.capacity)
+        self._columns.layout = layout  # It goes on rising, so no column of the old is used again.
+        self._columns.regroup()
+        for node in self.by_id.values():
+            node.standing = None
+            self.changed(node)
+
     def set_packing(self, settings: PartitionSettings) -> None:
         self._steered = self.ranking.configure(settings)
 

@@ -21,6 +21,9 @@ class DefaultIterator:
         self.heap: list[Standing] = []  # The first is always up to date, and others may not be.
         self._open = 0
 
+    def clear(self) -> None:
+        self.heap, self._open = [], 0
+
     def move(self, old: Standing | None, new: Standing | None) -> None:
         """Called once the node's `standing` is the new one."""
         heap = self.heap
@@ -49,6 +52,10 @@ class RoundRobinIterator(DefaultIterator):
         super().__init__()
         self._seed = seed << 32 ^ seed >> 32 ^ crc32(partition.encode())
         self._order: SortedList[Standing] = SortedList()
+
+    def clear(self) -> None:
+        super().clear()
+        self._order.clear()
 
     def move(self, old: Standing | None, new: Standing | None) -> None:
         super().move(old, new)

@@ -12,6 +12,7 @@ from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import own_priority
+from corral_core.objects.brakes import Brakes
 from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
 from corral_core.objects.fairness import Fairness
@@ -69,6 +70,12 @@ class Partition:
         self.retried_ns = 0  # When those last looked.
         self.over_max_since: dict[str, int] = {}  # By queue path.
         self.flow: Flow | None = None
+        self.brakes = Brakes()
+        # What planner/faults.py knows of an exception that is on its way up.
+        self.suspect: Application | None = None
+        self.half_placed = self.beyond_repair = False
+        self.stray_ns = 0  # Until then, another that is no application's is one too many.
+        self.caught: list[tuple[str, Exception]] = []  # With the application's id. To be taken.
         self._seed = seed
         self._eased: dict[Gate, None] = {}
         self.queues = QueueTree(config.root, self._eased, journal)
@@ -91,7 +98,7 @@ class Partition:
 
     def configure(self, config: PartitionConfig) -> None:
         self.config = config
-        self._ledger: Ledger | None = None  # Caps on bids may have changed.
+        self.forget_ledger()  # Caps on bids may have changed.
         market = self.queues.root.market or config.settings.market
         self.queues.configure(config.root)
         iterator = node_iterator(config.settings.node_iteration, self._seed, self.name)
@@ -127,6 +134,9 @@ class Partition:
                 self.set_remaining(app, ask, 0)
                 ask.priority = priority
                 self.set_remaining(app, ask, remaining)
+
+    def forget_ledger(self) -> None:
+        self._ledger: Ledger | None = None
 
     def ledger(self, *, leaves: bool) -> Ledger:
         capped = any(queue.settings.max_bid < inf for queue in self.queues.by_path.values())
@@ -414,7 +424,7 @@ class Partition:
     def app_changed(self, app: Application) -> None:
         """Its allocations or its minimum changed."""
         app.changed()
-        if app.quorum or app.gang_hold:
+        if app.quorum or app.gang_hold or app.brake:
             membership.review(self, app)
         if self.over_max_since:
             self.review_maxima([q for q in app.queue.chain if q.path in self.over_max_since])

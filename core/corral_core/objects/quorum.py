@@ -85,6 +85,11 @@ class Placeholders(Entry):
             group.held = dict(sorted(group.held.items(), key=lambda item: _swap_order(item[1])))
         self._sorted = True
 
+    def empty(self) -> None:
+        self.held = {}
+        for group in self.groups.values():
+            group.asked, group.held, group.parked, group.open = {}, {}, {}, False
+
     def count(self, allocation: Allocation, sign: int) -> None:
         name = allocation.traits.task_group
         group = self.groups.get(name) or self._add_group(name)

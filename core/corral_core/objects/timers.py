@@ -1,5 +1,6 @@
 """Things to do later. The core reads no clock: `step` is told the time and fires what is due."""
 
+from collections import OrderedDict
 from enum import IntEnum
 from typing import Any
 
@@ -29,6 +30,10 @@ class Timer(IntEnum):
     PREEMPT = 14  # An application looks for victims.
 
     KEPT = 15  # Not a chore. The nodes of a gang that a fault has stopped are kept no longer.
+    ASIDE = 16  # Nor is this. An application that a fault has set aside tries again.
+
+
+NEVER = INT64_MAX
 
 
 class Timers:
@@ -36,6 +41,8 @@ class Timers:
 
     def __init__(self) -> None:
         self._timers: Ranking[tuple[Timer, Any]] = Ranking()
+        # Chores that a brake keeps from evicting, in the order in which they first wanted to.
+        self.deferred: OrderedDict[tuple[Timer, Any], None] = OrderedDict()
 
     def set(self, kind: Timer, owner: Any, due_ns: int, order: int = 0) -> None:
         """Of timers of one kind that are due together, those of a lower `order` fire first."""
@@ -48,12 +55,18 @@ class Timers:
         if due is None or due_ns < due:
             self.set(kind, owner, due_ns, order)
 
+    def defer(self, kind: Timer, owner: Any) -> None:
+        self.deferred[kind, owner] = None
+        self.set_by(kind, owner, NEVER)
+
     def cancel(self, kind: Timer, owner: Any) -> None:
         self._timers.discard((kind, owner))
+        if self.deferred:
+            self.deferred.pop((kind, owner), None)
 
     def cancel_all(self, kind: Timer) -> None:
-        for timer in [timer for timer in self._timers.items if timer[0] is kind]:
-            self._timers.discard(timer)
+        for timer in [each for each in (*self._timers.items, *self.deferred) if each[0] is kind]:
+            self.cancel(*timer)
 
     def due_ns(self, kind: Timer, owner: Any) -> int | None:
         entry = self._timers.items.get((kind, owner))
@@ -66,7 +79,8 @@ class Timers:
 
     def next_ns(self) -> int | None:
         first = self._timers.first
-        return self._timers.items[first][0] if first else None
+        due_ns = self._timers.items[first][0] if first else NEVER
+        return due_ns if due_ns < NEVER else None
 
     def pop_due(self, now_ns: int) -> tuple[Timer, Any] | None:
         first = self._timers.first

@@ -74,7 +74,7 @@ class _Play:
         leaves = [queue for queue in partition.queues.by_path.values() if queue.wanted]
         waiting = {}
         for leaf in leaves:
-            apps = filter(attrgetter("waiting"), leaf.apps.values())
+            apps = (app for app in leaf.apps.values() if app.waiting and not app.brake)
             waiting[leaf] = dict.fromkeys(islice(apps, 1 + MAX_COMPARED // len(leaves)))
             self.future.spend(2 + len(waiting[leaf]) // 2)
         holders = {hold.app: None for hold in holds if hold.app.waiting}

@@ -15,7 +15,7 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, summed
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, fit, mending, packing, preemptors, reservations
+from corral_core.planner import backoff, faults, fit, mending, packing, preemptors, reservations
 from corral_core.planner.members import Members, choices, complete, whole_sets
 from corral_core.planner.promise import stands
 from corral_core.planner.trial import Place, Seated, Trial
@@ -196,11 +196,19 @@ class _Attempt:
                     and packing.place_as_planned(trial, nodes, planned, right)
                 ) or packing.pack(trial, nodes, members, right, near):
                     if commit:
-                        self._grant(trial.commit(self._app))
+                        self._commit(trial, members)
                     return True
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
                 budget = trial.budget
         return False
+
+    def _commit(self, trial: Trial, members: Members) -> None:
+        seq, asks = self._partition.seq, {ask: ask.remaining for ask, _ in members.picks}
+        try:
+            self._grant(trial.commit(self._app))
+        except Exception:
+            faults.take_back(self._partition, self._app, seq, asks)
+            raise
 
     def _grant(self, places: Sequence[Seated]) -> None:
         partition, app, own = self._partition, self._app, self._own

@@ -9,7 +9,8 @@ from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import lacking, slots, summed, times
-from corral_core.planner import fit
+from corral_core.objects.timers import Timer
+from corral_core.planner import fit, pacing
 from corral_core.planner.members import MAX_PIECES, pieces
 from corral_core.planner.outlook import Promise
 from corral_core.planner.reservations import adopt
@@ -70,6 +71,9 @@ def keep_minimum(partition: Partition, hold: Hold) -> None:
 def give_up(partition: Partition, app: Application) -> None:
     """The gang has been short for too long. Its asks stay, and wait as a new one."""
     assert app.quorum
+    if pacing.held_back(partition, Timer.MEND, app):
+        return
+    pacing.charge(partition, Timer.MEND, app, len(app.allocations))
     timeout_ns = app.quorum.terms.mend_timeout_ns or app.queue.settings.mend_timeout_ns
     message = (
         f"its gang has been {app.missing()} short of its minimum of {app.min_members}"

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from corral_core.config.model import INT32_MAX, SECOND_NS
-from corral_core.messages import Allocation, Amounts, Cause
+from corral_core.messages import Allocation, Amounts, Brake, Cause
 from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.ask import GANG_RANK, NO_SHAPE, Ask, Run
@@ -16,10 +16,11 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape, Totals, add, fits
 from corral_core.objects.timers import Timer
-from corral_core.planner import fit
+from corral_core.planner import fit, pacing
 from corral_core.planner.members import Members, choices, complete
 from corral_core.planner.preemption import Plan, Planner, Refusal
 from corral_core.planner.pricing.outbidding import Outbidder, gang_bid
+from corral_core.planner.refusals import CAPPED, STOPPED
 from corral_core.planner.reservations import REVIEW_NS
 
 MAX_ROUNDS = 3
@@ -65,6 +66,9 @@ def look(partition: Partition, app: Application) -> int:
             wasted += attempt.steps // _SEARCH_STEPS_PER_STEP
             app.preempted_up_to, app.no_victims = claimant.rank, app.no_victims or refusal.cause
             due_ns += [refusal.ripe_ns] if refusal.ripe_ns else []
+            if refusal.cause in (STOPPED, CAPPED):  # It starts from the top in its turn.
+                heap = [each for each in heap if each.hold and each.hold.broken]
+                heapify(heap)
         elif claimant.run and (following := _of_run(claimant.run)):
             heappush(heap, following)
     if wasted > _STEPS_AT_ONCE // 8:
@@ -205,6 +209,8 @@ class _Attempt:
     def run(self) -> Refusal | None:
         partition, hold = self._partition, self._hold
         outcome = self._plan()
+        if isinstance(outcome, Plan) and outcome.victims and (brake := self._brake()):
+            outcome = Refusal(CAPPED if brake.per_minute else STOPPED)
         if isinstance(outcome, Plan):
             self._carry_out(outcome)
             return None
@@ -216,6 +222,13 @@ class _Attempt:
                 partition.holds.drop(hold)
                 partition.app_changed(self._app)
         return outcome
+
+    def _brake(self) -> Brake | None:
+        partition, hold = self._partition, self._hold
+        # A plan that has begun is seen through, or the cap would have its victims go for nothing.
+        if hold and hold.purpose is FREED and not partition.brakes.evictions:
+            return None
+        return pacing.held_back(partition, Timer.PREEMPT, self._app)
 
     def _plan(self) -> Plan | Refusal:
         partition, app, ask = self._partition, self._app, self._ask
@@ -307,6 +320,7 @@ class _Attempt:
         by_app: dict[tuple[Application, bool], list[Allocation]] = {}
         for victim in plan.victims:
             by_app.setdefault((victim.app, victim.whole), []).extend(victim.allocations)
+        pacing.charge(partition, Timer.PREEMPT, app, sum(map(len, by_app.values())))
         for (owner, whole), allocations in by_app.items():
             note = "; its gang is evicted whole" if whole else ""
             evictions.evict(partition, owner, allocations, Cause.PREEMPTED, message + note)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
 
+from corral_core.messages import Brake, BrakeKind
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import FREED, Hold, Right
@@ -38,6 +39,8 @@ def explain(
     partition: Partition, app: Application, ask: Ask, known: dict[Shape, Reason | None]
 ) -> Reason:
     """`known` keeps what the nodes say of each shape, for as long as nothing changes."""
+    if app.brake:
+        return braked(app.brake)
     gang = in_gang(app, ask)
     if not gang and _parked(app, ask):
         return Reason(Kind.PLACEHOLDER, subject=ask.traits.task_group)
@@ -56,6 +59,12 @@ def explain(
     if own and own.purpose is FREED and not own.broken:
         return _victims_leaving(partition, own)
     return replace(reason, preemption=app.no_victims) if app.no_victims else reason
+
+
+def braked(brake: Brake) -> Reason:
+    if brake.kind is BrakeKind.FAULT:
+        return Reason(Kind.SET_ASIDE, until_ns=brake.until_ns, brake=brake)
+    return Reason(Kind.BRAKE, brake.name if brake.kind is BrakeKind.QUEUE else "", brake=brake)
 
 
 def _parked(app: Application, ask: Ask) -> bool:

@@ -4,6 +4,12 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from corral_core.messages import Brake
+
+# Why nothing is evicted for work that has a plan.
+STOPPED = "a brake has stopped all evictions"
+CAPPED = "its victims wait their turn under the cap on the rate of evictions"
+
 
 class Kind(Enum):
     IN_LINE = auto()
@@ -23,6 +29,9 @@ class Kind(Enum):
     PLACEHOLDER = auto()
     VICTIMS_LEAVING = auto()
     GANG_NO_DOMAIN = auto()
+    BRAKE = auto()
+    SET_ASIDE = auto()
+    KIND_UNSPECIFIED = auto()  # Working it out has failed.
 
 
 class Shortfall(Struct, frozen=True):
@@ -53,3 +62,9 @@ class Reason(Struct, frozen=True):
     preemption: str = ""
     declared: bool = False  # What lacks a node is a piece of a gang's declared minimum.
     rule: str = ""  # What a gang's topology asks for, in words.
+    brake: Brake | None = None
+
+    @property
+    def kind_name(self) -> str:
+        """As people are told. What evictions would start waits for nothing but their brake."""
+        return "EVICTION_BRAKE" if self.preemption in (STOPPED, CAPPED) else self.kind.name

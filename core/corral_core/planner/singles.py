@@ -12,7 +12,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, fit, packing, preemptors, reservations
+from corral_core.planner import backoff, faults, fit, packing, preemptors, reservations
 from corral_core.planner.members import Members
 from corral_core.planner.seats import seat_of
 from corral_core.planner.trial import Trial
@@ -133,9 +133,14 @@ def _find(partition: Partition, ask: Ask, right: Right) -> tuple[Node, Seat | No
 
 
 def _place(partition: Partition, app: Application, ask: Ask, node: Node, seat: Seat | None) -> None:
-    partition.book(app, node, ask.shape, 1, seat)
-    partition.nodes.turn += 1
-    lifecycle.allocated(partition, app, partition.grant_one(app, ask, node, seat))
+    seq, remaining = partition.seq, ask.remaining
+    try:
+        partition.book(app, node, ask.shape, 1, seat)
+        partition.nodes.turn += 1
+        lifecycle.allocated(partition, app, partition.grant_one(app, ask, node, seat))
+    except Exception:
+        faults.take_back(partition, app, seq, {ask: remaining})
+        raise
 
 
 def _sleep(partition: Partition, run: Run, quota: Quota | None, gates: list[Gate]) -> None:

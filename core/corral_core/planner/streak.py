@@ -10,7 +10,7 @@ from corral_core.objects.ask import Run
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
-from corral_core.planner import fit
+from corral_core.planner import faults, fit
 
 
 def carry_on(partition: Partition, run: Run, budget: int) -> int:
@@ -29,21 +29,25 @@ def serve(partition: Partition, run: Run, budget: int, find: Callable[[Shape], N
     app, shape, asks, nodes = run.app, run.shape, run.asks, partition.nodes
     # The run's last allocation changes priorities, so that one takes a turn of its own.
     most = fit.quota_for(app.quotas, shape, min(budget, app.wanted[shape, run.priority] - 1))
-    made = 0
-    while made < most and (ask := asks.first) and (node := find(shape)):
-        seat = nodes.devices_for(shape, node, node.free) if shape.devices else None
-        partition.book(None, node, shape, 1, seat)
-        nodes.turn += 1
-        key = app.next_key(ask)
-        partition.effects.append(
-            partition.record(
-                app, key, node, shape, ask.priority, ask.traits, seat, 0, ask.created_ns
+    made, seq, ask = 0, partition.seq, None
+    try:
+        while made < most and (ask := asks.first) and (node := find(shape)):
+            seat = nodes.devices_for(shape, node, node.free) if shape.devices else None
+            partition.book(None, node, shape, 1, seat)
+            nodes.turn += 1
+            key = app.next_key(ask)
+            partition.effects.append(
+                partition.record(
+                    app, key, node, shape, ask.priority, ask.traits, seat, 0, ask.created_ns
+                )
             )
-        )
-        ask.remaining -= 1
-        if not ask.remaining:
-            ask.in_run = False
-            asks.remove(ask)
-        made += 1
-    app.served(run, made)
+            ask.remaining -= 1
+            made += 1
+            if not ask.remaining:
+                ask.in_run = False
+                asks.remove(ask)
+        app.served(run, made)
+    except Exception:
+        faults.take_back(partition, app, seq + made, {ask: ask.remaining} if ask else {})
+        raise
     return made

@@ -11,6 +11,8 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Totals
 from corral_core.objects.spelling import spell
+from corral_core.objects.timers import Timer
+from corral_core.planner import pacing
 from corral_core.planner.preemptors import RETRY_NS
 from corral_core.planner.victims import BUDGETS, ForMaximum, Victim
 
@@ -18,11 +20,24 @@ _AT_ONCE = 2000  # Victims.
 _SAMPLE = 4000  # Allocations that are compared at a time, the newest first.
 
 
+class _Rule(ForMaximum):
+    def __init__(self, partition: Partition, queue: Queue, excess: Totals) -> None:
+        super().__init__(partition, queue, excess)
+        cap = partition.brakes.cap
+        self._most = min(_AT_ONCE, cap.per_minute) if cap else _AT_ONCE
+
+    def has_enough(self) -> bool:
+        """For one go."""
+        return len(self.gone) >= self._most
+
+
 def trim(partition: Partition, queue: Queue) -> int:
     """Never takes more than the excess, so the queue may stay a little over. Returns its steps."""
-    partition.over_max_since.pop(queue.path, None)
     excess = queue.excess()
-    rule = ForMaximum(partition, queue, excess)
+    if excess and pacing.held_back(partition, Timer.TRIM, queue):
+        return 0
+    partition.over_max_since.pop(queue.path, None)
+    rule = _Rule(partition, queue, excess)
     victims = _from(rule, queue, excess) if excess else []
     # Children's shares may each have been less than one allocation.
     freed = rule.freed.get(queue.quota, {})
@@ -33,6 +48,7 @@ def trim(partition: Partition, queue: Queue) -> int:
     by_app: dict[Application, list[Allocation]] = {}
     for victim in victims:
         by_app.setdefault(victim.app, []).extend(victim.allocations)
+    pacing.charge(partition, Timer.TRIM, queue, sum(map(len, by_app.values())))
     for app, allocations in by_app.items():
         evictions.evict(partition, app, allocations, Cause.PREEMPTED, message, "queue_max")
     if victims:
@@ -45,9 +61,9 @@ def trim(partition: Partition, queue: Queue) -> int:
     return len(rule.gone)
 
 
-def _again_ns(partition: Partition, rule: ForMaximum) -> int:
+def _again_ns(partition: Partition, rule: _Rule) -> int:
     """When there may be more to take. 0 for never."""
-    if len(rule.gone) >= _AT_ONCE:
+    if rule.has_enough():
         return partition.now_ns
     return partition.now_ns + RETRY_NS if BUDGETS in rule.obstacles else rule.ripe_ns
 
@@ -58,7 +74,7 @@ def _apps_under(queue: Queue) -> Iterator[Application]:
         yield from _apps_under(child)
 
 
-def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
+def _from(rule: _Rule, queue: Queue, target: Totals) -> list[Victim]:
     """Children give in proportion to what they use above their guarantees."""
     children = [queue.children[name] for name in sorted(queue.children)]
     above = {
@@ -77,11 +93,11 @@ def _from(rule: ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
     return victims
 
 
-def _from_apps(rule: ForMaximum, apps: Iterable[Application], target: Totals) -> list[Victim]:
+def _from_apps(rule: _Rule, apps: Iterable[Application], target: Totals) -> list[Victim]:
     left, victims = dict(target), list[Victim]()
     newest = sorted(apps, key=lambda app: -app.seq)
     running = (each for app in newest for each in reversed(app.allocations.values()))
-    while len(rule.gone) < _AT_ONCE and (sample := list(islice(running, _SAMPLE))):
+    while not rule.has_enough() and (sample := list(islice(running, _SAMPLE))):
         for cost, _, allocation in rule.candidates(sample):
             victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
             taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}
@@ -89,6 +105,6 @@ def _from_apps(rule: ForMaximum, apps: Iterable[Application], target: Totals) ->
                 rule.take(victim)
                 victims.append(victim)
                 left.update({name: left[name] - amount for name, amount in taken.items()})
-                if not any(left.values()) or len(rule.gone) >= _AT_ONCE:
+                if not any(left.values()) or rule.has_enough():
                     return victims
     return victims

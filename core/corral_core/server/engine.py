@@ -18,7 +18,7 @@ from corral_core.intake.checks import InvalidInputError
 from corral_core.messages import AddApplication, Effect, Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
-from corral_core.scheduler import BrokenTenantError, Scheduler, StaleEpochError
+from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
 from corral_core.server.charges import log_bills
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
@@ -69,6 +69,8 @@ class Engine:
         self.scheduler = scheduler
         self.clock = clock
         self.sessions: dict[str, Session] = {}
+        self.keep_brakes: set[str] = set()  # The resource managers that do.
+        self.faults = 0  # Exceptions in planning.
         self.copies = Copies(scheduler, clock)
         self.observer = Observer(scheduler, clock())
         self.turnstile = asyncio.Lock()  # For those who read at length: see pace.py.
@@ -151,6 +153,17 @@ class Engine:
         except BrokenTenantError as error:
             self._discard(error.rm_id)
             return True
+        finally:
+            while self.scheduler.caught:
+                self._report(self.scheduler.caught.popleft())
+
+    def _report(self, caught: Caught) -> None:
+        self.faults += 1
+        what = (
+            f"application {caught.app_id!r} is set aside" if caught.app_id else "planning goes on"
+        )
+        where = f"partition {caught.partition!r} of {caught.rm_id!r}"
+        log.error("%s after an internal error in %s", what, where, exc_info=caught.error)
 
     def _discard(self, rm_id: str) -> None:
         """After an internal error, since what it has left cannot be trusted."""
@@ -192,6 +205,7 @@ class Engine:
         except (ConfigError, InvalidInputError) as error:
             raise StreamError(StatusCode.INVALID_ARGUMENT, str(error)) from None
         self._registered_at[session.rm_id] = arrival
+        self.keep_brakes.discard(session.rm_id)
         old = self.sessions.get(session.rm_id)
         self.sessions[session.rm_id] = session
         if old:
@@ -229,6 +243,16 @@ class Engine:
                 self.flush(rm_id)
                 if left or len(batch) == INPUT_SLICE:
                     await asyncio.sleep(0)
+
+    def tell(self, rm_id: str, item: Input) -> None:
+        """Applies one input at once, whoever it is from."""
+        try:
+            self.scheduler.apply(self.clock(), rm_id, (item,))
+        except Exception:
+            self._discard(rm_id)
+            raise StreamError(*INTERNAL_ERROR) from None
+        self.flush(rm_id)
+        self.poke()
 
     def _within_bounds(self, rm_id: str, inputs: deque[Input]) -> Iterator[Input]:
         """Stops early after inputs that do much, such as the removal of a large application."""

@@ -8,15 +8,16 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from corral_core.server.brake_service import ControlService
 from corral_core.server.core import Core
 from corral_core.server.core_service import CoreService
 from corral_core.server.query_service import QueryService
 from corral_core.server.si_service import SiService
 from corral_proto.connection import MAX_MESSAGE_BYTES
-from corral_proto.corral.v1 import corral_pb2_grpc, query_pb2_grpc
+from corral_proto.corral.v1 import brakes_pb2_grpc, corral_pb2_grpc, query_pb2_grpc
 from corral_proto.si.v1 import si_pb2_grpc
 
-_SERVICES = ("si.v1.Scheduler", "corral.v1.Core", "corral.v1.Query")
+_SERVICES = ("si.v1.Scheduler", "corral.v1.Core", "corral.v1.Query", "corral.v1.Control")
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Otherwise a second core would share the port, and each would get half of the clients.
@@ -48,6 +49,7 @@ async def listen(core: Core, address: str) -> AsyncIterator[str]:
     si_pb2_grpc.add_SchedulerServicer_to_server(SiService(core.engine), server)
     corral_pb2_grpc.add_CoreServicer_to_server(CoreService(core.engine), server)
     query_pb2_grpc.add_QueryServicer_to_server(QueryService(core.engine), server)
+    brakes_pb2_grpc.add_ControlServicer_to_server(ControlService(core.engine), server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in _SERVICES:

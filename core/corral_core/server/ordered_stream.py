@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import count
 from sys import intern
+from time import time_ns
 
 from grpc import StatusCode
 
 from corral_core.config import ConfigError
 from corral_core.intake.checks import MAX_NAME_LENGTH
 from corral_core.messages import Effect, Input
-from corral_core.server import charges, decode, encode
+from corral_core.server import brake_codec, charges, decode, encode
 from corral_core.server.engine import (
     INPUT_SLICE,
     INTERNAL_ERROR,
@@ -23,12 +24,16 @@ from corral_core.server.engine import (
 )
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
-from corral_proto import pb, si
+from corral_proto import brakes, pb, si
+from corral_proto.brake_rules import BadBrakeError
 
 log = logging.getLogger(__name__)
 
 _MAX_BARRIERS = 10_000
 _MAX_WITHHELD = 1_000_000
+STORE_S = 20
+# An answer may come on a later stream, even to another core, and must match nothing there.
+_store_ids = count(time_ns())
 
 
 class OrderedStream:
@@ -47,6 +52,7 @@ class OrderedStream:
         self._reporter: Reporter | None = None
         self._reporting: asyncio.Task[None] | None = None
         self._reading: asyncio.Task[None] | None = None  # The charges.
+        self._storing: dict[int, asyncio.Future[str]] = {}  # Each gets its error, or none.
 
     async def handle(self, request: pb.Request) -> None:
         """Applies a request. Raises StreamError if the stream has ended, or now ends."""
@@ -68,6 +74,21 @@ class OrderedStream:
             await self._outbox.changed()
         return self._outbox.take()
 
+    async def store_brake(self, brake: brakes.Brake, off: bool) -> None:
+        """Returns once the resource manager has stored the change and sent it back."""
+        request = brakes.StoreBrake(id=next(_store_ids), brake=brake, off=off)
+        answer = self._storing[request.id] = asyncio.get_running_loop().create_future()
+        self._reply(pb.Event(store_brake=request))
+        try:
+            error = await asyncio.wait_for(answer, STORE_S)
+        except TimeoutError:
+            error = f"the resource manager has not answered within {STORE_S} s"
+        finally:
+            del self._storing[request.id]
+        if error:
+            text = f"the change is not known to be stored or in force: {error}"
+            raise StreamError(StatusCode.ABORTED, text)
+
     def end(self, error: StreamError) -> None:
         if self.ended is None:
             self.ended = error
@@ -79,6 +100,8 @@ class OrderedStream:
             self._outbox.clear()
             for task in filter(None, (self._reporting, self._reading)):
                 task.cancel()
+            for id in self._storing:
+                self._stored(id, "the resource manager has disconnected")
 
     # Session
 
@@ -114,6 +137,8 @@ class OrderedStream:
         self.rm_id = request.rmID
         await self._engine.register(self, request.config, change.register.epoch)
         self._engine.observer.registered(self.rm_id, request.buildInfo, request.extraConfig)
+        if change.register.keeps_brakes:
+            self._engine.keep_brakes.add(self.rm_id)
         log.info("resource manager %r registered on corral.v1", self.rm_id)
         self._reply(pb.Event(registered=pb.Registered(core_version=version("corral-scheduler"))))
         if change.register.report_waiting:
@@ -167,6 +192,8 @@ class OrderedStream:
             case "read_charges":
                 if not self._reading or self._reading.done():
                     self._reading = asyncio.create_task(self._guarded(self._send_charges))
+            case "brakes":
+                self._set_brakes(change.brakes)
             case "config":
                 await self._reconfigure(change.config)
             case kind:
@@ -174,6 +201,19 @@ class OrderedStream:
                     "already registered" if kind else "the change is empty, or of a later release"
                 )
                 self._reply(pb.Event(change_rejected=pb.ChangeRejected(reason=reason)))
+
+    def _set_brakes(self, stored: brakes.StoredBrakes) -> None:
+        error = stored.error[:MAX_NAME_LENGTH]
+        try:
+            self._engine.tell(self.rm_id, brake_codec.set_brakes(stored.brakes))
+        except BadBrakeError as refusal:
+            error = f"the stored brakes are refused: {refusal}"
+            self._reply(pb.Event(change_rejected=pb.ChangeRejected(reason=error)))
+        self._stored(stored.id, error)
+
+    def _stored(self, id: int, error: str) -> None:
+        if (answer := self._storing.get(id)) and not answer.done():
+            answer.set_result(error)
 
     def _note(self, work: pb.Withheld) -> None:
         if not work.reason:

@@ -17,6 +17,7 @@ from corral_core.objects.history import Finished
 from corral_core.objects.partition import Partition
 from corral_core.objects.states import State
 from corral_core.server import long_questions
+from corral_core.server.brake_service import state_of
 from corral_core.server.calls import abort
 from corral_core.server.charges import catch_up, usage
 from corral_core.server.engine import Engine, StreamError
@@ -27,7 +28,7 @@ from corral_core.server.previews import preview
 from corral_core.server.pricing import answer, are_large, markets
 from corral_core.server.remedies import add_remedies
 from corral_core.server.views import View, views_of
-from corral_proto import charges, flow, pricing, query, whatif
+from corral_proto import brakes, charges, flow, pricing, query, whatif
 from corral_proto.corral.v1.query_pb2_grpc import QueryServicer
 
 M = TypeVar("M", bound=Message)
@@ -163,6 +164,12 @@ class QueryService(QueryServicer):
             return await usage(partitions(), request, self._now_ns())
         except InvalidInputError as error:
             await abort(context, StreamError(StatusCode.INVALID_ARGUMENT, str(error)))
+
+    async def ListBrakes(
+        self, request: brakes.ListBrakesRequest, context: Context
+    ) -> brakes.ListBrakesResponse:
+        names = [id for id in sorted(self._engine.scheduler.tenants) if request.rm_id in ("", id)]
+        return brakes.ListBrakesResponse(states=[state_of(self._engine, id) for id in names])
 
     def _now_ns(self) -> int:
         """A partition's own time stands still while it is idle."""

@@ -15,6 +15,7 @@ from corral_core.objects.resource import Shape
 from corral_core.objects.spelling import spell_exactly
 from corral_core.server.copies import Copies, NoAnswerError
 from corral_core.server.forks import ForkError
+from corral_core.server.sentences import brake_sentence
 from corral_core.whatif.changes import APPLICATIONS, Change, Dropped, Job, Raised
 from corral_core.whatif.checking import Remedy, has_started
 from corral_core.whatif.copy import Copy, OutOfTimeError
@@ -83,6 +84,8 @@ def _answer(copy: Copy, job: Job | None, effects: list[Effect] | None) -> query.
         answer.remedies.add(message="starts now without any change", ask_key=job.ask_key)
     elif not (job and job.waits(copy.scheduler)):
         answer.remedies_note = "it no longer waits"
+    elif brake := job.find(copy.scheduler)[1].brake:
+        answer.remedies_note = f"no change starts it while {brake_sentence(brake)}"
     else:
         found: list[Remedy] = []
         try:

@@ -6,6 +6,7 @@ another pass, which corrects whatever that got wrong.
 
 import asyncio
 from collections.abc import Callable, Iterator
+from functools import partial
 from time import perf_counter
 from typing import NoReturn
 
@@ -15,7 +16,7 @@ from corral_core.objects.partition import Partition
 from corral_core.planner.headroom import Headroom
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.engine import Engine
-from corral_core.server.views import View
+from corral_core.server.views import UNKNOWN, View
 from corral_proto import pb
 
 _PAUSE_S = 0.25
@@ -57,9 +58,9 @@ class Reporter:
         for app, ask in _waiting(partition):
             reason = view.reason(app, ask)
             if reason.kind is Kind.IN_LINE or reason.kind in LACKS_NODES:
-                reason = headroom.admit(app, ask) or reason
+                reason = view.guarded(partial(headroom.admit, app, ask), UNKNOWN) or reason
             elif reason.kind is Kind.VICTIMS_LEAVING:
-                headroom.admit(app, ask)
+                view.guarded(partial(headroom.admit, app, ask), None)
             name = partition.name, ask.seq
             if reason.kind is not Kind.IN_LINE:
                 needs_node = reason.kind in LACKS_NODES and not ask.shape.required_node
@@ -104,7 +105,7 @@ def _gist(reason: Reason, needs_node: bool, before: _Gist | None) -> _Gist:
 
     Causes that have been told stay in it, since they come and go with each node that joins.
     """
-    kind = reason.kind, reason.queue, reason.subject, reason.preemption, needs_node
+    kind = reason.kind, reason.queue, reason.subject, reason.preemption, reason.brake, needs_node
     causes = frozenset((count.cause, count.resource, count.refusal) for count in reason.node_counts)
     if before and before[0] == kind and len(before[1]) < _MAX_CAUSES:
         return before if causes <= before[1] else (kind, causes | before[1])

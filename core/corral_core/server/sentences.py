@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from corral_core.config.model import SECOND_NS, WILDCARD
+from corral_core.messages import Brake, BrakeKind
 from corral_core.objects.spelling import spell_amount
 from corral_core.planner.refusals import Kind, NodeCount, Reason, Shortfall
 
@@ -17,6 +18,11 @@ def _sentence(reason: Reason) -> str:
     match reason.kind:
         case Kind.IN_LINE:
             return "nothing is in the way; its turn is coming"
+        case Kind.BRAKE | Kind.SET_ASIDE:
+            assert reason.brake
+            return brake_sentence(reason.brake)
+        case Kind.KIND_UNSPECIFIED:
+            return "an internal error keeps its reason from being worked out"
         case Kind.RESOURCE_MANAGER:
             return f"resource manager {subject} is disconnected, replaying, or not reading replies"
         case Kind.QUEUE_MAX | Kind.USER_MAX | Kind.GROUP_MAX:
@@ -55,6 +61,22 @@ def _sentence(reason: Reason) -> str:
             if reason.declared:
                 return f"the rest of its declared minimum cannot be held; for a piece of it, {rest}"
             return f"room for {placed} of the gang's {needed} members; for the next, {rest}"
+
+
+def brake_sentence(brake: Brake) -> str:
+    if brake.kind is BrakeKind.FAULT:
+        return (
+            f"application {brake.name} is set aside after an internal error ({brake.note}),"
+            f" and tries again at {_time(brake.until_ns)}"
+        )
+    what = {
+        BrakeKind.EVICTIONS: "has stopped all evictions",
+        BrakeKind.RATE: f"caps evictions at {brake.per_minute} a minute",
+        BrakeKind.PARTITION: f"has stopped partition {brake.partition}",
+        BrakeKind.QUEUE: f"has stopped queue {brake.name}",
+        BrakeKind.APPLICATION: f"holds application {brake.name}",
+    }
+    return f"a brake {what[brake.kind]}" + (f": {brake.note}" if brake.note else "")
 
 
 def _time(time_ns: int) -> str:

@@ -1,11 +1,14 @@
 """The core's objects as the messages of corral.v1.Query."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from heapq import nsmallest
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict, replace
@@ -21,15 +24,22 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape, Totals, add
-from corral_core.objects.timers import Timer
+from corral_core.objects.timers import NEVER, Timer
+from corral_core.planner import trial
 from corral_core.planner.forecast import Forecast, forecast
-from corral_core.planner.reasons import explain, incomplete, situation
+from corral_core.planner.reasons import braked, explain, incomplete, situation
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.device_codec import device_message
 from corral_core.server.engine import Engine
 from corral_core.server.sentences import sentence
 from corral_proto import query
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+UNKNOWN = Reason(Kind.KIND_UNSPECIFIED)
 _MAX_GROUPS = 100
 _SAMPLE = 5
 _KIND = attrgetter("shape", "priority", "traits.task_group", "traits.placeholder")
@@ -38,6 +48,8 @@ _AGE, _REMAINING = attrgetter("created_ns", "seq"), attrgetter("remaining")
 _COSTLY_STEPS = 5000
 _REUSE_S = 1.0
 _costly: WeakKeyDictionary[Partition, tuple[float, Forecast]] = WeakKeyDictionary()
+_logged: WeakKeyDictionary[Partition, float] = WeakKeyDictionary()  # When an error last was.
+_LOG_EVERY_S = 60
 
 
 class View:
@@ -130,11 +142,14 @@ class View:
         if first := first_ask(app):
             info.reason.CopyFrom(self.message(self.reason(app, first)))
             if self._served:
-                self._forecast = self._forecast or _recent_forecast(self.partition)
+                self._forecast = self._forecast or self.guarded(
+                    partial(_recent_forecast, self.partition), Forecast({}, 0)
+                )
                 info.estimated_start_ns = min(self._forecast.start_ns(app), INT64_MAX)
         elif app.quorum and app.short and app.allocations:
             until_ns = self.partition.chores.due_ns(Timer.MEND, app) or 0
-            info.reason.CopyFrom(self.message(replace(incomplete(app), until_ns=until_ns)))
+            reason = replace(incomplete(app), until_ns=0 if until_ns == NEVER else until_ns)
+            info.reason.CopyFrom(self.message(braked(app.brake) if app.brake else reason))
         return info
 
     def explanation(self, app: Application | Finished, key: str = "") -> query.Explanation:
@@ -160,11 +175,24 @@ class View:
     def reason(self, app: Application, ask: Ask) -> Reason:
         name = app, situation(app, ask)
         if name not in self._reasons:
-            reason = explain(self.partition, app, ask, self._node_reasons)
+            work = partial(explain, self.partition, app, ask, self._node_reasons)
+            reason = self.guarded(work, UNKNOWN)
             if reason.kind is Kind.IN_LINE and not self._served:
                 reason = Reason(Kind.RESOURCE_MANAGER, subject=self.rm_id)
             self._reasons[name] = reason
         return self._reasons[name]
+
+    def guarded(self, work: Callable[[], T], otherwise: U) -> T | U:
+        """Explaining runs the planner's code, and one application's fault must not end a report."""
+        try:
+            return work()
+        except Exception:
+            if trial.watcher.get():  # That is how a long question gives up.
+                raise
+            if monotonic() >= _logged.get(self.partition, -_LOG_EVERY_S) + _LOG_EVERY_S:
+                _logged[self.partition] = monotonic()
+                log.exception("an internal error in working out why something waits")
+            return otherwise
 
     def message(self, reason: Reason) -> query.Reason:
         if reason not in self._messages:
@@ -224,7 +252,7 @@ def first_ask(app: Application) -> Ask | None:
 
 def _reason_message(reason: Reason) -> query.Reason:
     return query.Reason(
-        kind=query.Reason.Kind.Value(reason.kind.name),
+        kind=query.Reason.Kind.Value(reason.kind_name),
         message=sentence(reason),
         queue=reason.queue,
         subject=reason.subject,

@@ -346,6 +346,18 @@ class Preemption(Record):
     retried_ns: int = 0
     over_max_since: dict[str, int] = {}
     owed: list[tuple[str, str]] = []
+    deferred: list[tuple[int, str]] = []  # Chores, by kind and owner.
+    paid_ns: int = 0
+
+
+class Brake(Record):
+    kind: int
+    partition: str = ""
+    name: str = ""
+    per_minute: int = 0
+    note: str = ""
+    since_ns: int = 0
+    until_ns: int = 0
 
 
 class Usage(Record):
@@ -377,6 +389,8 @@ class Partition(Record):
     packing: dict[str, Any] = {}  # As objects/fragmentation.py writes it.
     flow_demand: list[Demand] = []
     constraints: list[Constraints] = []  # Of allocations.
+    faults: list[Brake] = []
+    stray_ns: int = 0
 
 
 class Tenant(Record):
@@ -385,6 +399,7 @@ class Tenant(Record):
     synced: bool
     config: str | None
     partitions: list[Partition]
+    brakes: list[Brake] = []
 
 
 class Core(Record):

@@ -7,6 +7,7 @@ from corral_core.messages import (
     NO_TERMS,
     NO_TRAITS,
     Allocation,
+    Brake,
     Cause,
     Constraints,
     Device,
@@ -38,6 +39,8 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
     """Fills a partition that has been given its config and nothing else."""
     partition.name = partition.holds.partition = record.name
     partition.seq, partition.nodes.turn = record.seq, record.turn
+    partition.brakes.faults |= {f.name: f for f in saved.recast(record.faults, list[Brake])}
+    partition.stray_ns = record.stray_ns
     for queue in record.queues:
         _load_queue(partition, queue)
     for node in record.nodes:
@@ -258,6 +261,11 @@ def _load_preemption(partition: Partition, record: saved.Preemption) -> None:
         owner = owners.get(chore.owner)
         if owner or not chore.owner:
             partition.chores.set(Timer(chore.kind), owner, chore.due_ns, chore.order)
+    for kind, name in record.deferred:
+        owners = partition.queues.by_path if kind == Timer.TRIM else apps
+        if name in owners:
+            partition.chores.deferred[Timer(kind), owners[name]] = None
+    partition.brakes.paid_ns = record.paid_ns
     partition.turns.version, partition.retried_ns = record.version, record.retried_ns
     partition.budgets, partition.over_max_since = record.budgets, record.over_max_since
     partition.thwarted = {apps[id]: version for id, version in record.thwarted.items()}

@@ -41,6 +41,8 @@ def save_partition(partition: Partition) -> saved.Partition:
         fragmentation.save() if (fragmentation := partition.nodes.ranking.fragmentation) else {},
         [_demand(*pair) for pair in partition.flow.recent.items()] if partition.flow else [],
         saved.recast(list(numbers), list[saved.Constraints]),
+        saved.recast([f for _, f in sorted(partition.brakes.faults.items())], list[saved.Brake]),
+        partition.stray_ns,
     )
 
 
@@ -62,9 +64,7 @@ def _preemption(partition: Partition) -> saved.Preemption:
     return saved.Preemption(
         partition.turns.version,
         [
-            saved.Chore(
-                kind, owner.path if kind is Timer.TRIM else owner.id if owner else "", *when
-            )
+            saved.Chore(kind, _name(owner), *when)
             for kind, owner, *when in partition.chores.listed()
         ],
         dict(sorted(partition.budgets.items())),
@@ -72,7 +72,13 @@ def _preemption(partition: Partition) -> saved.Preemption:
         partition.retried_ns,
         dict(sorted(partition.over_max_since.items())),
         list(partition.departures.owed),
+        [(kind, _name(owner)) for kind, owner in partition.chores.deferred],
+        partition.brakes.paid_ns,
     )
+
+
+def _name(owner: Application | Queue | None) -> str:
+    return owner.path if isinstance(owner, Queue) else owner.id if owner else ""
 
 
 def _usage(partition: Partition) -> saved.Usage | None:

@@ -16,7 +16,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.objects.waiting import Line
-from corral_core.planner import gangs, singles, streak
+from corral_core.planner import faults, gangs, singles, streak
 from corral_core.planner.flow import batch
 from corral_core.planner.flow.batch import Pick
 from corral_core.planner.flow.graph import Graph
@@ -105,6 +105,15 @@ def _commit(partition: Partition, flow: Flow, budget: int) -> int:
     if stage is None:
         flow.round = None
         return 1
+    try:
+        return _take_turns(partition, flow, stage, budget)
+    except Exception:
+        faults.blame(partition, stage[0].entry.app)
+        raise
+
+
+def _take_turns(partition: Partition, flow: Flow, stage: deque[_Turns], budget: int) -> int:
+    current: _Round = flow.round
     turns, steps = stage[0], 1
     entry = turns.entry
     if entry not in entry.app.lane.ready.items:  # It has gone, or has been refused since.
@@ -126,7 +135,7 @@ def _commit(partition: Partition, flow: Flow, budget: int) -> int:
             turns.count = 0
     if not turns.count:
         stage.popleft()
-    return max(1, steps)
+    return steps or 1
 
 
 def _in_order(picks: list[Pick], graph: Graph) -> Iterator[_Turns]:

@@ -25,7 +25,7 @@ from corral_core.planner.pricing.floors import FREE
 from corral_core.planner.pricing.protections import in_the_way
 from corral_core.planner.pricing.search import Search, bidders_right
 from corral_core.planner.promise import promise, quota_start_ns
-from corral_core.planner.reasons import no_slot
+from corral_core.planner.reasons import braked, no_slot
 from corral_core.planner.refusals import Reason
 from corral_core.planner.victims import Bidder
 
@@ -84,7 +84,8 @@ def quote(
                 reason = f"{PROTECTED}: {', '.join(sorted(obstacles))}"
             elif obstacles is not None and not proven:
                 reason = UNDECIDED
-    return Quote(members, deal, reason, proven, _admission(bidder, members, right, deal))
+    refusal = _brake(partition, bidder, deal) or _admission(bidder, members, right, deal)
+    return Quote(members, deal, reason, proven, refusal)
 
 
 def waiting_members(partition: Partition, app: Application) -> tuple[list[Members], Hold | None]:
@@ -152,6 +153,14 @@ def _groups(partition: Partition, where: Where) -> Rows:
     if where.tolerations is not None:
         among &= scope.tolerating(columns, where.tolerations)
     return columns.domains(where.uniform) * among if where.uniform else among.astype(np.intp)
+
+
+def _brake(partition: Partition, bidder: Bidder, deal: Deal | None) -> Reason | None:
+    brakes, leaf = partition.brakes, bidder.leaf or partition.queues.root
+    brake = bidder.app.brake if bidder.app else brakes.on(leaf, "", bidder.now_ns)
+    if not brake and deal and deal.victims:
+        brake = brakes.evictions
+    return braked(brake) if brake else None
 
 
 def _admission(bidder: Bidder, members: Members, right: Right, deal: Deal | None) -> Reason | None:

@@ -79,7 +79,7 @@ class Surveyor:
         found.states[path, app.state] += 1
         if not (app.waiting and (ask := first_ask(app))):
             return ""
-        kind = view.reason(app, ask).kind.name
+        kind = view.reason(app, ask).kind_name
         found.waiting_apps[path, kind] += 1
         found.waiting_asks[path, kind] += app.waiting
         found.oldest_ns[path] = min(ask.created_ns, found.oldest_ns.get(path, ask.created_ns))

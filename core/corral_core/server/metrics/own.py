@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from corral_core.config.model import SECOND_NS
+from corral_core.messages import BrakeKind
+from corral_core.server.brake_service import set_aside
 from corral_core.server.inspection.health import Check
 from corral_core.server.metrics.families import Family, Labels, Scene, each, one
 from corral_core.server.views import views_of
@@ -13,7 +15,7 @@ _PLACE = ("rm", "partition")
 
 
 def families(scene: Scene) -> Iterator[Family]:
-    for part in (_waiting, _losses, _room, _flow, _prices, _condition):
+    for part in (_waiting, _losses, _room, _flow, _prices, _brakes, _condition):
         yield from part(scene)
 
 
@@ -92,6 +94,16 @@ def _prices(scene: Scene) -> Iterator[Family]:
     rows = [(labels, shape.schedulable) for labels, shape in shapes]
     text = "Whether it could start at any price."
     yield Family("gauge", "corral_indicative_schedulable", text, (*_PLACE, "shape"), rows)
+
+
+def _brakes(scene: Scene) -> Iterator[Family]:
+    counts = Counter({kind.name.lower(): 0 for kind in BrakeKind})
+    for tenant in scene.engine.scheduler.tenants.values():
+        counts.update(brake.kind.name.lower() for brake in (*tenant.brakes, *set_aside(tenant)))
+    text = "Brakes that are on. Those of kind fault are applications that are set aside."
+    yield Family("gauge", "corral_brakes", text, ("kind",), each(counts))
+    text, faults = "Exceptions in planning.", scene.engine.faults
+    yield Family("counter", "corral_planning_faults_total", text, (), one(faults))
 
 
 def _condition(scene: Scene) -> Iterator[Family]:

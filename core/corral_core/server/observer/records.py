@@ -80,6 +80,7 @@ _FORMS = {
         _Form(_E.USERGROUP, _group, _E.REMOVE, _E.UG_APP_LINK, _app),
     ],
     What.APP_REJECTED: [_Form(_E.APP, _app, _E.SET, _E.APP_REJECT)],
+    What.SET_ASIDE: [_Form(_E.APP, _app, _E.NONE, _E.DETAILS_NONE)],
     What.NO_QUEUE_SLOT: [_Form(_E.APP, _app, _E.NONE, _E.APP_CANNOTRUN_QUEUE)],
     What.QUEUE_SLOT: [_Form(_E.APP, _app, _E.NONE, _E.APP_RUNNABLE_QUEUE)],
     What.NO_USER_SLOT: [_Form(_E.APP, _app, _E.NONE, _E.APP_CANNOTRUN_QUOTA)],

@@ -94,6 +94,10 @@ class Replay:
             now = f"an internal error: {fault}" if fault else "no error"
             self.difference = Difference(line, self.now_ns, getattr(call, "rm_id", ""), then, now)
             return
+        while self.scheduler.caught:
+            caught = self.scheduler.caught.popleft()
+            whose = f", which set {caught.app_id} aside" if caught.app_id else ""
+            self.faults += [] if fault else [f"line {line}: {caught.error!r}{whose}"]
         if fault:
             self.faults.append(f"line {line}: {fault}")
         if decided != call.decided:  # Perhaps only as tuples differ from lists.

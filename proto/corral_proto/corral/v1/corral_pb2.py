@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from corral_proto.corral.v1 import brakes_pb2 as corral_dot_v1_dot_brakes__pb2
 from corral_proto.corral.v1 import charges_pb2 as corral_dot_v1_dot_charges__pb2
 from corral_proto.corral.v1 import devices_pb2 as corral_dot_v1_dot_devices__pb2
 from corral_proto.corral.v1 import predicates_pb2 as corral_dot_v1_dot_predicates__pb2
@@ -30,7 +31,7 @@ from corral_proto.corral.v1 import topology_pb2 as corral_dot_v1_dot_topology__p
 from corral_proto.si.v1 import si_pb2 as si_dot_v1_dot_si__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63orral/v1/corral.proto\x12\tcorral.v1\x1a\x17\x63orral/v1/charges.proto\x1a\x17\x63orral/v1/devices.proto\x1a\x1a\x63orral/v1/predicates.proto\x1a\x15\x63orral/v1/query.proto\x1a\x18\x63orral/v1/topology.proto\x1a\x0esi/v1/si.proto\"-\n\x07Request\x12\"\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x11.corral.v1.Change\"\xb3\x07\n\x06\x43hange\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x13.corral.v1.RegisterH\x00\x12#\n\x06synced\x18\x02 \x01(\x0b\x32\x11.corral.v1.SyncedH\x00\x12\x1f\n\x04node\x18\x03 \x01(\x0b\x32\x0f.si.v1.NodeInfoH\x00\x12-\n\x0b\x61pplication\x18\x04 \x01(\x0b\x32\x16.corral.v1.ApplicationH\x00\x12=\n\x12remove_application\x18\x05 \x01(\x0b\x32\x1f.si.v1.RemoveApplicationRequestH\x00\x12\x1d\n\x03\x61sk\x18\x06 \x01(\x0b\x32\x0e.corral.v1.AskH\x00\x12\'\n\x05\x63ount\x18\x07 \x01(\x0b\x32\x16.corral.v1.CountChangeH\x00\x12+\n\x07release\x18\x08 \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12%\n\x04gang\x18\t \x01(\x0b\x32\x15.corral.v1.GangChangeH\x00\x12\x33\n\x06\x63onfig\x18\n \x01(\x0b\x32!.si.v1.UpdateConfigurationRequestH\x00\x12%\n\x07\x62\x61rrier\x18\x0b \x01(\x0b\x32\x12.corral.v1.BarrierH\x00\x12\x31\n\x0fpredicate_class\x18\x0c \x01(\x0b\x32\x16.corral.v1.ClassChangeH\x00\x12/\n\nattributes\x18\r \x01(\x0b\x32\x19.corral.v1.NodeAttributesH\x00\x12\'\n\x08withheld\x18\x0e \x01(\x0b\x32\x13.corral.v1.WithheldH\x00\x12-\n\x06\x62udget\x18\x0f \x01(\x0b\x32\x1b.corral.v1.DisruptionBudgetH\x00\x12\x36\n\x10\x65viction_refused\x18\x10 \x01(\x0b\x32\x1a.corral.v1.EvictionRefusedH\x00\x12!\n\x05usage\x18\x11 \x01(\x0b\x32\x10.corral.v1.UsageH\x00\x12)\n\x07\x64\x65vices\x18\x12 \x01(\x0b\x32\x16.corral.v1.NodeDevicesH\x00\x12.\n\x07\x63harges\x18\x13 \x01(\x0b\x32\x1b.corral.v1.PartitionChargesH\x00\x12*\n\nended_work\x18\x14 \x01(\x0b\x32\x14.corral.v1.EndedWorkH\x00\x12.\n\x0cread_charges\x18\x15 \x01(\x0b\x32\x16.corral.v1.ReadChargesH\x00\x42\x06\n\x04kind\"i\n\x08Register\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32%.si.v1.RegisterResourceManagerRequest\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x16\n\x0ereport_waiting\x18\x03 \x01(\x08\"\x08\n\x06Synced\"v\n\x0b\x41pplication\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.si.v1.AddApplicationRequest\x12\x13\n\x0bmin_members\x18\x02 \x01(\r\x12#\n\x05terms\x18\x03 \x01(\x0b\x32\x14.corral.v1.GangTerms\"q\n\nGangChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x13\n\x0bmin_members\x18\x03 \x01(\r\x12#\n\x05terms\x18\x04 \x01(\x0b\x32\x14.corral.v1.GangTerms\"\x8f\x02\n\tGangTerms\x12\x11\n\tsucceeded\x18\x01 \x01(\r\x12&\n\rmin_resources\x18\x02 \x01(\x0b\x32\x0f.si.v1.Resource\x12=\n\rrole_minimums\x18\x03 \x03(\x0b\x32&.corral.v1.GangTerms.RoleMinimumsEntry\x12\x17\n\x0fmend_timeout_ns\x18\x04 \x01(\x03\x12\x16\n\x0eshort_since_ns\x18\x05 \x01(\x03\x12\"\n\x04kept\x18\x06 \x01(\x0b\x32\x14.corral.v1.KeptNodes\x1a\x33\n\x11RoleMinimumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"B\n\tKeptNodes\x12\x10\n\x08node_ids\x18\x01 \x03(\t\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x10\n\x08until_ns\x18\x03 \x01(\x03\"\x83\x02\n\x03\x41sk\x12%\n\nallocation\x18\x01 \x01(\x0b\x32\x11.si.v1.Allocation\x12\x12\n\x05\x63ount\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12+\n\x0b\x63onstraints\x18\x04 \x01(\x0b\x32\x16.corral.v1.Constraints\x12\x0c\n\x04name\x18\x05 \x01(\t\x12)\n\ndisruption\x18\x06 \x01(\x0b\x32\x15.corral.v1.Disruption\x12\x1d\n\x04rank\x18\x07 \x01(\x0b\x32\x0f.corral.v1.Rank\x12\x1d\n\x04seat\x18\x08 \x01(\x0b\x32\x0f.corral.v1.SeatB\x08\n\x06_count\"\x96\x01\n\x04Seat\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x13\n\x0b\x61lternative\x18\x02 \x01(\r\x12%\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x14.corral.v1.DeviceUse\x12\x11\n\x04rank\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x1e\n\x05marks\x18\x05 \x03(\x0e\x32\x0f.corral.v1.MarkB\x07\n\x05_rank\"\x86\x01\n\nDisruption\x12\x0f\n\x07\x62udgets\x18\x01 \x03(\x04\x12\x15\n\x08grace_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x17\n\x0fnominated_nodes\x18\x04 \x03(\t\x12\x19\n\x11preemption_rounds\x18\x05 \x01(\rB\x0b\n\t_grace_ns\"P\n\x10\x44isruptionBudget\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61llowed\x18\x03 \x01(\r\x12\x0c\n\x04\x64rop\x18\x04 \x01(\x08\"T\n\x0f\x45victionRefused\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x16\n\x0e\x61llocation_key\x18\x03 \x01(\t\"R\n\x05Usage\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07time_ns\x18\x02 \x01(\x03\x12%\n\x06queues\x18\x03 \x03(\x0b\x32\x15.corral.v1.QueueUsage\"\x85\x01\n\nQueueUsage\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x37\n\tresources\x18\x02 \x03(\x0b\x32$.corral.v1.QueueUsage.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"5\n\x08Withheld\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xa6\x01\n\x0eNodeAttributes\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12=\n\nattributes\x18\x03 \x03(\x0b\x32).corral.v1.NodeAttributes.AttributesEntry\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0b\x43ountChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x03 \x01(\t\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x11\"\x15\n\x07\x42\x61rrier\x12\n\n\x02id\x18\x01 \x01(\x04\"*\n\x06Update\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.corral.v1.Event\"\xec\x06\n\x05\x45vent\x12\x11\n\tpartition\x18\x01 \x01(\t\x12+\n\nregistered\x18\x02 \x01(\x0b\x32\x15.corral.v1.RegisteredH\x00\x12,\n\rnode_accepted\x18\x03 \x01(\x0b\x32\x13.si.v1.AcceptedNodeH\x00\x12,\n\rnode_rejected\x18\x04 \x01(\x0b\x32\x13.si.v1.RejectedNodeH\x00\x12:\n\x14\x61pplication_accepted\x18\x05 \x01(\x0b\x32\x1a.si.v1.AcceptedApplicationH\x00\x12:\n\x14\x61pplication_rejected\x18\x06 \x01(\x0b\x32\x1a.si.v1.RejectedApplicationH\x00\x12\x38\n\x13\x61pplication_updated\x18\x07 \x01(\x0b\x32\x19.si.v1.UpdatedApplicationH\x00\x12&\n\tallocated\x18\x08 \x01(\x0b\x32\x11.si.v1.AllocationH\x00\x12\x32\n\x0egang_allocated\x18\t \x01(\x0b\x32\x18.corral.v1.GangAllocatedH\x00\x12,\n\x08released\x18\n \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12\x38\n\x13\x61llocation_rejected\x18\x0b \x01(\x0b\x32\x19.si.v1.RejectedAllocationH\x00\x12\x30\n\rconfig_result\x18\x0c \x01(\x0b\x32\x17.corral.v1.ConfigResultH\x00\x12%\n\x07settled\x18\r \x01(\x0b\x32\x12.corral.v1.SettledH\x00\x12\x34\n\x0f\x63hange_rejected\x18\x0e \x01(\x0b\x32\x19.corral.v1.ChangeRejectedH\x00\x12%\n\x07waiting\x18\x0f \x01(\x0b\x32\x12.corral.v1.WaitingH\x00\x12)\n\tnominated\x18\x10 \x01(\x0b\x32\x14.corral.v1.NominatedH\x00\x12!\n\x05usage\x18\x11 \x01(\x0b\x32\x10.corral.v1.UsageH\x00\x12%\n\x07\x63harges\x18\x13 \x01(\x0b\x32\x12.corral.v1.ChargesH\x00\x12\x1e\n\x05seats\x18\x12 \x03(\x0b\x32\x0f.corral.v1.SeatB\x06\n\x04kind\"\"\n\nRegistered\x12\x14\n\x0c\x63ore_version\x18\x01 \x01(\t\"3\n\rGangAllocated\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.si.v1.Allocation\"H\n\tNominated\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12#\n\x04\x61sks\x18\x02 \x03(\x0b\x32\x15.corral.v1.Nomination\"J\n\nNomination\x12\x0f\n\x07\x61sk_key\x18\x01 \x01(\t\x12\x10\n\x08node_ids\x18\x02 \x03(\t\x12\x19\n\x11preemption_rounds\x18\x03 \x01(\r\"\x1d\n\x0c\x43onfigResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"C\n\x07Settled\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1a\n\rnext_timer_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_next_timer_ns\"j\n\x07Waiting\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x10\n\x08\x61sk_keys\x18\x02 \x03(\t\x12!\n\x06reason\x18\x03 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x12\n\nneeds_node\x18\x04 \x01(\x08\" \n\x0e\x43hangeRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t2<\n\x04\x43ore\x12\x34\n\x07\x43onnect\x12\x12.corral.v1.Request\x1a\x11.corral.v1.Update(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63orral/v1/corral.proto\x12\tcorral.v1\x1a\x16\x63orral/v1/brakes.proto\x1a\x17\x63orral/v1/charges.proto\x1a\x17\x63orral/v1/devices.proto\x1a\x1a\x63orral/v1/predicates.proto\x1a\x15\x63orral/v1/query.proto\x1a\x18\x63orral/v1/topology.proto\x1a\x0esi/v1/si.proto\"-\n\x07Request\x12\"\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x11.corral.v1.Change\"\xde\x07\n\x06\x43hange\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x13.corral.v1.RegisterH\x00\x12#\n\x06synced\x18\x02 \x01(\x0b\x32\x11.corral.v1.SyncedH\x00\x12\x1f\n\x04node\x18\x03 \x01(\x0b\x32\x0f.si.v1.NodeInfoH\x00\x12-\n\x0b\x61pplication\x18\x04 \x01(\x0b\x32\x16.corral.v1.ApplicationH\x00\x12=\n\x12remove_application\x18\x05 \x01(\x0b\x32\x1f.si.v1.RemoveApplicationRequestH\x00\x12\x1d\n\x03\x61sk\x18\x06 \x01(\x0b\x32\x0e.corral.v1.AskH\x00\x12\'\n\x05\x63ount\x18\x07 \x01(\x0b\x32\x16.corral.v1.CountChangeH\x00\x12+\n\x07release\x18\x08 \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12%\n\x04gang\x18\t \x01(\x0b\x32\x15.corral.v1.GangChangeH\x00\x12\x33\n\x06\x63onfig\x18\n \x01(\x0b\x32!.si.v1.UpdateConfigurationRequestH\x00\x12%\n\x07\x62\x61rrier\x18\x0b \x01(\x0b\x32\x12.corral.v1.BarrierH\x00\x12\x31\n\x0fpredicate_class\x18\x0c \x01(\x0b\x32\x16.corral.v1.ClassChangeH\x00\x12/\n\nattributes\x18\r \x01(\x0b\x32\x19.corral.v1.NodeAttributesH\x00\x12\'\n\x08withheld\x18\x0e \x01(\x0b\x32\x13.corral.v1.WithheldH\x00\x12-\n\x06\x62udget\x18\x0f \x01(\x0b\x32\x1b.corral.v1.DisruptionBudgetH\x00\x12\x36\n\x10\x65viction_refused\x18\x10 \x01(\x0b\x32\x1a.corral.v1.EvictionRefusedH\x00\x12!\n\x05usage\x18\x11 \x01(\x0b\x32\x10.corral.v1.UsageH\x00\x12)\n\x07\x64\x65vices\x18\x12 \x01(\x0b\x32\x16.corral.v1.NodeDevicesH\x00\x12.\n\x07\x63harges\x18\x13 \x01(\x0b\x32\x1b.corral.v1.PartitionChargesH\x00\x12*\n\nended_work\x18\x14 \x01(\x0b\x32\x14.corral.v1.EndedWorkH\x00\x12.\n\x0cread_charges\x18\x15 \x01(\x0b\x32\x16.corral.v1.ReadChargesH\x00\x12)\n\x06\x62rakes\x18\x16 \x01(\x0b\x32\x17.corral.v1.StoredBrakesH\x00\x42\x06\n\x04kind\"\x7f\n\x08Register\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32%.si.v1.RegisterResourceManagerRequest\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x16\n\x0ereport_waiting\x18\x03 \x01(\x08\x12\x14\n\x0ckeeps_brakes\x18\x04 \x01(\x08\"\x08\n\x06Synced\"v\n\x0b\x41pplication\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.si.v1.AddApplicationRequest\x12\x13\n\x0bmin_members\x18\x02 \x01(\r\x12#\n\x05terms\x18\x03 \x01(\x0b\x32\x14.corral.v1.GangTerms\"q\n\nGangChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x13\n\x0bmin_members\x18\x03 \x01(\r\x12#\n\x05terms\x18\x04 \x01(\x0b\x32\x14.corral.v1.GangTerms\"\x8f\x02\n\tGangTerms\x12\x11\n\tsucceeded\x18\x01 \x01(\r\x12&\n\rmin_resources\x18\x02 \x01(\x0b\x32\x0f.si.v1.Resource\x12=\n\rrole_minimums\x18\x03 \x03(\x0b\x32&.corral.v1.GangTerms.RoleMinimumsEntry\x12\x17\n\x0fmend_timeout_ns\x18\x04 \x01(\x03\x12\x16\n\x0eshort_since_ns\x18\x05 \x01(\x03\x12\"\n\x04kept\x18\x06 \x01(\x0b\x32\x14.corral.v1.KeptNodes\x1a\x33\n\x11RoleMinimumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"B\n\tKeptNodes\x12\x10\n\x08node_ids\x18\x01 \x03(\t\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x10\n\x08until_ns\x18\x03 \x01(\x03\"\x83\x02\n\x03\x41sk\x12%\n\nallocation\x18\x01 \x01(\x0b\x32\x11.si.v1.Allocation\x12\x12\n\x05\x63ount\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12+\n\x0b\x63onstraints\x18\x04 \x01(\x0b\x32\x16.corral.v1.Constraints\x12\x0c\n\x04name\x18\x05 \x01(\t\x12)\n\ndisruption\x18\x06 \x01(\x0b\x32\x15.corral.v1.Disruption\x12\x1d\n\x04rank\x18\x07 \x01(\x0b\x32\x0f.corral.v1.Rank\x12\x1d\n\x04seat\x18\x08 \x01(\x0b\x32\x0f.corral.v1.SeatB\x08\n\x06_count\"\x96\x01\n\x04Seat\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x13\n\x0b\x61lternative\x18\x02 \x01(\r\x12%\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x14.corral.v1.DeviceUse\x12\x11\n\x04rank\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x1e\n\x05marks\x18\x05 \x03(\x0e\x32\x0f.corral.v1.MarkB\x07\n\x05_rank\"\x86\x01\n\nDisruption\x12\x0f\n\x07\x62udgets\x18\x01 \x03(\x04\x12\x15\n\x08grace_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07leaving\x18\x03 \x01(\x08\x12\x17\n\x0fnominated_nodes\x18\x04 \x03(\t\x12\x19\n\x11preemption_rounds\x18\x05 \x01(\rB\x0b\n\t_grace_ns\"P\n\x10\x44isruptionBudget\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x0f\n\x07\x61llowed\x18\x03 \x01(\r\x12\x0c\n\x04\x64rop\x18\x04 \x01(\x08\"T\n\x0f\x45victionRefused\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x16\n\x0e\x61llocation_key\x18\x03 \x01(\t\"R\n\x05Usage\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07time_ns\x18\x02 \x01(\x03\x12%\n\x06queues\x18\x03 \x03(\x0b\x32\x15.corral.v1.QueueUsage\"\x85\x01\n\nQueueUsage\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x37\n\tresources\x18\x02 \x03(\x0b\x32$.corral.v1.QueueUsage.ResourcesEntry\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"5\n\x08Withheld\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xa6\x01\n\x0eNodeAttributes\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12=\n\nattributes\x18\x03 \x03(\x0b\x32).corral.v1.NodeAttributes.AttributesEntry\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0b\x43ountChange\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x03 \x01(\t\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x11\"\x15\n\x07\x42\x61rrier\x12\n\n\x02id\x18\x01 \x01(\x04\"*\n\x06Update\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.corral.v1.Event\"\x9a\x07\n\x05\x45vent\x12\x11\n\tpartition\x18\x01 \x01(\t\x12+\n\nregistered\x18\x02 \x01(\x0b\x32\x15.corral.v1.RegisteredH\x00\x12,\n\rnode_accepted\x18\x03 \x01(\x0b\x32\x13.si.v1.AcceptedNodeH\x00\x12,\n\rnode_rejected\x18\x04 \x01(\x0b\x32\x13.si.v1.RejectedNodeH\x00\x12:\n\x14\x61pplication_accepted\x18\x05 \x01(\x0b\x32\x1a.si.v1.AcceptedApplicationH\x00\x12:\n\x14\x61pplication_rejected\x18\x06 \x01(\x0b\x32\x1a.si.v1.RejectedApplicationH\x00\x12\x38\n\x13\x61pplication_updated\x18\x07 \x01(\x0b\x32\x19.si.v1.UpdatedApplicationH\x00\x12&\n\tallocated\x18\x08 \x01(\x0b\x32\x11.si.v1.AllocationH\x00\x12\x32\n\x0egang_allocated\x18\t \x01(\x0b\x32\x18.corral.v1.GangAllocatedH\x00\x12,\n\x08released\x18\n \x01(\x0b\x32\x18.si.v1.AllocationReleaseH\x00\x12\x38\n\x13\x61llocation_rejected\x18\x0b \x01(\x0b\x32\x19.si.v1.RejectedAllocationH\x00\x12\x30\n\rconfig_result\x18\x0c \x01(\x0b\x32\x17.corral.v1.ConfigResultH\x00\x12%\n\x07settled\x18\r \x01(\x0b\x32\x12.corral.v1.SettledH\x00\x12\x34\n\x0f\x63hange_rejected\x18\x0e \x01(\x0b\x32\x19.corral.v1.ChangeRejectedH\x00\x12%\n\x07waiting\x18\x0f \x01(\x0b\x32\x12.corral.v1.WaitingH\x00\x12)\n\tnominated\x18\x10 \x01(\x0b\x32\x14.corral.v1.NominatedH\x00\x12!\n\x05usage\x18\x11 \x01(\x0b\x32\x10.corral.v1.UsageH\x00\x12%\n\x07\x63harges\x18\x13 \x01(\x0b\x32\x12.corral.v1.ChargesH\x00\x12,\n\x0bstore_brake\x18\x14 \x01(\x0b\x32\x15.corral.v1.StoreBrakeH\x00\x12\x1e\n\x05seats\x18\x12 \x03(\x0b\x32\x0f.corral.v1.SeatB\x06\n\x04kind\"\"\n\nRegistered\x12\x14\n\x0c\x63ore_version\x18\x01 \x01(\t\"3\n\rGangAllocated\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.si.v1.Allocation\"H\n\tNominated\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12#\n\x04\x61sks\x18\x02 \x03(\x0b\x32\x15.corral.v1.Nomination\"J\n\nNomination\x12\x0f\n\x07\x61sk_key\x18\x01 \x01(\t\x12\x10\n\x08node_ids\x18\x02 \x03(\t\x12\x19\n\x11preemption_rounds\x18\x03 \x01(\r\"\x1d\n\x0c\x43onfigResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"C\n\x07Settled\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1a\n\rnext_timer_ns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_next_timer_ns\"j\n\x07Waiting\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x10\n\x08\x61sk_keys\x18\x02 \x03(\t\x12!\n\x06reason\x18\x03 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x12\n\nneeds_node\x18\x04 \x01(\x08\" \n\x0e\x43hangeRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t2<\n\x04\x43ore\x12\x34\n\x07\x43onnect\x12\x12.corral.v1.Request\x1a\x11.corral.v1.Update(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,70 +44,70 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUEUEUSAGE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_options = b'8\001'
-  _globals['_REQUEST']._serialized_start=180
-  _globals['_REQUEST']._serialized_end=225
-  _globals['_CHANGE']._serialized_start=228
-  _globals['_CHANGE']._serialized_end=1175
-  _globals['_REGISTER']._serialized_start=1177
-  _globals['_REGISTER']._serialized_end=1282
-  _globals['_SYNCED']._serialized_start=1284
-  _globals['_SYNCED']._serialized_end=1292
-  _globals['_APPLICATION']._serialized_start=1294
-  _globals['_APPLICATION']._serialized_end=1412
-  _globals['_GANGCHANGE']._serialized_start=1414
-  _globals['_GANGCHANGE']._serialized_end=1527
-  _globals['_GANGTERMS']._serialized_start=1530
-  _globals['_GANGTERMS']._serialized_end=1801
-  _globals['_GANGTERMS_ROLEMINIMUMSENTRY']._serialized_start=1750
-  _globals['_GANGTERMS_ROLEMINIMUMSENTRY']._serialized_end=1801
-  _globals['_KEPTNODES']._serialized_start=1803
-  _globals['_KEPTNODES']._serialized_end=1869
-  _globals['_ASK']._serialized_start=1872
-  _globals['_ASK']._serialized_end=2131
-  _globals['_SEAT']._serialized_start=2134
-  _globals['_SEAT']._serialized_end=2284
-  _globals['_DISRUPTION']._serialized_start=2287
-  _globals['_DISRUPTION']._serialized_end=2421
-  _globals['_DISRUPTIONBUDGET']._serialized_start=2423
-  _globals['_DISRUPTIONBUDGET']._serialized_end=2503
-  _globals['_EVICTIONREFUSED']._serialized_start=2505
-  _globals['_EVICTIONREFUSED']._serialized_end=2589
-  _globals['_USAGE']._serialized_start=2591
-  _globals['_USAGE']._serialized_end=2673
-  _globals['_QUEUEUSAGE']._serialized_start=2676
-  _globals['_QUEUEUSAGE']._serialized_end=2809
-  _globals['_QUEUEUSAGE_RESOURCESENTRY']._serialized_start=2761
-  _globals['_QUEUEUSAGE_RESOURCESENTRY']._serialized_end=2809
-  _globals['_WITHHELD']._serialized_start=2811
-  _globals['_WITHHELD']._serialized_end=2864
-  _globals['_NODEATTRIBUTES']._serialized_start=2867
-  _globals['_NODEATTRIBUTES']._serialized_end=3033
-  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_start=2984
-  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_end=3033
-  _globals['_COUNTCHANGE']._serialized_start=3035
-  _globals['_COUNTCHANGE']._serialized_end=3123
-  _globals['_BARRIER']._serialized_start=3125
-  _globals['_BARRIER']._serialized_end=3146
-  _globals['_UPDATE']._serialized_start=3148
-  _globals['_UPDATE']._serialized_end=3190
-  _globals['_EVENT']._serialized_start=3193
-  _globals['_EVENT']._serialized_end=4069
-  _globals['_REGISTERED']._serialized_start=4071
-  _globals['_REGISTERED']._serialized_end=4105
-  _globals['_GANGALLOCATED']._serialized_start=4107
-  _globals['_GANGALLOCATED']._serialized_end=4158
-  _globals['_NOMINATED']._serialized_start=4160
-  _globals['_NOMINATED']._serialized_end=4232
-  _globals['_NOMINATION']._serialized_start=4234
-  _globals['_NOMINATION']._serialized_end=4308
-  _globals['_CONFIGRESULT']._serialized_start=4310
-  _globals['_CONFIGRESULT']._serialized_end=4339
-  _globals['_SETTLED']._serialized_start=4341
-  _globals['_SETTLED']._serialized_end=4408
-  _globals['_WAITING']._serialized_start=4410
-  _globals['_WAITING']._serialized_end=4516
-  _globals['_CHANGEREJECTED']._serialized_start=4518
-  _globals['_CHANGEREJECTED']._serialized_end=4550
-  _globals['_CORE']._serialized_start=4552
-  _globals['_CORE']._serialized_end=4612
+  _globals['_REQUEST']._serialized_start=204
+  _globals['_REQUEST']._serialized_end=249
+  _globals['_CHANGE']._serialized_start=252
+  _globals['_CHANGE']._serialized_end=1242
+  _globals['_REGISTER']._serialized_start=1244
+  _globals['_REGISTER']._serialized_end=1371
+  _globals['_SYNCED']._serialized_start=1373
+  _globals['_SYNCED']._serialized_end=1381
+  _globals['_APPLICATION']._serialized_start=1383
+  _globals['_APPLICATION']._serialized_end=1501
+  _globals['_GANGCHANGE']._serialized_start=1503
+  _globals['_GANGCHANGE']._serialized_end=1616
+  _globals['_GANGTERMS']._serialized_start=1619
+  _globals['_GANGTERMS']._serialized_end=1890
+  _globals['_GANGTERMS_ROLEMINIMUMSENTRY']._serialized_start=1839
+  _globals['_GANGTERMS_ROLEMINIMUMSENTRY']._serialized_end=1890
+  _globals['_KEPTNODES']._serialized_start=1892
+  _globals['_KEPTNODES']._serialized_end=1958
+  _globals['_ASK']._serialized_start=1961
+  _globals['_ASK']._serialized_end=2220
+  _globals['_SEAT']._serialized_start=2223
+  _globals['_SEAT']._serialized_end=2373
+  _globals['_DISRUPTION']._serialized_start=2376
+  _globals['_DISRUPTION']._serialized_end=2510
+  _globals['_DISRUPTIONBUDGET']._serialized_start=2512
+  _globals['_DISRUPTIONBUDGET']._serialized_end=2592
+  _globals['_EVICTIONREFUSED']._serialized_start=2594
+  _globals['_EVICTIONREFUSED']._serialized_end=2678
+  _globals['_USAGE']._serialized_start=2680
+  _globals['_USAGE']._serialized_end=2762
+  _globals['_QUEUEUSAGE']._serialized_start=2765
+  _globals['_QUEUEUSAGE']._serialized_end=2898
+  _globals['_QUEUEUSAGE_RESOURCESENTRY']._serialized_start=2850
+  _globals['_QUEUEUSAGE_RESOURCESENTRY']._serialized_end=2898
+  _globals['_WITHHELD']._serialized_start=2900
+  _globals['_WITHHELD']._serialized_end=2953
+  _globals['_NODEATTRIBUTES']._serialized_start=2956
+  _globals['_NODEATTRIBUTES']._serialized_end=3122
+  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_start=3073
+  _globals['_NODEATTRIBUTES_ATTRIBUTESENTRY']._serialized_end=3122
+  _globals['_COUNTCHANGE']._serialized_start=3124
+  _globals['_COUNTCHANGE']._serialized_end=3212
+  _globals['_BARRIER']._serialized_start=3214
+  _globals['_BARRIER']._serialized_end=3235
+  _globals['_UPDATE']._serialized_start=3237
+  _globals['_UPDATE']._serialized_end=3279
+  _globals['_EVENT']._serialized_start=3282
+  _globals['_EVENT']._serialized_end=4204
+  _globals['_REGISTERED']._serialized_start=4206
+  _globals['_REGISTERED']._serialized_end=4240
+  _globals['_GANGALLOCATED']._serialized_start=4242
+  _globals['_GANGALLOCATED']._serialized_end=4293
+  _globals['_NOMINATED']._serialized_start=4295
+  _globals['_NOMINATED']._serialized_end=4367
+  _globals['_NOMINATION']._serialized_start=4369
+  _globals['_NOMINATION']._serialized_end=4443
+  _globals['_CONFIGRESULT']._serialized_start=4445
+  _globals['_CONFIGRESULT']._serialized_end=4474
+  _globals['_SETTLED']._serialized_start=4476
+  _globals['_SETTLED']._serialized_end=4543
+  _globals['_WAITING']._serialized_start=4545
+  _globals['_WAITING']._serialized_end=4651
+  _globals['_CHANGEREJECTED']._serialized_start=4653
+  _globals['_CHANGEREJECTED']._serialized_end=4685
+  _globals['_CORE']._serialized_start=4687
+  _globals['_CORE']._serialized_end=4747
 # @@protoc_insertion_point(module_scope)

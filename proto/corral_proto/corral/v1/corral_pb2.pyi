@@ -6,6 +6,7 @@ ordered stream. docs/protocol.md describes the conversation.
 """
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import brakes_pb2 as _brakes_pb2
 from corral_proto.corral.v1 import charges_pb2 as _charges_pb2
 from corral_proto.corral.v1 import devices_pb2 as _devices_pb2
 from corral_proto.corral.v1 import predicates_pb2 as _predicates_pb2
@@ -75,6 +76,7 @@ class Change(_message.Message):
     CHARGES_FIELD_NUMBER: _builtins.int
     ENDED_WORK_FIELD_NUMBER: _builtins.int
     READ_CHARGES_FIELD_NUMBER: _builtins.int
+    BRAKES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def register(self) -> Global___Register: ...
     @_builtins.property
@@ -123,6 +125,10 @@ class Change(_message.Message):
     def ended_work(self) -> _charges_pb2.EndedWork: ...
     @_builtins.property
     def read_charges(self) -> _charges_pb2.ReadCharges: ...
+    @_builtins.property
+    def brakes(self) -> _brakes_pb2.StoredBrakes:
+        """It replaces all the brakes that operators have put on."""
+
     def __init__(
         self,
         *,
@@ -147,12 +153,13 @@ class Change(_message.Message):
         charges: _charges_pb2.PartitionCharges | None = ...,
         ended_work: _charges_pb2.EndedWork | None = ...,
         read_charges: _charges_pb2.ReadCharges | None = ...,
+        brakes: _brakes_pb2.StoredBrakes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "brakes", b"brakes", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application", b"application", "ask", b"ask", "attributes", b"attributes", "barrier", b"barrier", "brakes", b"brakes", "budget", b"budget", "charges", b"charges", "config", b"config", "count", b"count", "devices", b"devices", "ended_work", b"ended_work", "eviction_refused", b"eviction_refused", "gang", b"gang", "kind", b"kind", "node", b"node", "predicate_class", b"predicate_class", "read_charges", b"read_charges", "register", b"register", "release", b"release", "remove_application", b"remove_application", "synced", b"synced", "usage", b"usage", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage", "devices", "charges", "ended_work", "read_charges"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["register", "synced", "node", "application", "remove_application", "ask", "count", "release", "gang", "config", "barrier", "predicate_class", "attributes", "withheld", "budget", "eviction_refused", "usage", "devices", "charges", "ended_work", "read_charges", "brakes"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -165,10 +172,13 @@ class Register(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     REPORT_WAITING_FIELD_NUMBER: _builtins.int
+    KEEPS_BRAKES_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each new leader. A lower one than the core has seen for this rmID is refused."""
     report_waiting: _builtins.bool
     """Whether to send `waiting` events."""
+    keeps_brakes: _builtins.bool
+    """It answers `store_brake` events, and begins each replay with `brakes`."""
     @_builtins.property
     def request(self) -> _si_pb2.RegisterResourceManagerRequest: ...
     def __init__(
@@ -177,10 +187,11 @@ class Register(_message.Message):
         request: _si_pb2.RegisterResourceManagerRequest | None = ...,
         epoch: _builtins.int = ...,
         report_waiting: _builtins.bool = ...,
+        keeps_brakes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "report_waiting", b"report_waiting", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "keeps_brakes", b"keeps_brakes", "report_waiting", b"report_waiting", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -818,6 +829,7 @@ class Event(_message.Message):
     NOMINATED_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     CHARGES_FIELD_NUMBER: _builtins.int
+    STORE_BRAKE_FIELD_NUMBER: _builtins.int
     SEATS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     """The partition concerned, if any, without the "[rmID]" prefix."""
@@ -860,6 +872,8 @@ class Event(_message.Message):
     @_builtins.property
     def charges(self) -> _charges_pb2.Charges: ...
     @_builtins.property
+    def store_brake(self) -> _brakes_pb2.StoreBrake: ...
+    @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]:
         """With `allocated` or `gang_allocated`: one for each allocation that has one."""
 
@@ -884,13 +898,14 @@ class Event(_message.Message):
         nominated: Global___Nominated | None = ...,
         usage: Global___Usage | None = ...,
         charges: _charges_pb2.Charges | None = ...,
+        store_brake: _brakes_pb2.StoreBrake | None = ...,
         seats: _abc.Iterable[Global___Seat] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "registered", b"registered", "released", b"released", "settled", b"settled", "store_brake", b"store_brake", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "seats", b"seats", "settled", b"settled", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated", b"allocated", "allocation_rejected", b"allocation_rejected", "application_accepted", b"application_accepted", "application_rejected", b"application_rejected", "application_updated", b"application_updated", "change_rejected", b"change_rejected", "charges", b"charges", "config_result", b"config_result", "gang_allocated", b"gang_allocated", "kind", b"kind", "node_accepted", b"node_accepted", "node_rejected", b"node_rejected", "nominated", b"nominated", "partition", b"partition", "registered", b"registered", "released", b"released", "seats", b"seats", "settled", b"settled", "store_brake", b"store_brake", "usage", b"usage", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage", "charges"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["registered", "node_accepted", "node_rejected", "application_accepted", "application_rejected", "application_updated", "allocated", "gang_allocated", "released", "allocation_rejected", "config_result", "settled", "change_rejected", "waiting", "nominated", "usage", "charges", "store_brake"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from corral_proto.corral.v1 import brakes_pb2 as corral_dot_v1_dot_brakes__pb2
 from corral_proto.corral.v1 import charges_pb2 as corral_dot_v1_dot_charges__pb2
 from corral_proto.corral.v1 import devices_pb2 as corral_dot_v1_dot_devices__pb2
 from corral_proto.corral.v1 import flow_pb2 as corral_dot_v1_dot_flow__pb2
@@ -29,7 +30,7 @@ from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
 from corral_proto.corral.v1 import whatif_pb2 as corral_dot_v1_dot_whatif__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63orral/v1/query.proto\x12\tcorral.v1\x1a\x17\x63orral/v1/charges.proto\x1a\x17\x63orral/v1/devices.proto\x1a\x14\x63orral/v1/flow.proto\x1a\x17\x63orral/v1/pricing.proto\x1a\x16\x63orral/v1/whatif.proto\"V\n\x0bListRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"]\n\x17ListApplicationsRequest\x12$\n\x04list\x18\x01 \x01(\x0b\x32\x16.corral.v1.ListRequest\x12\r\n\x05queue\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\"J\n\tQueueList\x12$\n\x06queues\x18\x01 \x03(\x0b\x32\x14.corral.v1.QueueInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\\\n\x0f\x41pplicationList\x12\x30\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32\x1a.corral.v1.ApplicationInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x08NodeList\x12\"\n\x05nodes\x18\x01 \x03(\x0b\x32\x13.corral.v1.NodeInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc9\x05\n\tQueueInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0c\n\x04leaf\x18\x05 \x01(\x08\x12\x0f\n\x07managed\x18\x06 \x01(\x08\x12\x38\n\nguaranteed\x18\x07 \x03(\x0b\x32$.corral.v1.QueueInfo.GuaranteedEntry\x12*\n\x03max\x18\x08 \x03(\x0b\x32\x1d.corral.v1.QueueInfo.MaxEntry\x12\x36\n\tallocated\x18\t \x03(\x0b\x32#.corral.v1.QueueInfo.AllocatedEntry\x12\x32\n\x07pending\x18\n \x03(\x0b\x32!.corral.v1.QueueInfo.PendingEntry\x12\x18\n\x10max_applications\x18\x0b \x01(\x04\x12\x1c\n\x14running_applications\x18\x0c \x01(\x04\x12\x14\n\x0c\x61pplications\x18\r \x01(\x04\x12\x38\n\nproperties\x18\x0e \x03(\x0b\x32$.corral.v1.QueueInfo.PropertiesEntry\x12\x10\n\x08priority\x18\x0f \x01(\x05\x1a\x31\n\x0fGuaranteedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a*\n\x08MaxEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cPendingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd6\x05\n\x0f\x41pplicationInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x0c\n\x04user\x18\x05 \x01(\t\x12\x0e\n\x06groups\x18\x06 \x03(\t\x12\r\n\x05state\x18\x07 \x01(\t\x12<\n\tallocated\x18\x08 \x03(\x0b\x32).corral.v1.ApplicationInfo.AllocatedEntry\x12\x38\n\x07pending\x18\t \x03(\x0b\x32\'.corral.v1.ApplicationInfo.PendingEntry\x12\x45\n\x0epeak_allocated\x18\n \x03(\x0b\x32-.corral.v1.ApplicationInfo.PeakAllocatedEntry\x12\x13\n\x0b\x61llocations\x18\x0b \x01(\x04\x12\x0f\n\x07waiting\x18\x0c \x01(\x04\x12\x13\n\x0bmin_members\x18\r \x01(\r\x12\x14\n\x0creservations\x18\x0e \x01(\x04\x12\x14\n\x0csubmitted_ns\x18\x0f \x01(\x03\x12\x13\n\x0b\x66inished_ns\x18\x10 \x01(\x03\x12(\n\tstate_log\x18\x11 \x03(\x0b\x32\x15.corral.v1.StateEntry\x12\x11\n\trejection\x18\x12 \x01(\t\x12!\n\x06reason\x18\x13 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x1a\n\x12\x65stimated_start_ns\x18\x14 \x01(\x03\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cPendingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12PeakAllocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\",\n\nStateEntry\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0f\n\x07time_ns\x18\x02 \x01(\x03\"\xd6\x05\n\x08NodeInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x13\n\x0bschedulable\x18\x04 \x01(\x08\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x37\n\nattributes\x18\x06 \x03(\x0b\x32#.corral.v1.NodeInfo.AttributesEntry\x12\x33\n\x08\x63\x61pacity\x18\x07 \x03(\x0b\x32!.corral.v1.NodeInfo.CapacityEntry\x12\x35\n\tallocated\x18\x08 \x03(\x0b\x32\".corral.v1.NodeInfo.AllocatedEntry\x12\x33\n\x08occupied\x18\t \x03(\x0b\x32!.corral.v1.NodeInfo.OccupiedEntry\x12\x35\n\tavailable\x18\n \x03(\x0b\x32\".corral.v1.NodeInfo.AvailableEntry\x12\x13\n\x0b\x61llocations\x18\x0b \x01(\x04\x12,\n\x0creservations\x18\x0c \x03(\x0b\x32\x16.corral.v1.Reservation\x12&\n\x07\x64\x65vices\x18\r \x03(\x0b\x32\x15.corral.v1.DeviceInfo\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rCapacityEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a/\n\rOccupiedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xb3\x01\n\nDeviceInfo\x12!\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x11.corral.v1.Device\x12\x17\n\x0f\x61llocation_keys\x18\x02 \x03(\t\x12\x37\n\tavailable\x18\x03 \x03(\x0b\x32$.corral.v1.DeviceInfo.AvailableEntry\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"6\n\x0bReservation\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x02 \x01(\t\"N\n\nWhyRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x10\n\x08remedies\x18\x04 \x01(\x08\";\n\x0bWhyResponse\x12,\n\x0c\x65xplanations\x18\x01 \x03(\x0b\x32\x16.corral.v1.Explanation\"\xc5\x01\n\x0b\x45xplanation\x12/\n\x0b\x61pplication\x18\x01 \x01(\x0b\x32\x1a.corral.v1.ApplicationInfo\x12\'\n\x07waiting\x18\x02 \x03(\x0b\x32\x16.corral.v1.WaitingAsks\x12\x0f\n\x07omitted\x18\x03 \x01(\x04\x12\x0f\n\x07node_id\x18\x04 \x01(\t\x12#\n\x08remedies\x18\x05 \x03(\x0b\x32\x11.corral.v1.Remedy\x12\x15\n\rremedies_note\x18\x06 \x01(\t\"\xfa\x01\n\x0bWaitingAsks\x12\x10\n\x08\x61sk_keys\x18\x01 \x03(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x38\n\tresources\x18\x03 \x03(\x0b\x32%.corral.v1.WaitingAsks.ResourcesEntry\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12!\n\x06reason\x18\x05 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x16\n\x0ereserved_nodes\x18\x06 \x03(\t\x12\x11\n\task_names\x18\x07 \x03(\t\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xd7\x04\n\x06Reason\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.corral.v1.Reason.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12(\n\nshortfalls\x18\x05 \x03(\x0b\x32\x14.corral.v1.Shortfall\x12\r\n\x05nodes\x18\x06 \x01(\x04\x12)\n\x0bnode_counts\x18\x07 \x03(\x0b\x32\x14.corral.v1.NodeCount\x12\x10\n\x08until_ns\x18\x08 \x01(\x03\x12\x12\n\npreemption\x18\t \x01(\t\"\xeb\x02\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07IN_LINE\x10\x01\x12\x14\n\x10RESOURCE_MANAGER\x10\x02\x12\r\n\tQUEUE_MAX\x10\x03\x12\x0c\n\x08USER_MAX\x10\x04\x12\r\n\tGROUP_MAX\x10\x05\x12\x1a\n\x16QUEUE_MAX_APPLICATIONS\x10\x06\x12\x19\n\x15USER_MAX_APPLICATIONS\x10\x07\x12\x1a\n\x16GROUP_MAX_APPLICATIONS\x10\x08\x12\x0f\n\x0bSTATE_AWARE\x10\t\x12\x0b\n\x07\x42\x41\x43KOFF\x10\n\x12\x0b\n\x07NO_NODE\x10\x0b\x12\x11\n\rREQUIRED_NODE\x10\x0c\x12\x13\n\x0fGANG_INCOMPLETE\x10\r\x12\x10\n\x0cGANG_NO_ROOM\x10\x0e\x12\x0c\n\x08WITHHELD\x10\x0f\x12\x0f\n\x0bPLACEHOLDER\x10\x10\x12\x13\n\x0fVICTIMS_LEAVING\x10\x11\x12\x12\n\x0eGANG_NO_DOMAIN\x10\x12\"J\n\tShortfall\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0e\n\x06needed\x18\x02 \x01(\x03\x12\x0c\n\x04\x66ree\x18\x03 \x01(\x03\x12\r\n\x05limit\x18\x04 \x01(\x03\"L\n\tNodeCount\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x01(\x04\x12\x0f\n\x07refusal\x18\x04 \x01(\t2\xf8\x04\n\x05Query\x12:\n\nListQueues\x12\x16.corral.v1.ListRequest\x1a\x14.corral.v1.QueueList\x12R\n\x10ListApplications\x12\".corral.v1.ListApplicationsRequest\x1a\x1a.corral.v1.ApplicationList\x12\x38\n\tListNodes\x12\x16.corral.v1.ListRequest\x1a\x13.corral.v1.NodeList\x12\x34\n\x03Why\x12\x15.corral.v1.WhyRequest\x1a\x16.corral.v1.WhyResponse\x12@\n\x07Preview\x12\x19.corral.v1.PreviewRequest\x1a\x1a.corral.v1.PreviewResponse\x12:\n\x05Quote\x12\x17.corral.v1.QuoteRequest\x1a\x18.corral.v1.QuoteResponse\x12=\n\x06Market\x12\x18.corral.v1.MarketRequest\x1a\x19.corral.v1.MarketResponse\x12\x37\n\x04\x46low\x12\x16.corral.v1.FlowRequest\x1a\x17.corral.v1.FlowResponse\x12=\n\tFlowGraph\x12\x16.corral.v1.FlowRequest\x1a\x16.corral.v1.DimacsLines0\x01\x12:\n\x05Usage\x12\x17.corral.v1.UsageRequest\x1a\x18.corral.v1.UsageResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63orral/v1/query.proto\x12\tcorral.v1\x1a\x16\x63orral/v1/brakes.proto\x1a\x17\x63orral/v1/charges.proto\x1a\x17\x63orral/v1/devices.proto\x1a\x14\x63orral/v1/flow.proto\x1a\x17\x63orral/v1/pricing.proto\x1a\x16\x63orral/v1/whatif.proto\"V\n\x0bListRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"]\n\x17ListApplicationsRequest\x12$\n\x04list\x18\x01 \x01(\x0b\x32\x16.corral.v1.ListRequest\x12\r\n\x05queue\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\"J\n\tQueueList\x12$\n\x06queues\x18\x01 \x03(\x0b\x32\x14.corral.v1.QueueInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\\\n\x0f\x41pplicationList\x12\x30\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32\x1a.corral.v1.ApplicationInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x08NodeList\x12\"\n\x05nodes\x18\x01 \x03(\x0b\x32\x13.corral.v1.NodeInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc9\x05\n\tQueueInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0c\n\x04leaf\x18\x05 \x01(\x08\x12\x0f\n\x07managed\x18\x06 \x01(\x08\x12\x38\n\nguaranteed\x18\x07 \x03(\x0b\x32$.corral.v1.QueueInfo.GuaranteedEntry\x12*\n\x03max\x18\x08 \x03(\x0b\x32\x1d.corral.v1.QueueInfo.MaxEntry\x12\x36\n\tallocated\x18\t \x03(\x0b\x32#.corral.v1.QueueInfo.AllocatedEntry\x12\x32\n\x07pending\x18\n \x03(\x0b\x32!.corral.v1.QueueInfo.PendingEntry\x12\x18\n\x10max_applications\x18\x0b \x01(\x04\x12\x1c\n\x14running_applications\x18\x0c \x01(\x04\x12\x14\n\x0c\x61pplications\x18\r \x01(\x04\x12\x38\n\nproperties\x18\x0e \x03(\x0b\x32$.corral.v1.QueueInfo.PropertiesEntry\x12\x10\n\x08priority\x18\x0f \x01(\x05\x1a\x31\n\x0fGuaranteedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a*\n\x08MaxEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cPendingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x31\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd6\x05\n\x0f\x41pplicationInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x0c\n\x04user\x18\x05 \x01(\t\x12\x0e\n\x06groups\x18\x06 \x03(\t\x12\r\n\x05state\x18\x07 \x01(\t\x12<\n\tallocated\x18\x08 \x03(\x0b\x32).corral.v1.ApplicationInfo.AllocatedEntry\x12\x38\n\x07pending\x18\t \x03(\x0b\x32\'.corral.v1.ApplicationInfo.PendingEntry\x12\x45\n\x0epeak_allocated\x18\n \x03(\x0b\x32-.corral.v1.ApplicationInfo.PeakAllocatedEntry\x12\x13\n\x0b\x61llocations\x18\x0b \x01(\x04\x12\x0f\n\x07waiting\x18\x0c \x01(\x04\x12\x13\n\x0bmin_members\x18\r \x01(\r\x12\x14\n\x0creservations\x18\x0e \x01(\x04\x12\x14\n\x0csubmitted_ns\x18\x0f \x01(\x03\x12\x13\n\x0b\x66inished_ns\x18\x10 \x01(\x03\x12(\n\tstate_log\x18\x11 \x03(\x0b\x32\x15.corral.v1.StateEntry\x12\x11\n\trejection\x18\x12 \x01(\t\x12!\n\x06reason\x18\x13 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x1a\n\x12\x65stimated_start_ns\x18\x14 \x01(\x03\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0cPendingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12PeakAllocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\",\n\nStateEntry\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0f\n\x07time_ns\x18\x02 \x01(\x03\"\xd6\x05\n\x08NodeInfo\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x13\n\x0bschedulable\x18\x04 \x01(\x08\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x37\n\nattributes\x18\x06 \x03(\x0b\x32#.corral.v1.NodeInfo.AttributesEntry\x12\x33\n\x08\x63\x61pacity\x18\x07 \x03(\x0b\x32!.corral.v1.NodeInfo.CapacityEntry\x12\x35\n\tallocated\x18\x08 \x03(\x0b\x32\".corral.v1.NodeInfo.AllocatedEntry\x12\x33\n\x08occupied\x18\t \x03(\x0b\x32!.corral.v1.NodeInfo.OccupiedEntry\x12\x35\n\tavailable\x18\n \x03(\x0b\x32\".corral.v1.NodeInfo.AvailableEntry\x12\x13\n\x0b\x61llocations\x18\x0b \x01(\x04\x12,\n\x0creservations\x18\x0c \x03(\x0b\x32\x16.corral.v1.Reservation\x12&\n\x07\x64\x65vices\x18\r \x03(\x0b\x32\x15.corral.v1.DeviceInfo\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rCapacityEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41llocatedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a/\n\rOccupiedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xb3\x01\n\nDeviceInfo\x12!\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x11.corral.v1.Device\x12\x17\n\x0f\x61llocation_keys\x18\x02 \x03(\t\x12\x37\n\tavailable\x18\x03 \x03(\x0b\x32$.corral.v1.DeviceInfo.AvailableEntry\x1a\x30\n\x0e\x41vailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"6\n\x0bReservation\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61sk_key\x18\x02 \x01(\t\"N\n\nWhyRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x10\n\x08remedies\x18\x04 \x01(\x08\";\n\x0bWhyResponse\x12,\n\x0c\x65xplanations\x18\x01 \x03(\x0b\x32\x16.corral.v1.Explanation\"\xc5\x01\n\x0b\x45xplanation\x12/\n\x0b\x61pplication\x18\x01 \x01(\x0b\x32\x1a.corral.v1.ApplicationInfo\x12\'\n\x07waiting\x18\x02 \x03(\x0b\x32\x16.corral.v1.WaitingAsks\x12\x0f\n\x07omitted\x18\x03 \x01(\x04\x12\x0f\n\x07node_id\x18\x04 \x01(\t\x12#\n\x08remedies\x18\x05 \x03(\x0b\x32\x11.corral.v1.Remedy\x12\x15\n\rremedies_note\x18\x06 \x01(\t\"\xfa\x01\n\x0bWaitingAsks\x12\x10\n\x08\x61sk_keys\x18\x01 \x03(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x38\n\tresources\x18\x03 \x03(\x0b\x32%.corral.v1.WaitingAsks.ResourcesEntry\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12!\n\x06reason\x18\x05 \x01(\x0b\x32\x11.corral.v1.Reason\x12\x16\n\x0ereserved_nodes\x18\x06 \x03(\t\x12\x11\n\task_names\x18\x07 \x03(\t\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x85\x05\n\x06Reason\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.corral.v1.Reason.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12(\n\nshortfalls\x18\x05 \x03(\x0b\x32\x14.corral.v1.Shortfall\x12\r\n\x05nodes\x18\x06 \x01(\x04\x12)\n\x0bnode_counts\x18\x07 \x03(\x0b\x32\x14.corral.v1.NodeCount\x12\x10\n\x08until_ns\x18\x08 \x01(\x03\x12\x12\n\npreemption\x18\t \x01(\t\"\x99\x03\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07IN_LINE\x10\x01\x12\x14\n\x10RESOURCE_MANAGER\x10\x02\x12\r\n\tQUEUE_MAX\x10\x03\x12\x0c\n\x08USER_MAX\x10\x04\x12\r\n\tGROUP_MAX\x10\x05\x12\x1a\n\x16QUEUE_MAX_APPLICATIONS\x10\x06\x12\x19\n\x15USER_MAX_APPLICATIONS\x10\x07\x12\x1a\n\x16GROUP_MAX_APPLICATIONS\x10\x08\x12\x0f\n\x0bSTATE_AWARE\x10\t\x12\x0b\n\x07\x42\x41\x43KOFF\x10\n\x12\x0b\n\x07NO_NODE\x10\x0b\x12\x11\n\rREQUIRED_NODE\x10\x0c\x12\x13\n\x0fGANG_INCOMPLETE\x10\r\x12\x10\n\x0cGANG_NO_ROOM\x10\x0e\x12\x0c\n\x08WITHHELD\x10\x0f\x12\x0f\n\x0bPLACEHOLDER\x10\x10\x12\x13\n\x0fVICTIMS_LEAVING\x10\x11\x12\x12\n\x0eGANG_NO_DOMAIN\x10\x12\x12\t\n\x05\x42RAKE\x10\x13\x12\r\n\tSET_ASIDE\x10\x14\x12\x12\n\x0e\x45VICTION_BRAKE\x10\x15\"J\n\tShortfall\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0e\n\x06needed\x18\x02 \x01(\x03\x12\x0c\n\x04\x66ree\x18\x03 \x01(\x03\x12\r\n\x05limit\x18\x04 \x01(\x03\"L\n\tNodeCount\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x01(\x04\x12\x0f\n\x07refusal\x18\x04 \x01(\t2\xc3\x05\n\x05Query\x12:\n\nListQueues\x12\x16.corral.v1.ListRequest\x1a\x14.corral.v1.QueueList\x12R\n\x10ListApplications\x12\".corral.v1.ListApplicationsRequest\x1a\x1a.corral.v1.ApplicationList\x12\x38\n\tListNodes\x12\x16.corral.v1.ListRequest\x1a\x13.corral.v1.NodeList\x12\x34\n\x03Why\x12\x15.corral.v1.WhyRequest\x1a\x16.corral.v1.WhyResponse\x12@\n\x07Preview\x12\x19.corral.v1.PreviewRequest\x1a\x1a.corral.v1.PreviewResponse\x12:\n\x05Quote\x12\x17.corral.v1.QuoteRequest\x1a\x18.corral.v1.QuoteResponse\x12=\n\x06Market\x12\x18.corral.v1.MarketRequest\x1a\x19.corral.v1.MarketResponse\x12\x37\n\x04\x46low\x12\x16.corral.v1.FlowRequest\x1a\x17.corral.v1.FlowResponse\x12=\n\tFlowGraph\x12\x16.corral.v1.FlowRequest\x1a\x16.corral.v1.DimacsLines0\x01\x12:\n\x05Usage\x12\x17.corral.v1.UsageRequest\x1a\x18.corral.v1.UsageResponse\x12I\n\nListBrakes\x12\x1c.corral.v1.ListBrakesRequest\x1a\x1d.corral.v1.ListBrakesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -66,74 +67,74 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DEVICEINFO_AVAILABLEENTRY']._serialized_options = b'8\001'
   _globals['_WAITINGASKS_RESOURCESENTRY']._loaded_options = None
   _globals['_WAITINGASKS_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_LISTREQUEST']._serialized_start=157
-  _globals['_LISTREQUEST']._serialized_end=243
-  _globals['_LISTAPPLICATIONSREQUEST']._serialized_start=245
-  _globals['_LISTAPPLICATIONSREQUEST']._serialized_end=338
-  _globals['_QUEUELIST']._serialized_start=340
-  _globals['_QUEUELIST']._serialized_end=414
-  _globals['_APPLICATIONLIST']._serialized_start=416
-  _globals['_APPLICATIONLIST']._serialized_end=508
-  _globals['_NODELIST']._serialized_start=510
-  _globals['_NODELIST']._serialized_end=581
-  _globals['_QUEUEINFO']._serialized_start=584
-  _globals['_QUEUEINFO']._serialized_end=1297
-  _globals['_QUEUEINFO_GUARANTEEDENTRY']._serialized_start=1055
-  _globals['_QUEUEINFO_GUARANTEEDENTRY']._serialized_end=1104
-  _globals['_QUEUEINFO_MAXENTRY']._serialized_start=1106
-  _globals['_QUEUEINFO_MAXENTRY']._serialized_end=1148
-  _globals['_QUEUEINFO_ALLOCATEDENTRY']._serialized_start=1150
-  _globals['_QUEUEINFO_ALLOCATEDENTRY']._serialized_end=1198
-  _globals['_QUEUEINFO_PENDINGENTRY']._serialized_start=1200
-  _globals['_QUEUEINFO_PENDINGENTRY']._serialized_end=1246
-  _globals['_QUEUEINFO_PROPERTIESENTRY']._serialized_start=1248
-  _globals['_QUEUEINFO_PROPERTIESENTRY']._serialized_end=1297
-  _globals['_APPLICATIONINFO']._serialized_start=1300
-  _globals['_APPLICATIONINFO']._serialized_end=2026
-  _globals['_APPLICATIONINFO_ALLOCATEDENTRY']._serialized_start=1150
-  _globals['_APPLICATIONINFO_ALLOCATEDENTRY']._serialized_end=1198
-  _globals['_APPLICATIONINFO_PENDINGENTRY']._serialized_start=1200
-  _globals['_APPLICATIONINFO_PENDINGENTRY']._serialized_end=1246
-  _globals['_APPLICATIONINFO_PEAKALLOCATEDENTRY']._serialized_start=1974
-  _globals['_APPLICATIONINFO_PEAKALLOCATEDENTRY']._serialized_end=2026
-  _globals['_STATEENTRY']._serialized_start=2028
-  _globals['_STATEENTRY']._serialized_end=2072
-  _globals['_NODEINFO']._serialized_start=2075
-  _globals['_NODEINFO']._serialized_end=2801
-  _globals['_NODEINFO_ATTRIBUTESENTRY']._serialized_start=2554
-  _globals['_NODEINFO_ATTRIBUTESENTRY']._serialized_end=2603
-  _globals['_NODEINFO_CAPACITYENTRY']._serialized_start=2605
-  _globals['_NODEINFO_CAPACITYENTRY']._serialized_end=2652
-  _globals['_NODEINFO_ALLOCATEDENTRY']._serialized_start=1150
-  _globals['_NODEINFO_ALLOCATEDENTRY']._serialized_end=1198
-  _globals['_NODEINFO_OCCUPIEDENTRY']._serialized_start=2704
-  _globals['_NODEINFO_OCCUPIEDENTRY']._serialized_end=2751
-  _globals['_NODEINFO_AVAILABLEENTRY']._serialized_start=2753
-  _globals['_NODEINFO_AVAILABLEENTRY']._serialized_end=2801
-  _globals['_DEVICEINFO']._serialized_start=2804
-  _globals['_DEVICEINFO']._serialized_end=2983
-  _globals['_DEVICEINFO_AVAILABLEENTRY']._serialized_start=2753
-  _globals['_DEVICEINFO_AVAILABLEENTRY']._serialized_end=2801
-  _globals['_RESERVATION']._serialized_start=2985
-  _globals['_RESERVATION']._serialized_end=3039
-  _globals['_WHYREQUEST']._serialized_start=3041
-  _globals['_WHYREQUEST']._serialized_end=3119
-  _globals['_WHYRESPONSE']._serialized_start=3121
-  _globals['_WHYRESPONSE']._serialized_end=3180
-  _globals['_EXPLANATION']._serialized_start=3183
-  _globals['_EXPLANATION']._serialized_end=3380
-  _globals['_WAITINGASKS']._serialized_start=3383
-  _globals['_WAITINGASKS']._serialized_end=3633
-  _globals['_WAITINGASKS_RESOURCESENTRY']._serialized_start=3585
-  _globals['_WAITINGASKS_RESOURCESENTRY']._serialized_end=3633
-  _globals['_REASON']._serialized_start=3636
-  _globals['_REASON']._serialized_end=4235
-  _globals['_REASON_KIND']._serialized_start=3872
-  _globals['_REASON_KIND']._serialized_end=4235
-  _globals['_SHORTFALL']._serialized_start=4237
-  _globals['_SHORTFALL']._serialized_end=4311
-  _globals['_NODECOUNT']._serialized_start=4313
-  _globals['_NODECOUNT']._serialized_end=4389
-  _globals['_QUERY']._serialized_start=4392
-  _globals['_QUERY']._serialized_end=5024
+  _globals['_LISTREQUEST']._serialized_start=181
+  _globals['_LISTREQUEST']._serialized_end=267
+  _globals['_LISTAPPLICATIONSREQUEST']._serialized_start=269
+  _globals['_LISTAPPLICATIONSREQUEST']._serialized_end=362
+  _globals['_QUEUELIST']._serialized_start=364
+  _globals['_QUEUELIST']._serialized_end=438
+  _globals['_APPLICATIONLIST']._serialized_start=440
+  _globals['_APPLICATIONLIST']._serialized_end=532
+  _globals['_NODELIST']._serialized_start=534
+  _globals['_NODELIST']._serialized_end=605
+  _globals['_QUEUEINFO']._serialized_start=608
+  _globals['_QUEUEINFO']._serialized_end=1321
+  _globals['_QUEUEINFO_GUARANTEEDENTRY']._serialized_start=1079
+  _globals['_QUEUEINFO_GUARANTEEDENTRY']._serialized_end=1128
+  _globals['_QUEUEINFO_MAXENTRY']._serialized_start=1130
+  _globals['_QUEUEINFO_MAXENTRY']._serialized_end=1172
+  _globals['_QUEUEINFO_ALLOCATEDENTRY']._serialized_start=1174
+  _globals['_QUEUEINFO_ALLOCATEDENTRY']._serialized_end=1222
+  _globals['_QUEUEINFO_PENDINGENTRY']._serialized_start=1224
+  _globals['_QUEUEINFO_PENDINGENTRY']._serialized_end=1270
+  _globals['_QUEUEINFO_PROPERTIESENTRY']._serialized_start=1272
+  _globals['_QUEUEINFO_PROPERTIESENTRY']._serialized_end=1321
+  _globals['_APPLICATIONINFO']._serialized_start=1324
+  _globals['_APPLICATIONINFO']._serialized_end=2050
+  _globals['_APPLICATIONINFO_ALLOCATEDENTRY']._serialized_start=1174
+  _globals['_APPLICATIONINFO_ALLOCATEDENTRY']._serialized_end=1222
+  _globals['_APPLICATIONINFO_PENDINGENTRY']._serialized_start=1224
+  _globals['_APPLICATIONINFO_PENDINGENTRY']._serialized_end=1270
+  _globals['_APPLICATIONINFO_PEAKALLOCATEDENTRY']._serialized_start=1998
+  _globals['_APPLICATIONINFO_PEAKALLOCATEDENTRY']._serialized_end=2050
+  _globals['_STATEENTRY']._serialized_start=2052
+  _globals['_STATEENTRY']._serialized_end=2096
+  _globals['_NODEINFO']._serialized_start=2099
+  _globals['_NODEINFO']._serialized_end=2825
+  _globals['_NODEINFO_ATTRIBUTESENTRY']._serialized_start=2578
+  _globals['_NODEINFO_ATTRIBUTESENTRY']._serialized_end=2627
+  _globals['_NODEINFO_CAPACITYENTRY']._serialized_start=2629
+  _globals['_NODEINFO_CAPACITYENTRY']._serialized_end=2676
+  _globals['_NODEINFO_ALLOCATEDENTRY']._serialized_start=1174
+  _globals['_NODEINFO_ALLOCATEDENTRY']._serialized_end=1222
+  _globals['_NODEINFO_OCCUPIEDENTRY']._serialized_start=2728
+  _globals['_NODEINFO_OCCUPIEDENTRY']._serialized_end=2775
+  _globals['_NODEINFO_AVAILABLEENTRY']._serialized_start=2777
+  _globals['_NODEINFO_AVAILABLEENTRY']._serialized_end=2825
+  _globals['_DEVICEINFO']._serialized_start=2828
+  _globals['_DEVICEINFO']._serialized_end=3007
+  _globals['_DEVICEINFO_AVAILABLEENTRY']._serialized_start=2777
+  _globals['_DEVICEINFO_AVAILABLEENTRY']._serialized_end=2825
+  _globals['_RESERVATION']._serialized_start=3009
+  _globals['_RESERVATION']._serialized_end=3063
+  _globals['_WHYREQUEST']._serialized_start=3065
+  _globals['_WHYREQUEST']._serialized_end=3143
+  _globals['_WHYRESPONSE']._serialized_start=3145
+  _globals['_WHYRESPONSE']._serialized_end=3204
+  _globals['_EXPLANATION']._serialized_start=3207
+  _globals['_EXPLANATION']._serialized_end=3404
+  _globals['_WAITINGASKS']._serialized_start=3407
+  _globals['_WAITINGASKS']._serialized_end=3657
+  _globals['_WAITINGASKS_RESOURCESENTRY']._serialized_start=3609
+  _globals['_WAITINGASKS_RESOURCESENTRY']._serialized_end=3657
+  _globals['_REASON']._serialized_start=3660
+  _globals['_REASON']._serialized_end=4305
+  _globals['_REASON_KIND']._serialized_start=3896
+  _globals['_REASON_KIND']._serialized_end=4305
+  _globals['_SHORTFALL']._serialized_start=4307
+  _globals['_SHORTFALL']._serialized_end=4381
+  _globals['_NODECOUNT']._serialized_start=4383
+  _globals['_NODECOUNT']._serialized_end=4459
+  _globals['_QUERY']._serialized_start=4462
+  _globals['_QUERY']._serialized_end=5169
 # @@protoc_insertion_point(module_scope)

@@ -936,6 +936,12 @@ class Reason(_message.Message):
         """There is room for the gang, but not in the domains that its topology asks for. `subject` is
         the level, and the shortfall's `free` the most members that one domain of it has room for.
         """
+        BRAKE: Reason._Kind.ValueType  # 19
+        """An operator has stopped its partition or its `queue`, or holds it."""
+        SET_ASIDE: Reason._Kind.ValueType  # 20
+        """An internal error arose while it was being planned."""
+        EVICTION_BRAKE: Reason._Kind.ValueType  # 21
+        """Evictions would start it, and they are stopped or capped. The other fields say what it lacks."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Reason.Kind.ValueType  # 0
@@ -967,6 +973,12 @@ class Reason(_message.Message):
     """There is room for the gang, but not in the domains that its topology asks for. `subject` is
     the level, and the shortfall's `free` the most members that one domain of it has room for.
     """
+    BRAKE: Reason.Kind.ValueType  # 19
+    """An operator has stopped its partition or its `queue`, or holds it."""
+    SET_ASIDE: Reason.Kind.ValueType  # 20
+    """An internal error arose while it was being planned."""
+    EVICTION_BRAKE: Reason.Kind.ValueType  # 21
+    """Evictions would start it, and they are stopped or capped. The other fields say what it lacks."""
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
@@ -987,7 +999,8 @@ class Reason(_message.Message):
     nodes: _builtins.int
     """For the node kinds: how many nodes there are, and what rules them out."""
     until_ns: _builtins.int
-    """For BACKOFF: when it ends. For VICTIMS_LEAVING: when it plans again. For GANG_INCOMPLETE:
+    """For BACKOFF and SET_ASIDE: when it ends.
+    For VICTIMS_LEAVING: when it plans again. For GANG_INCOMPLETE:
     when the members that run are released.
     """
     preemption: _builtins.str

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from corral_proto.corral.v1 import brakes_pb2 as corral_dot_v1_dot_brakes__pb2
 from corral_proto.corral.v1 import charges_pb2 as corral_dot_v1_dot_charges__pb2
 from corral_proto.corral.v1 import flow_pb2 as corral_dot_v1_dot_flow__pb2
 from corral_proto.corral.v1 import pricing_pb2 as corral_dot_v1_dot_pricing__pb2
@@ -88,6 +89,11 @@ class QueryStub:
                 request_serializer=corral_dot_v1_dot_charges__pb2.UsageRequest.SerializeToString,
                 response_deserializer=corral_dot_v1_dot_charges__pb2.UsageResponse.FromString,
                 _registered_method=True)
+        self.ListBrakes = channel.unary_unary(
+                '/corral.v1.Query/ListBrakes',
+                request_serializer=corral_dot_v1_dot_brakes__pb2.ListBrakesRequest.SerializeToString,
+                response_deserializer=corral_dot_v1_dot_brakes__pb2.ListBrakesResponse.FromString,
+                _registered_method=True)
 
 
 class QueryServicer:
@@ -159,6 +165,12 @@ class QueryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBrakes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_QueryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -211,6 +223,11 @@ def add_QueryServicer_to_server(servicer, server):
                     servicer.Usage,
                     request_deserializer=corral_dot_v1_dot_charges__pb2.UsageRequest.FromString,
                     response_serializer=corral_dot_v1_dot_charges__pb2.UsageResponse.SerializeToString,
+            ),
+            'ListBrakes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBrakes,
+                    request_deserializer=corral_dot_v1_dot_brakes__pb2.ListBrakesRequest.FromString,
+                    response_serializer=corral_dot_v1_dot_brakes__pb2.ListBrakesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -483,6 +500,33 @@ class Query:
             '/corral.v1.Query/Usage',
             corral_dot_v1_dot_charges__pb2.UsageRequest.SerializeToString,
             corral_dot_v1_dot_charges__pb2.UsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBrakes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/corral.v1.Query/ListBrakes',
+            corral_dot_v1_dot_brakes__pb2.ListBrakesRequest.SerializeToString,
+            corral_dot_v1_dot_brakes__pb2.ListBrakesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 Read-only questions to a core. Amounts are in si.v1 units, and times in Unix nanoseconds."""
 
 from collections import abc as _abc
+from corral_proto.corral.v1 import brakes_pb2 as _brakes_pb2
 from corral_proto.corral.v1 import charges_pb2 as _charges_pb2
 from corral_proto.corral.v1 import flow_pb2 as _flow_pb2
 from corral_proto.corral.v1 import pricing_pb2 as _pricing_pb2
@@ -51,6 +52,7 @@ class QueryStub:
     """The latest graph of one partition. NOT_FOUND if it has had no round."""
     Usage: _grpc.UnaryUnaryMultiCallable[_charges_pb2.UsageRequest, _charges_pb2.UsageResponse]
     """Resource-seconds, for chargeback."""
+    ListBrakes: _grpc.UnaryUnaryMultiCallable[_brakes_pb2.ListBrakesRequest, _brakes_pb2.ListBrakesResponse]
 
 @_typing.type_check_only
 class QueryAsyncStub(QueryStub):
@@ -71,6 +73,7 @@ class QueryAsyncStub(QueryStub):
     """The latest graph of one partition. NOT_FOUND if it has had no round."""
     Usage: _aio.UnaryUnaryMultiCallable[_charges_pb2.UsageRequest, _charges_pb2.UsageResponse]  # type: ignore[assignment]
     """Resource-seconds, for chargeback."""
+    ListBrakes: _aio.UnaryUnaryMultiCallable[_brakes_pb2.ListBrakesRequest, _brakes_pb2.ListBrakesResponse]  # type: ignore[assignment]
 
 class QueryServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -148,5 +151,12 @@ class QueryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_charges_pb2.UsageResponse, _abc.Awaitable[_charges_pb2.UsageResponse]]:
         """Resource-seconds, for chargeback."""
+
+    @_abc_1.abstractmethod
+    def ListBrakes(
+        self,
+        request: _brakes_pb2.ListBrakesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_brakes_pb2.ListBrakesResponse, _abc.Awaitable[_brakes_pb2.ListBrakesResponse]]: ...
 
 def add_QueryServicer_to_server(servicer: QueryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,7 +3,7 @@
 import { changed, here, to } from "./address.js";
 import { h } from "./dom.js";
 import { link, select } from "./parts.js";
-import { clock, inOrder, label } from "./words.js";
+import { capital, clock, inOrder, label } from "./words.js";
 
 const TABS = ["Overview", "Queues", "Applications", "Nodes", "Evictions", "Quote", "Preview"];
 const DARK = matchMedia("(prefers-color-scheme: dark)");
@@ -95,7 +95,13 @@ export function banner(cluster, unreachable) {
     const since = cluster ? ` This is how things stood at ${clock(cluster.now_ns)}.` : "";
     return say("bad", h("b", "The core does not answer."), since, " Trying again…");
   }
-  if (!cluster?.partition || (cluster.connected && cluster.synced)) return null;
+  if (!cluster?.partition) return null;
+  if (cluster.connected && cluster.synced) {
+    const { brakes, more_brakes } = cluster;
+    const more = more_brakes ? ` And ${more_brakes} more.` : "";
+    const all = brakes.map((text) => `${capital(text)}.`).join(" ");
+    return brakes.length ? say("warn", h("b", "Brakes are on. "), all, more) : null;
+  }
   const state = cluster.connected ? "is replaying its state" : "is disconnected";
   return say(
     "warn",

@@ -1,0 +1,1 @@
+from tests.scenarios.conftest import start  # noqa: F401

@@ -1,0 +1,19 @@
+import pytest
+
+from corral_core.planner import faults
+
+
+@pytest.fixture(autouse=True)
+def _no_fault_is_contained(request, monkeypatch):
+    """The core would set the application aside and go on, and so hide a bug from the test."""
+
+    def raise_it(partition, error):
+        raise error
+
+    if "containing" not in request.fixturenames:
+        monkeypatch.setattr(faults, "contain", raise_it)
+
+
+@pytest.fixture
+def containing():
+    """Exceptions in planning are dealt with as they are in production."""
