@@ -11,6 +11,7 @@ from corral_proto import pb, si
 
 _REQUIRED_NODE = contract.PREFIX + "requiredNode"
 _STARTED = "corral.io/started"
+_UNPLANNED = "corral.io/unplanned"
 _SECOND_NS = 10**9
 
 
@@ -43,10 +44,16 @@ def fill_ask(
     if app is None:
         return
     ask.name = record.name
+    if record in cluster.late and record not in cluster.removals:
+        allocation.allocationTags[_UNPLANNED] = "true"
     allocation.applicationID = app.identity.app_id
     allocation.originator = app.originator == record.uid
     if member and app.gang:
-        allocation.taskGroupName, allocation.placeholder = member.role, member.placeholder
+        # To a new core, one that is being replaced is only room that its nominated heir waits for.
+        removal = cluster.removals.get(record)
+        replaced = removal is not None and removal.cause == si.PLACEHOLDER_REPLACED
+        allocation.taskGroupName = member.role
+        allocation.placeholder = member.placeholder and not replaced
     if record.pod and not node:
         created_s = times.unix_s(record.pod.metadata.creation_timestamp)
         allocation.allocationTags["creationTime"] = str(created_s)

@@ -1,4 +1,7 @@
-"""Carrying out the core's decisions, in the order in which they were made."""
+"""Carrying out the core's decisions, in the order in which they were made.
+
+A Binding names the pod's version, so any change to the pod stops one that is still on its way.
+"""
 
 import asyncio
 import logging
@@ -11,11 +14,14 @@ from corral_k8s import placing
 from corral_k8s.api import ApiError, Client, UnreachableError, backoff
 from corral_k8s.api.client import RETRY_FOR_S
 from corral_k8s.cluster import Cluster
+from corral_k8s.conditions import patch_status
+from corral_k8s.failover import late_binds
 from corral_k8s.failover.lease import EPOCH
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.members import ATTEMPT
 from corral_k8s.hardware.family import PrepareError
 from corral_k8s.hardware.hub import Binding
+from corral_k8s.intake import Intake
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import GangDecision, PodRecord
@@ -24,7 +30,9 @@ from corral_k8s.volumes import VolumeBindError
 log = logging.getLogger(__name__)
 
 IN_FLIGHT = 32
+CALLED_OFF = "corral.io/bind-called-off"
 _RETRY_S = 1
+_MOST_CONFLICTS = 10
 
 _Failure = ApiError | UnreachableError
 
@@ -39,6 +47,8 @@ class Binder:
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._repeats = asyncio.Semaphore(IN_FLIGHT)
         self._under_way: set[asyncio.Task[None]] = set()
+        # The version in a pod's last Binding that had no clear answer, and so may yet land.
+        self._doubted: dict[PodRecord, str] = {}
         self._finishing = False
 
     async def run(self) -> None:
@@ -208,13 +218,22 @@ class Binder:
             "metadata": metadata,
             "target": {"kind": "Node", "name": node},
         }
-        failures = 0
+        failures = conflicts = 0
+        version = record.pod.metadata.resource_version if record.pod else ""
         while True:
+            metadata["resourceVersion"] = version
             try:
                 await self._client.request("POST", f"{record.path}/binding", binding, retry=False)
             except (ApiError, UnreachableError) as error:
-                general = not isinstance(error, ApiError) or error.status == 429
-                if not general or time.monotonic() >= deadline:
+                status = error.status if isinstance(error, ApiError) else 0
+                if not 0 < status < 500:
+                    self._doubted[record] = version
+                if status == 409 and conflicts < _MOST_CONFLICTS:
+                    pod = await self._read(record)
+                    if pod and not pod.spec.node_name and pod.metadata.resource_version != version:
+                        version, conflicts = pod.metadata.resource_version, conflicts + 1
+                        continue
+                if status not in (0, 429) or time.monotonic() >= deadline:
                     return error
                 failures += 1
                 await asyncio.sleep(backoff.delay_s(failures, error))
@@ -222,8 +241,10 @@ class Binder:
                 return None
 
     async def _conclude(self, record: PodRecord, node: str, error: _Failure | None) -> None:
-        cluster = self._cluster
+        cluster, doubted = self._cluster, self._doubted.pop(record, "")
         if error:
+            if doubted:
+                await self._call_off(record, doubted)
             # Even a refusal may be of a repeat, whose first reply was lost.
             actual = await self._where_bound(record)
             if not actual:
@@ -240,8 +261,31 @@ class Binder:
         if record.placeholder:
             reservations.tell(cluster, record, "PlaceholderAllocated", f"it holds room on {node}")
 
+    async def _call_off(self, record: PodRecord, version: str) -> None:
+        """Takes the pod past this version, before its room is given to another."""
+        metadata = {"resourceVersion": version, "annotations": {CALLED_OFF: version}}
+        while record.pod:
+            try:
+                await patch_status(self._client, record, {}, metadata, retry=False)
+            except ApiError as error:  # With 409 it is past already.
+                if error.status not in (429, 502, 503, 504):
+                    return
+            except UnreachableError:
+                pass
+            else:
+                return
+            await asyncio.sleep(_RETRY_S)
+
     async def _where_bound(self, record: PodRecord) -> str:
         """The pod's node, or "". Its room stays taken for as long as that is unknown."""
+        if pod := await self._read(record):
+            if late_binds.is_late(self._cluster, record, pod):
+                Intake(self._cluster).put_pod(pod)  # Even on our node it may have other devices.
+            return pod.spec.node_name
+        return "" if record.pod else record.node
+
+    async def _read(self, record: PodRecord) -> Pod | None:
+        """None if it has gone, or if the watch has shown it bound."""
         while record.pod:
             try:
                 pod = msgspec.json.decode(await self._client.request("GET", record.path), type=Pod)
@@ -251,11 +295,9 @@ class Binder:
             except (UnreachableError, msgspec.DecodeError):
                 pass
             else:
-                if pod.metadata.uid == record.uid and record.pod:
-                    return pod.spec.node_name
-                break
+                return pod if pod.metadata.uid == record.uid and record.pod else None
             await asyncio.sleep(_RETRY_S)
-        return "" if record.pod else record.node
+        return None
 
 
 def _has_claims(record: PodRecord) -> bool:

@@ -21,7 +21,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
         outdated.clear()
     for record, removal in list(cluster.removals.items()):
         # The new core makes its own plan, and has to know only of what is sure to go.
-        if record.gone or not (removal.begun or record.placeholder):
+        if record.gone or not (removal.begun or record.placeholder or record in cluster.late):
             del cluster.removals[record]
             cluster.budgets.settle(record.uid, record.demand.budgets)
     cluster.budgets.start_afresh()
@@ -40,6 +40,8 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
         # A pod whose bind has begun keeps its node. Any other decision is made again.
         record.sent, record.decided = None, ""
         cluster.touch(record)
+    for record in filter(cluster.dirty_placed.__contains__, cluster.late):
+        cluster.dirty_placed.move_to_end(record)  # They get only the quota that the rest leave.
     cluster.hardware.refresh()
     cluster.predicates.flush()
     history = [pb.Change(usage=usage) for usage in cluster.usage.values()]

@@ -54,6 +54,7 @@ class Cluster:
         self.early: defaultdict[str, dict[PodRecord, None]] = defaultdict(dict)  # By namespace.
         self.removals: dict[PodRecord, Removal] = {}
         self.nominations: dict[PodRecord, Nomination] = {}
+        self.late: dict[PodRecord, None] = {}  # Lately bound by a former leader.
         self.sent_withheld: dict[PodRecord, str] = {}
 
         self.changed = asyncio.Event()

@@ -160,6 +160,7 @@ class Removal:
 class Nomination(NamedTuple):
     node: str = ""
     rounds: int = 0
+    placeholder: str = ""  # The UID of the one whose place it takes.
 
 
 @dataclass(slots=True, eq=False)

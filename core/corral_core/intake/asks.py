@@ -47,6 +47,7 @@ from corral_core.objects.states import State
 from corral_core.planner import preemptors
 
 RUN_LIMIT_TAG = "corral.io/run-limit"
+UNPLANNED_TAG = "corral.io/unplanned"
 
 
 def put_ask(partition: Partition, put: PutAsk) -> None:
@@ -255,7 +256,7 @@ def _amend(partition: Partition, app: Application, ask: Ask, shape: Shape, put: 
 def _recover(
     partition: Partition, app: Application, ask: Ask | None, shape: Shape, put: PutAsk
 ) -> None:
-    """Books work that is running already, so neither quota nor room is checked."""
+    """Books work that is running already, so neither quota nor room refuses it."""
     node = _node(partition, put.node_id)
     for leaving in app.leaving.get(put.key, ()):
         # The resource manager's news of it has crossed with its release.
@@ -269,6 +270,7 @@ def _recover(
     started_ns = _note_arrival(partition, app, put)
     if started := put.traits.tags.get(STARTED_TAG):
         started_ns = time_ns(started, partition.now_ns)
+    excess = _excess(app, shape) if put.traits.tags.get(UNPLANNED_TAG) else ""
     partition.book(app, node, shape, 1, seat)
     allocation = partition.record(
         app, put.key, node, shape, put.priority, put.traits, seat, started_ns
@@ -278,8 +280,20 @@ def _recover(
     # A placeholder may have been leaving for an ask, which has to get its room as it would have.
     if _is_leaving(put) and not put.traits.placeholder:
         evictions.evict(partition, app, [allocation], Cause.STOPPED, "")
+    elif excess:
+        evictions.evict(partition, app, [allocation], Cause.PREEMPTED, excess)
     partition.app_changed(app)
     partition.review_maxima(app.queue.chain)
+
+
+def _excess(app: Application, shape: Shape) -> str:
+    """Names a limit that the shape exceeds, even when what is leaving has left."""
+    for quota in app.quotas:
+        leaving = {name: -amount for name, amount in quota.leaving.items()}
+        if not quota.admits_beside(shape, leaving):
+            whose = f"{quota.holder} {quota.name or quota.path}"
+            return f"it was placed without a decision, and takes {whose} over its maximum"
+    return ""
 
 
 def _update(

@@ -23,6 +23,7 @@ from corral_k8s.hardware.family import Amounts, Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
+from corral_k8s.predicates.selectors import node_selector_matches
 from corral_k8s.records import UNSCHEDULABLE, AppRecord, PodRecord
 from corral_proto import pb
 
@@ -160,6 +161,21 @@ class Dra(Family):
     def devices_of(self, record: PodRecord) -> Sequence[str]:
         user = self._users.all.get(record.uid)
         return user.outlook.devices if user else ()
+
+    def clash(self, record: PodRecord, others: Sequence[PodRecord]) -> str:
+        user, node = self._users.all[record.uid], self.cluster.predicates.node_view(record.node)
+        for claim in user.claims:
+            # We may have freed it, or allocated it elsewhere, while the pod seemed to wait.
+            selector = claim.allocation.node_selector if claim.allocation else None
+            kept = claim.is_reserved_for(record.uid) and record.uid not in claim.undoing
+            if not kept or (
+                selector and not node_selector_matches(selector, node.name, node.labels)
+            ):
+                return f"claim {claim.name} is no longer reserved for it there"
+            for id in claim.held:
+                if len(self._claims.owners[id]) > 1:
+                    return f"its device {id} has been given to another claim as well"
+        return ""
 
     def _unreadable(self, pod: Pod) -> str:
         for informer in self._informers if pod.spec.resource_claims else ():

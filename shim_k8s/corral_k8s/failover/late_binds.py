@@ -1,9 +1,10 @@
 """A former leader's bind that lands after we have begun to decide.
 
 A lease is no fence: a request can be under way for longer than any margin. Each bind therefore
-carries its leader's epoch.
+carries its leader's epoch. Most late ones fail, since we have written to the pod by then.
 """
 
+import asyncio
 import logging
 
 from corral_k8s.cluster import Cluster
@@ -14,6 +15,9 @@ from corral_proto import si
 
 log = logging.getLogger(__name__)
 
+# A core that is replaced this soon may not have judged the pod, so the next one is asked too.
+_SUSPECT_S = 60
+
 
 def is_late(cluster: Cluster, record: PodRecord, pod: Pod) -> bool:
     """For news of a pod, before the record has taken it in."""
@@ -23,7 +27,12 @@ def is_late(cluster: Cluster, record: PodRecord, pod: Pod) -> bool:
 
 
 def repair(cluster: Cluster, record: PodRecord) -> None:
-    """The pod stays where it does no harm. Otherwise it goes, since the others have been told."""
+    """The pod stays where it does no harm. Otherwise it goes, since the others have been told.
+
+    Only the core knows the quotas, so it has the last word on a pod that fits its node.
+    """
+    cluster.late[record] = None
+    asyncio.get_running_loop().call_later(_SUSPECT_S, _acquit, cluster, record)
     clash = _clash(cluster, record)
     message = f"a former leader bound it to {record.node} late, and {clash or 'it fits there'}"
     log.warning("pod %s: %s", record.name, message)
@@ -32,15 +41,18 @@ def repair(cluster: Cluster, record: PodRecord) -> None:
         cluster.remove(record, Removal(si.PREEMPTED_BY_SCHEDULER, message))
 
 
+def _acquit(cluster: Cluster, record: PodRecord) -> None:
+    if record.gone or (cluster.synced.is_set() and record not in cluster.removals):
+        del cluster.late[record]
+    else:
+        asyncio.get_running_loop().call_later(_SUSPECT_S, _acquit, cluster, record)
+
+
 def _clash(cluster: Cluster, record: PodRecord) -> str:
-    node, devices_of = cluster.nodes[record.node], cluster.hardware.devices_of
+    node = cluster.nodes[record.node]
     others = [each for each in node.pods if each is not record and each not in cluster.removals]
     for name, amount in record.demand.amounts if node.uid else ():
         used = amount + sum(dict(each.demand.amounts).get(name, 0) for each in others)
         if used > node.capacity.get(name, 0):
             return f"that node has no {name} left for it"
-    own = set(devices_of(record))
-    for other in others if own else ():
-        if shared := own.intersection(devices_of(other)):
-            return f"its device {min(shared)} has been given to {other.name} as well"
-    return ""
+    return next(filter(None, (family.clash(record, others) for family in record.families)), "")

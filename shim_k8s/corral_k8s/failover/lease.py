@@ -20,6 +20,7 @@ EPOCH = "corral.io/epoch"
 # As parts of the lease's duration. The last third is the margin for writes that are on their way.
 _RENEW_EVERY = 2 / 15
 _WRITE_FOR = 2 / 3
+_ANSWER_WITHIN = 1 / 3  # So that one request that is lost leaves time for another.
 _RELEASE_S = 2
 
 
@@ -77,12 +78,18 @@ class Election:
 
     async def hold(self) -> None:
         """Renews the lease, and returns once it is lost."""
+        pause_s = every_s = self._duration_s * _RENEW_EVERY
         while (left_s := self._until_s - _now_s()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left_s):
-                    await asyncio.sleep(self._duration_s * _RENEW_EVERY)
+            try:
+                async with asyncio.timeout(
+                    min(left_s, pause_s + self._duration_s * _ANSWER_WITHIN)
+                ):
+                    await asyncio.sleep(pause_s)
                     if self.leads():
                         await self._renew()
+                pause_s = every_s
+            except TimeoutError:
+                pause_s = 0
 
     async def release(self) -> None:
         """Lets a standby take over at once. Nothing may be scheduled after this."""
@@ -147,24 +154,38 @@ class Election:
         except (ApiError, UnreachableError, TimeoutError) as error:
             if not isinstance(error, ApiError) or error.status != 409:
                 self._complain("take", error)
+            if isinstance(error, ApiError) and error.status in (404, 409):
+                await self._look()
             return False
         self.epoch, self._until_s = epoch, start_s + self._duration_s * _WRITE_FOR
         log.info("leading, with lease %s as %r", self.name, self.identity)
         return True
 
-    async def _renew(self) -> None:
+    async def _look(self) -> None:
+        """The watch may be stalled, and with an old version the Lease could never be taken."""
+        old = self._lease
+        with suppress(ApiError, UnreachableError, TimeoutError):
+            async with asyncio.timeout(self._duration_s * _WRITE_FOR):
+                await self._read()
+            if self._lease != old:
+                self._seen_s = _now_s()
+
+    async def _renew(self, *, again: bool = True) -> None:
         try:
             start_s = _now_s()
             await self._write({})
             if self.leads():  # After a pause, another may have led in between.
                 self._until_s = start_s + self._duration_s * _WRITE_FOR
         except (ApiError, UnreachableError) as error:
-            self._complain("renew", error)
-            if isinstance(error, ApiError) and error.status in (404, 409):
+            if not isinstance(error, ApiError) or error.status not in (404, 409):
+                self._complain("renew", error)
+            else:
                 with suppress(ApiError, UnreachableError):
                     await self._read()
                 if not self._is_mine():
                     self._until_s = 0.0
+                elif again:  # The last renewal landed, and only its reply was lost.
+                    await self._renew(again=False)
 
     def _is_mine(self) -> bool:
         return self._lease is not None and self._lease.spec.holder_identity == self.identity

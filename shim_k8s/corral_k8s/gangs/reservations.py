@@ -122,7 +122,7 @@ def released(cluster: Cluster, record: PodRecord, release: si.AllocationRelease)
         # Or a restart between this deletion and that bind would give the room to anyone.
         heir = cluster.pods.get(release.message.rpartition(" ")[2])
         if heir and heir.waiting:
-            nominations.nominate(cluster, heir, record.node)
+            nominations.nominate(cluster, heir, record.node, placeholder=record.uid)
     elif release.terminationType == si.TIMEOUT and reservation.stage is Stage.RESERVING:
         time_out(cluster, app, hard=reservation.policy.hard)
     elif release.terminationType == si.TIMEOUT and (role := _role(record)) not in reservation.told:
@@ -190,6 +190,9 @@ def _plan(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservation
         _mend(cluster, app, gang, next(filter(None, marks), "") if running else first.uid)
     if started:
         _discard(cluster, list(reservation.unbound.pods))
+        for record in live:  # A swap that was begun is carried through.
+            if placeholder := nominations.placeholder_of(cluster, record):
+                cluster.remove(placeholder, Removal(si.PLACEHOLDER_REPLACED))
         return
     for record in [each for each in app.pods if each.node and each.demand.terminating]:
         applications.set_aside(cluster, record)  # Of an earlier attempt.

@@ -83,7 +83,7 @@ async def write_notes(client: Client, cluster: Cluster) -> None:
         if gang.note and gang.bound and not gang.noted:
             carriers = [next(iter(gang.bound.pods))]
         for record in carriers if gang.recalled else ():
-            if not await annotate(client, record, NOTE, gang.note):
+            if not await annotate(client, record, {NOTE: gang.note}):
                 asyncio.get_running_loop().call_later(RETRY_S, cluster.gangs.unnoted.add, item)
                 return
         gang.reviewing = False

@@ -181,6 +181,11 @@ class GpuSharing(Family):
         user = self._users.get(record)
         return list(self._hosts[user.node].holders[record]) if user and user.node else ()
 
+    def clash(self, record: PodRecord, others: Sequence[PodRecord]) -> str:
+        user = self._users[record]
+        host = self._hosts[user.node] if user.node else None
+        return host.refusal(host.holders[record], record) if host and host.shared else ""
+
     def _want(self, user: _User, new: Wants | None) -> None:
         old, user.wants = user.wants, new
         for each, sign in ((new, 1), (old, -1)) if new != old else ():

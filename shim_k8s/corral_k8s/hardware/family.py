@@ -115,6 +115,14 @@ class Family:
         """The ids of the devices that a bound pod uses."""
         return ()
 
+    def clash(self, record: PodRecord, others: Sequence[PodRecord]) -> str:
+        """Why a pod that a former leader has bound cannot have its devices, beside these others."""
+        own = set(self.devices_of(record))
+        for other in others if own else ():
+            if shared := own.intersection(self.devices_of(other)):
+                return f"its device {min(shared)} has been given to {other.name} as well"
+        return ""
+
     # Carrying out a decision
 
     def assume(self, record: PodRecord, node: str, seat: pb.Seat) -> str:

@@ -9,6 +9,7 @@ from corral_k8s.objects import Pod
 from corral_k8s.records import Nomination, PodRecord
 
 ROUNDS = "corral.io/preemption-rounds"
+REPLACES = "corral.io/replaces"
 
 _AT_ONCE = 16
 _NONE = Nomination()
@@ -20,10 +21,12 @@ def recall(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
         cluster.nominations[record] = _shown(pod)
 
 
-def nominate(cluster: Cluster, record: PodRecord, node: str, rounds: int | None = None) -> None:
+def nominate(
+    cluster: Cluster, record: PodRecord, node: str, rounds: int | None = None, placeholder: str = ""
+) -> None:
     """An empty `node` ends the nomination. Its rounds count for as long as the pod waits."""
     old = cluster.nominations.get(record, _NONE)
-    new = Nomination(node, old.rounds if rounds is None else rounds)
+    new = Nomination(node, old.rounds if rounds is None else rounds, placeholder)
     if new != old:
         cluster.nominations[record] = new
         cluster.unnominated.add(record)
@@ -31,6 +34,12 @@ def nominate(cluster: Cluster, record: PodRecord, node: str, rounds: int | None 
 
 def node_of(cluster: Cluster, record: PodRecord) -> str:
     return cluster.nominations.get(record, _NONE).node
+
+
+def placeholder_of(cluster: Cluster, record: PodRecord) -> PodRecord | None:
+    """The one that it is to replace, if that is still there."""
+    found = cluster.pods.get(cluster.nominations.get(record, _NONE).placeholder)
+    return found if found and found.placeholder and found.app is record.app else None
 
 
 def compare(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
@@ -45,9 +54,10 @@ async def write_nominations(client: Client, cluster: Cluster) -> None:
     """Runs for ever."""
 
     async def write(record: PodRecord) -> None:
-        node, rounds = cluster.nominations.get(record, _NONE)
+        node, rounds, placeholder = cluster.nominations.get(record, _NONE)
         status = {"nominatedNodeName": node or None}
-        if not (record.gone or await annotate(client, record, ROUNDS, str(rounds or ""), status)):
+        notes = {ROUNDS: str(rounds or ""), REPLACES: placeholder}
+        if not (record.gone or await annotate(client, record, notes, status)):
             asyncio.get_running_loop().call_later(RETRY_S, cluster.unnominated.add, record)
 
     await cluster.unnominated.serve(write, _AT_ONCE)
@@ -56,4 +66,5 @@ async def write_nominations(client: Client, cluster: Cluster) -> None:
 def _shown(pod: Pod) -> Nomination:
     text = pod.metadata.annotations.get(ROUNDS, "")
     rounds = int(text) if text.isascii() and text.isdigit() and len(text) < 4 else 0
-    return Nomination(pod.status.nominated_node_name, rounds)
+    placeholder = pod.metadata.annotations.get(REPLACES, "")
+    return Nomination(pod.status.nominated_node_name, rounds, placeholder)

@@ -100,7 +100,7 @@ class Batch(World):
         self._skipped_ns = 0
         self._running = AsyncExitStack()
 
-    async def start(self, kubeconfig=None):
+    async def start(self, kubeconfig=None, **options):
         """Stops the shim and its core, if they run, and starts new ones."""
         await self.stop()
         enter, starts = self._running.enter_async_context, self._starts()
@@ -108,7 +108,7 @@ class Batch(World):
         self.core = await enter(listen(self._core, ANY_PORT))
         self._query = QueryStub(await enter(grpc.aio.insecure_channel(self.core)))
         client = await enter(Client(load_credentials(kubeconfig or self.kubeconfig)))
-        options = {"namespace": "default", "scheduler_names": self.scheduler_names}
+        options |= {"namespace": "default", "scheduler_names": self.scheduler_names}
         shim = run_shim(client, self._connect, check_config=lambda *_: "", **options)
         task = asyncio.create_task(shim)
         self._running.push_async_callback(_cancel, task)
