@@ -1,0 +1,88 @@
+"""Small forms of what fault runs, and reading the libraries' sources, have brought to light."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager
+
+import pytest
+
+from corral_k8s.api import Client, load_credentials
+from corral_k8s.failover.lease import Election
+from tests.k8s.faults.history import LEASES
+from tests.k8s.faults.rig import way_in
+from tests.k8s.faults.wire import Trap
+from tests.k8s.shim.batch import job, leaf, queues, task_group, tasks
+from tests.k8s.shim.conftest import batch
+
+__all__ = ["batch"]
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def wire(control_plane, tmp_path):
+    async with way_in(control_plane, tmp_path / "wired", control_plane.token) as wire:
+        wire.kubeconfig = tmp_path / "wired"
+        yield wire
+
+
+def trap(wire, action, pattern, times=1):
+    wire.traps.append(Trap(action, re.compile(pattern), times))
+    return wire.traps[-1]
+
+
+@asynccontextmanager
+async def candidate(kubeconfig, name, duration_s):
+    async with Client(load_credentials(kubeconfig)) as client:
+        yield Election(client, "default", name, duration_s)
+
+
+async def test_a_renewal_that_hangs_does_not_cost_the_lease(kube, wire):
+    async with candidate(wire.kubeconfig, "hangs", 6) as election:
+        await election.acquire()
+        trap(wire, "hold", b"PATCH")
+        taken = await kube.get(f"{LEASES}/hangs")
+        holding = asyncio.create_task(election.hold())
+
+        async def renewed():
+            assert not holding.done()
+            return await kube.get(f"{LEASES}/hangs") != taken
+
+        await kube.wait_until(renewed)
+        holding.cancel()
+
+
+async def test_a_standby_whose_watch_stalls_still_takes_over(kube, wire):
+    held = {"holderIdentity": "other", "leaseDurationSeconds": 1}
+    await kube.create(LEASES, {"metadata": {"name": "stalls"}, "spec": held})
+    watch = trap(wire, "hold", rb"GET \S+watch=true")
+    async with candidate(wire.kubeconfig, "stalls", 3) as election, asyncio.timeout(20):
+        acquiring = asyncio.create_task(election.acquire())
+        await watch.sprung.wait()
+        await kube.patch(f"{LEASES}/stalls", {"spec": {"leaseTransitions": 7}})
+        await acquiring
+
+
+@pytest.mark.parametrize("lost", ["shim", "core"])
+async def test_a_swap_is_carried_through_if_its_placeholder_is_still_there(batch, wire, lost):
+    await batch.kube.create(
+        "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 9}
+    )
+    await batch.configure(queues(leaf("default", corral_preemption_priority="enabled")))
+    await batch.add_nodes(3)
+    await batch.add(job("bystander"))
+    await batch.start(wire.kubeconfig)
+    await batch.bound("bystander")
+    deletes = trap(wire, "hold", b"DELETE", 2)
+    await batch.add(*tasks("job", "w", 2, task_group("w", 2), priorityClassName="high"))
+    await batch.kube.wait_until(lambda: not deletes.left)
+
+    await (batch.start() if lost == "shim" else batch.cut_the_link())
+    if lost == "core":
+        batch.skip(40)  # Its pods may preempt by now.
+        await batch.add_node("small", "100m")
+        await batch.caught_up()
+        deletes.release.set()
+    await batch.all_bound("job-w0", "job-w1")
+    await batch.placeholders(0)
+    assert not await batch.evicted()
