@@ -8,6 +8,7 @@ import time
 import pytest
 
 from corral_k8s.api import ApiError, Client, load_credentials
+from tests.k8s.chart import WITHOUT_HOOKS, Audit, Release
 from tests.k8s.control_plane import ControlPlane
 
 PATCH_TYPES = {
@@ -30,8 +31,9 @@ SWEPT = [
 class Kube:
     """Plain dicts in and out. Paths are the API's own: "/api/v1/namespaces/default/pods"."""
 
-    def __init__(self, client):
-        self.client = client
+    def __init__(self, client, account=None):
+        self.client = client  # The administrator.
+        self.account = account  # A client with the rights that the chart gives to Corral.
         self._made = []
 
     async def create(self, collection, body):
@@ -39,6 +41,10 @@ class Kube:
         if name := made.get("metadata", {}).get("name"):  # A Binding answers with a Status.
             self._made.append(f"{collection}/{name}")
         return made
+
+    async def ensure_namespace(self, name):
+        if not await self.get(f"/api/v1/namespaces/{name}"):
+            await self.create("/api/v1/namespaces", {"metadata": {"name": name}})
 
     async def get(self, path):
         """The object, or None if there is none."""
@@ -107,9 +113,24 @@ def control_plane(tmp_path_factory):
         yield plane
 
 
+@pytest.fixture(scope="session")
+def account(control_plane):
+    """Installs the chart in the namespace `default`, and gives its scheduler's kubeconfig."""
+    release = Release(control_plane)
+    release.apply(WITHOUT_HOOKS)
+    return release.kubeconfig()
+
+
 @pytest.fixture
-async def kube(control_plane):
-    async with Client(load_credentials(control_plane.kubeconfig)) as client:
-        helper = Kube(client)
+async def kube(control_plane, account):
+    audit = Audit(control_plane)
+    async with (
+        Client(load_credentials(control_plane.kubeconfig)) as client,
+        Client(load_credentials(account)) as limited,
+    ):
+        helper = Kube(client, limited)
         yield helper
+        # Before the wipe, which may take away the roles that a test has made.
+        refusals = audit.refusals()
         await helper.wipe()
+    assert not refusals, "add these to shim_k8s/chart/templates/rbac.yaml"

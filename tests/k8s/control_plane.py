@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +26,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
+PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "kubernetes-helm"]
 PREFIX = Path(__file__).resolve().parents[2] / ".venv" / "kubernetes-1.34"
 READY_TIMEOUT_S = 120
 # prctl(PR_SET_PDEATHSIG, SIGKILL). Not a `preexec_fn`, which is unsafe beside gRPC's threads.
@@ -36,6 +37,18 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 # That signal comes when the starting thread ends, so one thread that never does starts them all.
 _PARENT = ThreadPoolExecutor(1)
+# What service accounts ask for, so that a refusal can fail a test (tests/k8s/chart.py).
+_ACCOUNTS = {"userGroups": ["system:serviceaccounts"]}
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "Request", "verbs": ["patch"], "resources": [{"resources": ["pods"]}]}
+        | _ACCOUNTS,
+        {"level": "Metadata"} | _ACCOUNTS,
+    ],
+}
 
 
 class ControlPlaneError(Exception):
@@ -44,13 +57,13 @@ class ControlPlaneError(Exception):
 
 def install() -> Path:
     """Return the directory of the binaries, which come from conda-forge on first use."""
-    done = PREFIX / ".installed"
+    done = PREFIX / f".installed-{zlib.crc32(repr(PACKAGES).encode()):x}"
     if not done.exists():
         PREFIX.mkdir(parents=True, exist_ok=True)
         with open(PREFIX / ".lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Several test runs may start at once.
             if not done.exists():
-                print(f"Installing etcd and Kubernetes into {PREFIX} ...", file=sys.stderr)
+                print(f"Installing etcd, Kubernetes and Helm into {PREFIX} ...", file=sys.stderr)
                 # A process of its own, because the caller may be inside an event loop.
                 command = [sys.executable, "-P", __file__, "--install-only"]
                 if subprocess.run(command, check=False).returncode:
@@ -106,6 +119,7 @@ class ControlPlane:
     def __init__(self, directory: Path):
         self.directory = directory.resolve()
         self.kubeconfig = self.directory / "kubeconfig"
+        self.audit_log = self.directory / "audit.log"
         self.token = secrets.token_hex(16)
         self.ca = trustme.CA()  # Signs the server's certificate, and those of clients and etcd.
         self.port, etcd_port, self._peer_port = free_ports(3)
@@ -163,6 +177,9 @@ class ControlPlane:
                 "client-ca-file": ca,
                 "token-auth-file": self.directory / "tokens.csv",
                 "authorization-mode": "RBAC",
+                "audit-policy-file": self.directory / "audit.json",
+                "audit-log-path": self.audit_log,
+                "audit-log-maxsize": 100_000,  # MiB: it is never rotated.
                 "service-account-issuer": "https://kubernetes.default.svc",
                 "service-account-key-file": key,
                 "service-account-signing-key-file": key,
@@ -214,6 +231,7 @@ class ControlPlane:
             "ca.pem": self.ca.cert_pem.bytes(),
             "server.pem": self.ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes(),
             "signing.pem": trustme.CA().private_key_pem.bytes(),
+            "audit.json": json.dumps(_AUDIT_POLICY).encode(),
             "kubeconfig": yaml.safe_dump(kubeconfig).encode(),
         }
         for name, content in files.items():

@@ -15,6 +15,7 @@ from corral_k8s.ascend.jobs import Job, Jobs, Replicas
 from corral_k8s.backlog import Backlog
 from corral_k8s.cluster import Cluster
 from corral_k8s.objects import Meta, Object, Pod
+from corral_k8s.own_config_maps import OwnConfigMap
 from corral_k8s.quantities import pod_amounts
 from corral_proto import topology
 
@@ -120,19 +121,13 @@ async def delete_uncut_pods(client: Client, cluster: Cluster) -> None:
 
 
 async def publish_tors(client: Client, changed: asyncio.Event, text: Callable[[], str]) -> NoReturn:
-    written, collection = "{}", f"/api/v1/namespaces/{names.VOLCANO}/configmaps"
+    written, config_map = "{}", OwnConfigMap(client, names.VOLCANO, _TOR_SHARE)
     while True:
         await changed.wait()
         changed.clear()
-        body = {"metadata": {"name": _TOR_SHARE}, "data": {"global-tor-info": (wanted := text())}}
         try:
-            if wanted != written:
-                try:
-                    await client.request("PUT", f"{collection}/{_TOR_SHARE}", body)
-                except ApiError as error:
-                    if error.status != 404:
-                        raise
-                    await client.request("POST", collection, body)
+            if (wanted := text()) != written:
+                await config_map.write({"data": {"global-tor-info": wanted}})
             written = wanted
         except (ApiError, UnreachableError) as error:
             log.warning("could not write ConfigMap %s/%s: %s", names.VOLCANO, _TOR_SHARE, error)

@@ -32,7 +32,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("volcano")]
 async def start(batch, settings=PER_NODE):
     batch.scheduler_names = ("corral", "volcano")
     await batch.configure(settings)
-    kubeconfig = await accounts.the_manuals(batch, "ascend.md")
+    kubeconfig = await accounts.the_charts(batch, ascend=True, ascendJobNamespaces=["default"])
     await batch.start(kubeconfig)
     return kubeconfig
 

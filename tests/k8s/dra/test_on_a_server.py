@@ -41,14 +41,13 @@ async def test_the_command_gives_explains_and_gives_again_after_a_restart(site, 
     await cluster(site, 1, x=large, y=b.gpus(2, numa=0))
     template, first = yaml.safe_load_all((EXAMPLES / "kubernetes/claimed-gpus.yaml").read_text())
     await b.create(site.kube, template, first)
-    kubeconfig = await accounts.the_manuals(world, "kubernetes-dra.md")
-    shim = await world.start_shim(kubeconfig=kubeconfig)
+    shim = await world.start_shim()
     assert await world.bound("trainer") == "x"
     assert await in_use(site, 2) == ["x/g1", "x/g2"]
 
     await shim.stop()
     await b.create(site.kube, first | {"metadata": {"name": "second"}}, b.pod("lost", "absent"))
-    await world.start_shim(kubeconfig=kubeconfig)
+    await world.start_shim()
     words = "lack 2 free devices of class gpu for request gpus, with the same gpu.example.com/numa"
     await world.waits("second", "Unschedulable", words)
     await world.waits("lost", "SchedulingSkipped", "claim absent does not exist")
@@ -70,7 +69,7 @@ async def test_a_gang_has_all_its_claims_or_none_and_a_failed_bind_frees_them(si
             at_binds.append([len(c["status"].get("reservedFor", ())) for c in await claims(site)])
         return await forward()
 
-    async with proxy(site.kube.client, site.directory, intercept) as kubeconfig:
+    async with proxy(site.kube.account, site.directory, intercept) as kubeconfig:
         await site.start(kubeconfig)
         await b.create(site.kube, b.claim("named", b.request(4)), b.pod("refused", "named"))
         await site.waits("refused", "SchedulingSkipped", "a webhook says no")
@@ -137,11 +136,11 @@ async def test_a_guarantee_evicts_only_the_pod_whose_device_is_of_use(site):
 async def test_other_pods_are_scheduled_without_the_permission_or_the_api(site):
     await cluster(site, 1, x=b.gpus(1))
     await b.create(site.kube, b.claim("c"), b.pod("p", "c"))
-    await site.start(await accounts.the_manuals(site))
+    await site.start(await accounts.the_charts(site, without="resourceclaims"))
     await site.waits("p", "SchedulingSkipped", "may not list and watch resourceclaims")
     await site.caught_up()
     paths = {b.API: "/apis/resource.k8s.io/v0"}
-    async with proxy(site.kube.client, site.directory, paths=paths) as kubeconfig:
+    async with proxy(site.kube.account, site.directory, paths=paths) as kubeconfig:
         await site.start(kubeconfig)
         await site.waits("p", "SchedulingSkipped", "does not serve resource.k8s.io/v1")
         await site.caught_up()
@@ -153,6 +152,6 @@ async def test_a_claim_left_by_a_crash_does_not_tie_its_pod_to_a_node_that_is_go
     (pod,) = await b.create(site.kube, b.pod("p", "c"))
     reserved = {"resource": "pods", "name": "p", "uid": pod["metadata"]["uid"]}
     await b.create(site.kube, b.allocated("c", "gone", "g0", reserved_for=[reserved]))
-    await site.start(await accounts.the_manuals(site, "kubernetes-dra.md"))
+    await site.start()
     assert await site.bound("p") == "x"
     assert await in_use(site, 1) == ["x/g0"]

@@ -37,7 +37,7 @@ async def lock(batch, text):
 
 
 async def test_the_plugin_starts_each_pod_with_its_own_share_through_a_restart(batch):
-    kube, kubeconfig = batch.kube, await accounts.the_manuals(batch, "kubernetes-gpus.md")
+    kube, kubeconfig = batch.kube, await accounts.the_charts(batch, sharedGpus=True)
     await kube.create(NODES, shared_node("n", *GPUS.values()))
     await kube.create(NODES, plain_node("plain", 1))
     plugin = Plugin(kube, "n")
@@ -95,7 +95,7 @@ async def test_a_lock_is_waited_for_unless_it_is_stale_and_is_released_if_the_bi
     await batch.kube.create(NODES, shared_node("n", GPUS["A"]))
     await batch.add(user("theirs", box(mib=1), schedulerName="hami-scheduler"))
     await lock(batch, f"{fresh},default,theirs")
-    await batch.start()
+    await batch.start(await accounts.the_charts(batch, sharedGpus=True))
 
     await batch.add(user("first", box(mib=1)))
     await batch.event("first", "Scheduling", "waiting for the GPU lock of node n")
@@ -118,13 +118,7 @@ async def test_a_lock_is_waited_for_unless_it_is_stale_and_is_released_if_the_bi
 
     await batch.stop()
     await lock(batch, None)
-    kubeconfig = await accounts.the_manuals(batch, "kubernetes-gpus.md")
-    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/corral"
-    rules = (await batch.kube.get(role))["rules"]
-    await batch.kube.patch(
-        role, {"rules": [r for r in rules if "pods/binding" not in r["resources"]]}
-    )
-    await batch.start(kubeconfig)
+    await batch.start(await accounts.the_charts(batch, without="pods/binding", sharedGpus=True))
     await batch.add(user("refused", box(mib=1)))
     await batch.waits("refused", "SchedulingSkipped", "403")
 

@@ -15,7 +15,6 @@ from tests.k8s.ascend.plugin import (
 )
 from tests.k8s.ascend.test_with_the_plugin import start
 from tests.k8s.recovery.test_ascend import BY_POD, GRACE, LEDGER, RESET, RETRY
-from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import members
 from tests.k8s.shim.world import NODES
 
@@ -49,7 +48,7 @@ async def npu_cluster(batch, names):
 async def test_a_gang_is_mended_when_its_node_stays_down(batch):
     await batch.add_nodes(3)
     await batch.configure({"recovery.notReadyFor": "1s", "recovery.forceAfter": "1s"})
-    await batch.start(await accounts.the_manuals(batch))
+    await batch.start()
     await batch.add_group("job", minMember=2)
     pods = members("job", 2, terminationGracePeriodSeconds=1)
     await batch.add(*pods)

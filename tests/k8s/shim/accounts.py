@@ -1,30 +1,39 @@
-"""Kubeconfigs for service accounts with limited rights."""
+"""Kubeconfigs for other service accounts than that of the chart's default install."""
 
 import json
-import re
-from pathlib import Path
+from functools import cache
+from itertools import count
 
 import yaml
 
+from tests.k8s.chart import collection_of, render
+
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+_numbers = count()
 
 
-def _permissions(page):
-    text = (Path(__file__).parents[3] / "docs" / page).read_text()
-    return re.search(r"## Permissions.*?```yaml\n(.*?)```", text, re.DOTALL)[1]
+@cache
+def _rendered(rbac):
+    return json.dumps(render({"rbac": json.loads(rbac)}, "--show-only", "templates/rbac.yaml"))
 
 
-async def the_manuals(world, *pages):
-    """With the rules that these pages add to the ClusterRole."""
-    for item in yaml.safe_load_all(_permissions("kubernetes.md")):
-        if item["kind"] == "ClusterRole":
-            item["rules"] += [rule for page in pages for rule in yaml.safe_load(_permissions(page))]
-        group = "api" if item["apiVersion"] == "v1" else "apis"
-        scope = "/namespaces/default" if "namespace" in item["metadata"] else ""
-        path = f"/{group}/{item['apiVersion']}{scope}/{item['kind'].lower()}s"
-        await world.kube.create(path, item)
-    return await _kubeconfig(world, "corral")
+async def the_charts(world, without="", **rbac):
+    """As under these `rbac` values. `without` takes a resource away, and lets refusals pass."""
+    account = f"{'partial' if without else 'corral'}-{next(_numbers)}"
+    for item in json.loads(_rendered(json.dumps(rbac))):
+        metadata = item["metadata"]
+        if "subjects" in item:
+            item["subjects"][0]["name"] = account
+            if item["roleRef"]["name"] == metadata["name"]:
+                item["roleRef"]["name"] += f"-{account}"
+        if without and "rules" in item:
+            item["rules"] = [rule for rule in item["rules"] if without not in rule["resources"]]
+        is_account = item["kind"] == "ServiceAccount"
+        metadata["name"] = account if is_account else f"{metadata['name']}-{account}"
+        await world.kube.ensure_namespace(metadata.get("namespace", "default"))
+        await world.kube.create(collection_of(item), item)
+    return await _kubeconfig(world, account)
 
 
 async def yunikorns(world):

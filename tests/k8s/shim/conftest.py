@@ -10,16 +10,16 @@ from tests.k8s.shim.world import World
 
 
 @pytest.fixture
-def world(kube, control_plane, tmp_path):
-    world = World(kube, control_plane.kubeconfig, tmp_path)
+def world(kube, account, tmp_path):
+    world = World(kube, account, tmp_path)
     yield world
     world.close()
 
 
 @pytest.fixture
-async def batch(kube, control_plane, tmp_path, caplog):
+async def batch(kube, account, tmp_path, caplog):
     caplog.set_level(logging.INFO, "corral_k8s")
-    batch = Batch(kube, control_plane.kubeconfig, tmp_path, caplog)
+    batch = Batch(kube, account, tmp_path, caplog)
     yield batch
     await batch.stop()
     records = caplog.get_records("call")

@@ -5,7 +5,6 @@ import pytest
 
 from tests.cli.process import corral
 from tests.k8s.control_plane import fake_node
-from tests.k8s.shim import accounts
 from tests.k8s.shim.world import CONFIG_MAPS, NODES, PODS, pod
 from tests.support.driver import ANY_QUEUE
 
@@ -53,8 +52,8 @@ async def test_totals_outlive_the_core_the_shim_and_both(world):
     for name, count in cores.items():
         await world.add(pod(name, str(count), {"applicationId": name, "queue": name}, nodeName="n"))
         await set_status(name, phase="Running", startTime=stamp(start_s))
-    account, core = await accounts.the_manuals(world), await world.start_core()
-    shim = await world.start_shim("--core", world.core, kubeconfig=account)
+    core = await world.start_core()
+    shim = await world.start_shim("--core", world.core)
     await kube.wait_until(lambda: kube.get(f"{CONFIG_MAPS}/corral-charges"))
     await check()
 
@@ -73,11 +72,11 @@ async def test_totals_outlive_the_core_the_shim_and_both(world):
     main = {"name": "main", "image": "busybox", "imageID": "", "ready": False, "restartCount": 0}
     await set_status("no-shim", phase="Succeeded", containerStatuses=[main | {"state": state}])
     await kube.wait_until(lambda: time.time() > ends["no-shim"][0])
-    shim = await world.start_shim(kubeconfig=account)
+    shim = await world.start_shim()
     await check()
 
     await shim.stop(signal.SIGKILL)
-    await world.start_shim(kubeconfig=account)
+    await world.start_shim()
     await check()
 
 

@@ -6,7 +6,6 @@ from itertools import count
 
 import pytest
 
-from tests.k8s.shim.accounts import the_manuals
 from tests.k8s.shim.proxy import proxy
 from tests.k8s.shim.world import PODS, pod
 
@@ -41,9 +40,8 @@ async def labelled(world, name):
 
 
 async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(world, replica):
-    account = await the_manuals(world, "failover.md")
     await world.add_node("n1", cpu="2")
-    one, two = await replica("one", kubeconfig=account), await replica("two", kubeconfig=account)
+    one, two = await replica("one"), await replica("two")
     await world.add(pod("first", "1"))
     await world.bound("first")
     await labelled(world, "one")
@@ -81,7 +79,7 @@ async def test_a_graceful_stop_finishes_its_binds_and_hands_over(world, replica)
         return await forward()
 
     await world.add_node("n1", cpu="1")
-    async with proxy(world.kube.client, world.directory, slowly) as kubeconfig:
+    async with proxy(world.kube.account, world.directory, slowly) as kubeconfig:
         one = await replica("one", 600, kubeconfig=kubeconfig)
         two = await replica("two", 600)
         await world.add(pod("last", "1"))
@@ -110,7 +108,7 @@ async def test_a_late_bind_is_evicted_only_if_it_does_not_fit(world, replica):
         return await (asyncio.shield(later()) if subresource == "binding" else forward())
 
     await world.add_node("n1", cpu="3")
-    async with proxy(world.kube.client, world.directory, delay) as kubeconfig:
+    async with proxy(world.kube.account, world.directory, delay) as kubeconfig:
         one = await replica("one", 2, kubeconfig=kubeconfig)
         await world.add(
             pod("large", "2"), pod("small", "1", nodeSelector={"kubernetes.io/hostname": "n1"})

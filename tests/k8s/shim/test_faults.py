@@ -47,7 +47,7 @@ async def test_binds_that_go_wrong(world, tmp_path):
     await world.add_node("cordoned", unschedulable=True)
     names = ["reply-lost", "request-lost", "deleted", "replaced", "taken", "denied"]
     await world.add(*(pod(name, "1") for name in names))
-    async with proxy(kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(kube.account, tmp_path, intercept) as kubeconfig:
         await world.start_shim(kubeconfig=kubeconfig)
         await world.waits("denied", "SchedulingSkipped", "a webhook says no")
         await world.event("denied", "PodBindFailure", "403")
@@ -71,7 +71,7 @@ async def test_binds_that_get_5xx_keep_their_room_and_let_others_by(world, tmp_p
 
     await world.add_node("a", cpu="8")
     await world.add(*(pod(f"p{n}") for n in range(IN_FLIGHT + 8)))
-    async with proxy(world.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(world.kube.account, tmp_path, intercept) as kubeconfig:
         shim = await world.start_shim(kubeconfig=kubeconfig)
         await world.add(pod("fine"))
         await world.bound("fine")
@@ -94,7 +94,7 @@ async def test_a_late_condition_does_not_land_on_a_bound_pod(world, tmp_path):
 
     await world.add_node("small", cpu="1m")
     await world.add(pod("late"))
-    async with proxy(world.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(world.kube.account, tmp_path, intercept) as kubeconfig:
         await world.start_shim(kubeconfig=kubeconfig)
         await world.kube.wait_until(lambda: answers)
     assert [answer.status for answer in answers] == [409]
@@ -111,7 +111,7 @@ async def test_decisions_that_go_stale_behind_slow_binds_are_made_again(world, t
 
     await world.add_node("a", cpu="8")
     await world.add(*(pod(f"p{n}") for n in range(IN_FLIGHT + 8)))
-    async with proxy(world.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(world.kube.account, tmp_path, intercept) as kubeconfig:
         await world.start_shim(kubeconfig=kubeconfig)
         await world.kube.wait_until(lambda: len(held) == IN_FLIGHT)
         await world.kube.patch(f"{NODES}/a", {"spec": {"unschedulable": True}})

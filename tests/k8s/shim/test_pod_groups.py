@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import (
     CLASSES,
     PLUGINS,
@@ -40,7 +39,7 @@ async def test_a_volcano_group_is_one_application_and_gets_its_phases(batch):
     await batch.configure(queues(leaf("default"), leaf("research")))
     await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
-    await batch.start(await accounts.the_manuals(batch))
+    await batch.start()
     await batch.add(*members("g", 3, annotations={"volcano.sh/task-spec": "worker"}))
     await batch.waits("g-0", "SchedulingSkipped", "waiting for Volcano PodGroup default/g")
 
@@ -309,7 +308,7 @@ async def test_a_gang_whose_bind_fails_part_way_is_mended_or_rolled_back(batch, 
     for name in "ok", "broken":
         await batch.add_group(name, minMember=3)
         await batch.add(*members(name, 3))
-    async with proxy(batch.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(batch.kube.account, tmp_path, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.all_bound("ok-0", "ok-1", "ok-2")
         assert await batch.evicted(2) == {"broken-1", "broken-2"}

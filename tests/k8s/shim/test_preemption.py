@@ -49,7 +49,7 @@ async def test_one_eviction_for_the_queue_below_its_guarantee_held_across_a_rest
     grace = {"terminationGracePeriodSeconds": 77}
     await batch.add(*(job(f"a{n}", "a", nodeName=f"n{n}", **grace) for n in range(5)))
     await batch.add(job("c", nodeName="n5", **grace), job("a-more", "a"))
-    await batch.start(await accounts.the_manuals(batch))
+    await batch.start()
     await batch.waits("a-more", "Unschedulable")
     assert not await batch.evicted()
 
@@ -227,7 +227,7 @@ async def test_evictions_that_are_refused_throttled_or_overtaken(batch, tmp_path
 
     await full_cluster(batch, 2)
     await batch.add(job("vip", "vip"))
-    async with proxy(batch.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(batch.kube.account, tmp_path, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.kube.wait_until(lambda: tries)
         await batch.event(tries[0], "EvictionRefused", "disruption budget")

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.k8s.shim import accounts
 from tests.k8s.shim.world import CONFIG_MAPS, NODES, PODS, Y, pod
 
 pytestmark = pytest.mark.slow
@@ -302,9 +301,8 @@ async def test_rules_hold_within_one_batch(world):
     assert not await world.events("AssumePodFailed")
 
 
-async def test_a_volume_is_provisioned_with_the_manuals_permissions(world):
+async def test_a_volume_is_provisioned(world):
     kube, claims = world.kube, "/api/v1/namespaces/default/persistentvolumeclaims"
-    kubeconfig = await accounts.the_manuals(world, "kubernetes-dra.md", "kubernetes-topology.md")
     late = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
     await kube.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": "s"}} | late)
     size, common = {"storage": "1Gi"}, {"storageClassName": "s", "accessModes": ["ReadWriteOnce"]}
@@ -313,7 +311,7 @@ async def test_a_volume_is_provisioned_with_the_manuals_permissions(world):
     await world.add_node("a")
     volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
     await world.add(pod("user", "3", volumes=[volume]))
-    shim = await world.start_shim(kubeconfig=kubeconfig)
+    shim = await world.start_shim()
 
     async def selected():
         return (await kube.get(f"{claims}/data"))["metadata"].get("annotations")

@@ -27,7 +27,7 @@ async def test_placeholders_hold_room_for_pods_that_come_later(batch):
     await batch.configure(settings)
     await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
-    await batch.start(await accounts.the_manuals(batch))
+    await batch.start()
     tolerations = [{"Key": "gpu", "OPERATOR": "Exists"}]
     workers = task_group("Big_W", 2, labels={"team": "x"}, Tolerations=tolerations)
     options = {"priorityClassName": "high", "imagePullSecrets": [{"name": "key"}]}
@@ -197,7 +197,7 @@ async def test_restarts_amid_the_placeholders_binds_and_amid_a_swap(batch, tmp_p
     await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 10})
     await batch.add_nodes(3)
     await batch.add(*tasks("job", "driver", 1, DRIVER, WORKERS))
-    async with proxy(batch.kube.client, tmp_path, bind_only_one) as kubeconfig:
+    async with proxy(batch.kube.account, tmp_path, bind_only_one) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.bound_in_all(1)
         await batch.stop()

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from tests.k8s.shim import accounts
 from tests.k8s.shim.batch import job, leaf, queues
 from tests.k8s.shim.proxy import proxy, refusal
 from tests.k8s.shim.world import CONFIG_MAPS, NODES
@@ -46,7 +45,7 @@ async def test_a_pod_whose_binds_are_all_refused_lets_the_next_one_run(batch, tm
 
     await batch.add_nodes(1)
     await batch.add(job("a"))
-    async with proxy(batch.kube.client, tmp_path, intercept) as kubeconfig:
+    async with proxy(batch.kube.account, tmp_path, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.waits("a", "SchedulingSkipped", "a webhook says no")
         await batch.add(job("b"))
@@ -77,7 +76,7 @@ async def test_usage_history_outlives_a_restart(batch):
     await batch.configure(queues(leaf("a"), leaf("b"), corral_fairness_halflife="1h"))
     await batch.add_nodes(1)
     await batch.add(job("earlier", "a"))
-    await batch.start(await accounts.the_manuals(batch))
+    await batch.start()
     await batch.bound("earlier")
     batch.skip(600)
     await batch.delete("earlier")

@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("controllers")]
 
 
 @pytest.fixture
-def world(kube, control_plane, tmp_path):
-    world = World(kube, control_plane.kubeconfig, tmp_path)
+def world(kube, account, tmp_path):
+    world = World(kube, account, tmp_path)
     yield world
     world.close()
 
