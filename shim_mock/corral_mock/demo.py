@@ -104,12 +104,12 @@ _CLICKS = Kind("clicks", (4, 7), 2, (20, 40))
 
 # The first team starts with little and the others borrow its share, which it soon takes back.
 TEAMS = (
-    Team("root.research.llm", ("amara", "jonas"), 8, 1, 12, (_PRETRAIN, _FINETUNE)),
-    Team("root.research.vision", ("mei", "tomas"), 5, 3, 8, (_SEGMENT, _SWEEP)),
-    Team("root.research.robots", ("ines", "kofi"), 2, 3, 9, (_POLICY, _ROLLOUT)),
-    Team("root.product.search", ("priya", "olle"), 6, 3, 7, (_EMBED, _RERANK)),
-    Team("root.product.speech", ("yusuf",), 4, 3, 8, (_CAPTION, _VOICE)),
-    Team("root.product.ads", ("lena", "diego"), 1, 3, 12, (_CLICKS,)),
+    Team("root.research.llm", ("llm-train", "llm-tune"), 8, 1, 12, (_PRETRAIN, _FINETUNE)),
+    Team("root.research.vision", ("vision-lab", "vision-ci"), 5, 3, 8, (_SEGMENT, _SWEEP)),
+    Team("root.research.robots", ("robots-lab", "robots-sim"), 2, 3, 9, (_POLICY, _ROLLOUT)),
+    Team("root.product.search", ("search-index", "search-rank"), 6, 3, 7, (_EMBED, _RERANK)),
+    Team("root.product.speech", ("speech-lab",), 4, 3, 8, (_CAPTION, _VOICE)),
+    Team("root.product.ads", ("ads-daily", "ads-trials"), 1, 3, 12, (_CLICKS,)),
 )
 
 # Larger than its queue's maximum, so that there is always a job to ask `why` about.

@@ -29,6 +29,5 @@ async def summary(scope: Scope) -> Json:
         "more_brakes": len(brakes[_SHOWN_BRAKES:]),
         "resource": scope.resource,
         "capacity": {name: amount for name, amount in partition.nodes.capacity.items() if amount},
-        "allocated": partition.queues.root.quota.used,
         "nodes": len(partition.nodes.by_id),
     }

@@ -25,7 +25,8 @@ export async function load() {
   return { queues, apps, nodes, evictions };
 }
 
-function tiles({ apps, nodes }, { capacity, allocated, resource }) {
+function tiles({ queues, apps, nodes }, { capacity, resource }) {
+  const { allocated } = queues.top.resources; // Of the same moment as the table below.
   const names = new Set(
     [resource, ...inOrder(Object.keys(capacity))].filter((name) => of(capacity, name)),
   );
