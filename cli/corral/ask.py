@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -89,12 +91,29 @@ def why(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="NAME", help="An application's id, or the key of an ask or allocation."
+            metavar="NAME", help="An application's id, a pod, or the key of an ask or allocation."
         ),
     ],
     no_remedies: Annotated[
         bool, typer.Option("--no-remedies", help="Give only the reason, which is quicker.")
     ] = False,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace", "-n", metavar="NS", help="Ask Kubernetes about a pod in this namespace."
+        ),
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,  # Reading it gives the better message.
+            help="Ask Kubernetes about a pod, with these credentials and not kubectl's usual ones.",
+        ),
+    ] = None,
+    context: Annotated[
+        str, typer.Option(metavar="NAME", show_default=False, help="The kubeconfig's context.")
+    ] = "",
     core: CoreAddress = DEFAULT_ADDRESS,
     partition: Partition = "",
     rm: ResourceManagerId = "",
@@ -112,6 +131,14 @@ def why(
         return await client.remedies(name) or found
 
     require_unicode(name)
+    if namespace is not None or kubeconfig or context:
+        from corral.ask_cluster import ask_cluster
+
+        if core != DEFAULT_ADDRESS or partition or rm:
+            raise UserError("--core, --rm and --partition are for asking a core, not Kubernetes")
+        pod, found = run(ask_cluster(name, namespace, kubeconfig, context, not no_remedies))
+        _report("explanations", found, partial(print_explanations, pod=pod), as_json)
+        return
     found, cause = _fetch(core, rm, partition, ask)
     if not found:
         cause = cause or f"'corral apps --core {core}' lists the applications."

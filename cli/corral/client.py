@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from corral.access import core_credentials
 from corral.terminal import UserError, plain
 from corral_proto import brakes, charges, flow, pricing, query, whatif
 from corral_proto.as_json import to_json as to_json
@@ -17,6 +18,8 @@ from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 DEADLINE_S = 5  # For each page.
 _PREVIEW_DEADLINE_S = 40  # The core gives up sooner.
 _PRICE_DEADLINE_S = 70  # The same.
+# Something listens, and would not talk.
+_REACHED = re.compile("ssl|tls|peer|closed|broken pipe|end of tcp|hostname verif", re.IGNORECASE)
 _BRAKE_DEADLINE_S = 30  # The same.
 
 
@@ -135,7 +138,8 @@ async def connect(address: str, *, rm: str = "", partition: str = "") -> AsyncIt
     if not parts or not 0 < int(parts[1]) < 2**16:
         raise UserError(f"--core takes host:port, such as 127.0.0.1:9090, not '{plain(address)}'")
     # With the scheme spelled out, a host named "unix" or "dns" is still a host.
-    async with grpc.aio.insecure_channel(f"dns:///{address}", options=CHANNEL_OPTIONS) as channel:
+    channel, _ = core_credentials().dial(address, CHANNEL_OPTIONS, "dns:///")
+    async with channel:
         try:
             yield Client(channel, address, rm, partition)
         except grpc.aio.AioRpcError as error:
@@ -145,6 +149,16 @@ async def connect(address: str, *, rm: str = "", partition: str = "") -> AsyncIt
 def _advice(error: grpc.aio.AioRpcError, address: str, deadline_s: int = DEADLINE_S) -> str:
     details = plain(error.details() or error.code().name)
     match error.code():
+        case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:
+            return (
+                f"the core at {address} refuses: {details}\n"
+                "Credentials go in --core-token-file, or in --core-cert and --core-key."
+            )
+        case grpc.StatusCode.UNAVAILABLE if _REACHED.search(details):
+            return (
+                f"no core answers at {address} ({details.rpartition('last error: ')[2]})\n"
+                "If it serves TLS, check --core-ca, --core-server-name, --core-cert and --core-key."
+            )
         case grpc.StatusCode.UNAVAILABLE:
             # gRPC's text is a chain of causes, of which the last is the one to read.
             return (

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from corral.access import with_credentials
 from corral.ask import apps, nodes, queues, why
 from corral.brakes import brake, brakes, release
 from corral.demo import demo
@@ -31,7 +32,7 @@ app = typer.Typer(
 def _add(command: Callable[..., None], *examples: str) -> None:
     lines = "\n".join(f"  corral {command.__name__} {example}".rstrip() for example in examples)
     # The backspace tells typer not to rewrap the paragraph.
-    app.command(epilog=f"\b\nExamples:\n{lines}")(command)
+    app.command(epilog=f"\b\nExamples:\n{lines}")(with_credentials(command))
 
 
 _add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
@@ -47,7 +48,7 @@ _add(validate, "queues.yaml", "configmap.yaml --json")
 _add(queues, "", "--core scheduler:9090 --partition default --json")
 _add(apps, "--queue root.research", "--state completed --json")
 _add(nodes, "", "--core scheduler:9090 --json")
-_add(why, "train-42", "train-42-worker --json")
+_add(why, "train-42", "train-42-worker --json", "train-42-worker-0 -n research")
 _add(preview, "queues.yaml", "--drain rack=r7", "--drain gpu-17,gpu-18 --json")
 _add(
     quote,

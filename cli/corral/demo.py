@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from corral.access import Insecure, check_exposure
 from corral.logs import Level, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
@@ -33,6 +34,7 @@ def demo(
         ),
     ] = None,
     http: HttpAddress = None,
+    insecure: Insecure = False,
     seed: Seed = 0,
     duration: Annotated[
         float | None,
@@ -62,6 +64,7 @@ def demo(
         # Imported in here, a signal waits for the imports and does not break one.
         from corral.demo_run import run_demo
 
+        check_exposure(None, insecure, listen, http)
         await run_demo(
             addresses, http, seed, duration or math.inf, as_json, destination(record, record_size)
         )

@@ -16,7 +16,7 @@ from rich.live import Live
 from corral.browser import open_for_a_person
 from corral.client import connect
 from corral.demo_view import Scene, draw
-from corral.serve import serving_http, warn_if_exposed
+from corral.serve import serving_http
 from corral.table import Column, print_table
 from corral.terminal import UserError, err, out, print_json
 from corral.wording import count, span
@@ -109,7 +109,6 @@ async def _listen_on_one(core: Core, addresses: Sequence[str]) -> AsyncIterator[
             except ListenError:
                 if wanted == addresses[-1]:
                     raise
-        warn_if_exposed(address)
         yield _to_dial(address)
 
 

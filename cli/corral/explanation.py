@@ -13,12 +13,15 @@ from corral_proto import query
 Line = tuple[int, str, str]  # Indent, text, style.
 
 
-def print_explanations(explanations: Sequence[query.Explanation], now_ns: int = 0) -> None:
+def print_explanations(
+    explanations: Sequence[query.Explanation], now_ns: int = 0, pod: str = ""
+) -> None:
+    """With `pod`, they are about that alone, and say little of its application."""
     now_ns = now_ns or time.time_ns()
     for index, explanation in enumerate(explanations):
         if index:
             out.line()
-        for indent, text, style in _lines(explanation, now_ns):
+        for indent, text, style in _lines(explanation, now_ns, pod):
             if text and sys.stdout.isatty():
                 line = out.render_str(text, style=style, overflow="fold")
                 out.print(Padding.indent(line, indent))
@@ -26,19 +29,22 @@ def print_explanations(explanations: Sequence[query.Explanation], now_ns: int = 
                 out.out((" " * indent + text).rstrip())
 
 
-def _lines(explanation: query.Explanation, now_ns: int) -> Iterator[Line]:
+def _lines(explanation: query.Explanation, now_ns: int, pod: str) -> Iterator[Line]:
     app = explanation.application
     if not app.application_id:
         for asks in explanation.waiting:
             yield 0, f"{plain(asks.reason.subject)} is held back by {plain(app.rm_id)}", "bold"
             yield 2, plain(asks.reason.message), "yellow"
         return
-    yield 0, f"{plain(app.application_id)} is {plain(app.state)}: {_standing(app)}", "bold"
+    if pod:
+        yield 0, f"{pod} belongs to application {plain(app.application_id)}", "bold"
+    else:
+        yield 0, f"{plain(app.application_id)} is {plain(app.state)}: {_standing(app)}", "bold"
     facts = {
         "queue": plain(app.queue),
         "partition": f"{plain(app.partition)} of {plain(app.rm_id)}",
         "user": plain(app.user),
-        "submitted": f"{span((now_ns - app.submitted_ns) / 1e9)} ago",
+        "submitted": "" if pod else f"{span((now_ns - app.submitted_ns) / 1e9)} ago",
         "gang": app.min_members and f"at least {count(app.min_members, 'member')} start together",
         "holds": amounts(app.allocated) if app.allocations else "",
         "starts": _estimate(app.estimated_start_ns, now_ns) if app.estimated_start_ns else "",

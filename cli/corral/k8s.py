@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens, core_credentials
 from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
@@ -50,6 +51,15 @@ def k8s(
         ),
     ] = None,
     http: HttpAddress = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    tokens: Tokens = None,
+    insecure: Insecure = False,
+    api_service: Annotated[
+        str | None,
+        typer.Option(metavar="ADDR", help="Where to answer 'why' for the API server's users."),
+    ] = None,
     namespace: Annotated[
         str | None,
         typer.Option(
@@ -90,7 +100,7 @@ def k8s(
     Queues come from the ConfigMaps yunikorn-defaults and yunikorn-configs.
     """
     names = scheduler_name or list(DEFAULT_NAMES)
-    require_unicode(core or "", listen or "", http or "", *names)
+    require_unicode(core or "", listen or "", http or "", api_service or "", *names)
     if core is not None and listen is not None:
         raise UserError("--listen is for a core of its own, so it cannot go with --core")
     if core is not None and record is not None:
@@ -111,9 +121,19 @@ def k8s(
 
         replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
         log_to_stderr(log_level, log_format)
+        protection = Protection(tls_cert, tls_key, client_ca, tokens, insecure)
         run(
             _schedule(
-                kubeconfig, core, listen or DEFAULT_ADDRESS, http, namespace, names, replica, to
+                kubeconfig,
+                core,
+                listen or DEFAULT_ADDRESS,
+                http,
+                namespace,
+                names,
+                replica,
+                to,
+                protection,
+                api_service,
             )
         )
 
@@ -127,15 +147,19 @@ async def _schedule(
     names: list[str],
     replica: "Replica | None",
     record: "Destination | None",
+    protection: Protection,
+    api_service: str | None,
 ) -> None:
     import asyncio
 
+    from corral.api_service import serving_why
     from corral_core.server import tune_garbage_collector
     from corral_k8s.api import Client, CredentialsError, load_credentials
     from corral_k8s.shim import run_shim
     from corral_k8s.status import Status
     from corral_proto.connection import grpc_connector
 
+    gate = protection.gate(listen, http)
     try:
         credentials = load_credentials(kubeconfig)
     except CredentialsError as error:
@@ -146,12 +170,18 @@ async def _schedule(
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
         core, status = None, Status()
+        await stack.enter_async_context(gate)
         if not remote:
             core = await stack.enter_async_context(
-                running_core(listen, http, record=record, shim=status)
+                running_core(listen, http, record=record, shim=status, gate=gate)
             )
         elif http is not None:  # The default port would be that of a core on this machine.
-            await stack.enter_async_context(serving_http(None, http, status))
+            await stack.enter_async_context(serving_http(None, http, status, gate))
+        if api_service is not None:
+            await stack.enter_async_context(
+                serving_why(api_service, gate, credentials, status, core or remote or "")
+            )
+        connect = core.connect if core else grpc_connector(remote or "", core_credentials())
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:
@@ -159,7 +189,7 @@ async def _schedule(
         log.info("serving scheduler names %s; ConfigMaps in %s", ", ".join(names), namespace)
         await run_shim(
             client,
-            core.connect if core else grpc_connector(remote or ""),
+            connect,
             namespace=namespace,
             scheduler_names=names,
             check_config=_config_fault,

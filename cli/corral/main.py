@@ -44,6 +44,11 @@ def _message(error: Exception) -> str | None:
     if isinstance(error, UserError | OSError):
         return f"error: {error}"
 
+    from corral_proto.keys import KeyFileError
+
+    if isinstance(error, KeyFileError):
+        return f"error: {error}"
+
     from corral_core.config import ConfigError
 
     if isinstance(error, ConfigError):

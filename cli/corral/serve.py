@@ -1,6 +1,5 @@
 """`corral serve`: the core as a process."""
 
-import ipaddress
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens
 from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
@@ -26,6 +26,7 @@ from corral.terminal import Interrupted, UserError, run
 if TYPE_CHECKING:
     from corral_core.config import Config
     from corral_core.server import Core
+    from corral_core.server.access import Gate
     from corral_core.server.http.monitoring import Shim
     from corral_core.server.recording.format import Destination
 
@@ -49,6 +50,11 @@ def serve(
         str, typer.Option(metavar="ADDR", help="Where to serve gRPC. Port 0 takes a free one.")
     ] = DEFAULT_ADDRESS,
     http: HttpAddress = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    tokens: Tokens = None,
+    insecure: Insecure = False,
     seed: Seed = 0,
     record: RecordFile = None,
     record_size: RecordSize = None,
@@ -64,7 +70,8 @@ def serve(
     require_unicode(listen, http or "")
     with suppress(Interrupted):
         log_to_stderr(log_level, log_format)
-        run(_serve(config, listen, http, seed, destination(record, record_size)))
+        protection = Protection(tls_cert, tls_key, client_ca, tokens, insecure)
+        run(_serve(config, listen, http, seed, destination(record, record_size), protection))
 
 
 async def _serve(
@@ -73,17 +80,20 @@ async def _serve(
     http: str | None,
     seed: int,
     record: "Destination | None",
+    protection: Protection,
 ) -> None:
     import asyncio
 
     from corral_core.server import tune_garbage_collector
     from corral_core.server.config_file import read_config, watch_config
 
+    gate = protection.gate(wanted_address, http)
     config = read_config(config_path) if config_path else None
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with (
-        running_core(wanted_address, http, config, seed, record) as core,
+        gate,
+        running_core(wanted_address, http, config, seed, record, gate=gate) as core,
         asyncio.TaskGroup() as tasks,
     ):
         if config_path:
@@ -99,16 +109,16 @@ async def running_core(
     seed: int = 0,
     record: "Destination | None" = None,
     shim: "Shim | None" = None,
+    gate: "Gate | None" = None,
 ) -> AsyncIterator["Core"]:
     from corral_core.server import Core, ListenError, listen
 
     try:
         async with (
             Core(config, seed=seed, reservations=_reservations_wanted(), record=record) as core,
-            listen(core, wanted_address) as address,
-            serving_http(core, http, shim),
+            listen(core, wanted_address, gate) as address,
+            serving_http(core, http, shim, gate),
         ):
-            warn_if_exposed(address)
             log.info("listening on %s", address)
             yield core
     except ListenError as error:
@@ -117,7 +127,7 @@ async def running_core(
 
 @asynccontextmanager
 async def serving_http(
-    core: "Core | None", wanted: str | None, shim: "Shim | None" = None
+    core: "Core | None", wanted: str | None, shim: "Shim | None" = None, gate: "Gate | None" = None
 ) -> AsyncIterator[str]:
     """Yields the address. Only one that was asked for is worth not scheduling for."""
     from corral_core.server import ListenError
@@ -126,14 +136,13 @@ async def serving_http(
     async with AsyncExitStack() as stack:
         try:
             first = DEFAULT_HTTP if wanted is None else wanted
-            address = await stack.enter_async_context(listen_http(core, first, shim))
+            address = await stack.enter_async_context(listen_http(core, first, shim, gate))
         except ListenError as error:
             if wanted is not None:
                 raise UserError(str(error)) from None
             log.warning("%s; taking a free port", error)
-            address = await stack.enter_async_context(listen_http(core, "127.0.0.1:0", shim))
-        warn_if_exposed(address, "read")
-        log.info("serving HTTP at http://%s", address)
+            address = await stack.enter_async_context(listen_http(core, "127.0.0.1:0", shim, gate))
+        log.info("serving HTTP at %s://%s", "https" if gate and gate.tls else "http", address)
         yield address
 
 
@@ -144,18 +153,3 @@ def _reservations_wanted() -> bool:
     elif value and value not in _FALSE:
         log.warning("ignoring DISABLE_RESERVATION=%s, which is neither true nor false", value)
     return value not in _TRUE
-
-
-def warn_if_exposed(address: str, power: str = "read and change") -> None:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = host.lower() == "localhost"
-    if not loopback:
-        log.warning(
-            "%s is not loopback, and there is no authentication or encryption: "
-            "anyone who can reach it can %s what is scheduled",
-            address,
-            power,
-        )

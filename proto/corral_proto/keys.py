@@ -130,6 +130,7 @@ def parse_keys(certificate: str, key: str, authority: str = "") -> Keys:
 
 
 def trust(context: ssl.SSLContext, authority: bytes) -> None:
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As Go does: trust an intermediate.
     try:
         context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
     except (ssl.SSLError, ValueError):

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 import pytest
 
 from corral.client import connect
-from corral.serve import warn_if_exposed
 from corral_mock import ResourceManager
 from corral_proto.connection import grpc_connector
 from tests.cli.process import ANY_PORT, HOSTILE, PATIENCE_S, corral, is_inert, started
@@ -139,21 +138,3 @@ async def test_names_stay_text_in_the_log():
     assert "[bold]:fire:" in log
     assert is_inert(log)
     assert not any(line.startswith("forged") for line in log.splitlines())
-
-
-EXPOSED = {
-    "127.0.0.1:1": False,
-    "127.8.8.8:1": False,
-    "[::1]:1": False,
-    "localhost:1": False,
-    "0.0.0.0:1": True,
-    "[::]:1": True,
-    "192.0.2.1:1": True,
-    "scheduler:1": True,
-}
-
-
-@pytest.mark.parametrize(("address", "warned"), EXPOSED.items())
-def test_only_loopback_goes_without_a_warning(caplog, address, warned):
-    warn_if_exposed(address)
-    assert ("no authentication" in caplog.text) is warned

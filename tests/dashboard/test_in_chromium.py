@@ -12,6 +12,8 @@ from playwright.async_api import expect
 from corral_core.server import Core
 from corral_core.server.http import listen_http
 from corral_mock import ResourceManager
+from tests.access.keys import READER, Pki
+from tests.access.site import guarded
 from tests.cli.process import ANY_PORT, started
 from tests.dashboard.chromium import chromium
 from tests.dashboard.scenes import GPU, add_node, busy, queues, submit
@@ -28,9 +30,9 @@ async def browser():
 
 
 @asynccontextmanager
-async def visiting(browser, address, view="", prefix="/", **options):
+async def visiting(browser, address, view="", prefix="/", scheme="http", **options):
     """Fails on a script's error, a breach of the policy, and a request for anything else."""
-    faults, base = [], f"http://{address}{prefix}"
+    faults, base = [], f"{scheme}://{address}{prefix}"
     async with await browser.new_context(**options) as context:
         page = await context.new_page()
         page.on("pageerror", faults.append)
@@ -63,6 +65,26 @@ async def test_the_demo_opens_on_a_busy_cluster(browser):
             await expect(card(page, "Waiting longest")).to_contain_text("giant-1")
             await link(page, "llm").click()
             await expect(page.locator(".plot")).to_contain_text("guaranteed 72")
+
+
+async def test_signing_in_and_out_with_a_token(browser, tmp_path):
+    async with (
+        guarded(Pki(tmp_path)) as site,
+        ResourceManager(site.core.connect) as manager,
+        visiting(browser, site.http, "nodes", scheme="https", ignore_https_errors=True) as page,
+    ):
+        manager.add_node("n1", {"vcore": 1000})
+        await manager.sync()
+        await page.get_by_label("Token").fill("wröng…")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("alert")).to_have_text("That token is not accepted.")
+        await page.get_by_label("Token").fill(f" {READER} ")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("heading", name="Nodes", exact=True)).to_be_visible()
+        assert READER not in page.url + await page.content()
+        await page.reload()
+        await page.get_by_role("button", name="Sign out").click()
+        await expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
 async def test_from_the_overview_to_why_a_job_waits_and_what_helps(browser):

@@ -8,6 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from corral_core.server.access import Gate, rpcs
 from corral_core.server.brake_service import ControlService
 from corral_core.server.core import Core
 from corral_core.server.core_service import CoreService
@@ -42,10 +43,11 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 @asynccontextmanager
-async def listen(core: Core, address: str) -> AsyncIterator[str]:
+async def listen(core: Core, address: str, gate: Gate | None = None) -> AsyncIterator[str]:
     """Serves the core at `host:port`, and gives the address with the real port if that was 0."""
     host, port = split_address(address)
-    server = grpc.aio.server(options=_OPTIONS)
+    interceptors = [rpcs.Interceptor(gate)] if gate and gate.authenticates else []
+    server = grpc.aio.server(interceptors=interceptors, options=_OPTIONS)
     si_pb2_grpc.add_SchedulerServicer_to_server(SiService(core.engine), server)
     corral_pb2_grpc.add_CoreServicer_to_server(CoreService(core.engine), server)
     query_pb2_grpc.add_QueryServicer_to_server(QueryService(core.engine), server)
@@ -57,9 +59,13 @@ async def listen(core: Core, address: str) -> AsyncIterator[str]:
     names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
     try:
-        bound = server.add_insecure_port(f"{host}:{port}")
+        if gate and gate.tls:
+            bound = server.add_secure_port(f"{host}:{port}", rpcs.server_credentials(gate))
+        else:
+            bound = server.add_insecure_port(f"{host}:{port}")
     except RuntimeError:
         cause = "the port is in use, or the host is not this machine"
+        cause += ", or gRPC cannot use this kind of key" if gate and gate.tls else ""
         raise ListenError(f"cannot listen on {address!r}: {cause}") from None
     starting = asyncio.ensure_future(server.start())
     try:

@@ -20,7 +20,6 @@ def _context(authority: bytes, verify: bool, certificate: bytes, key: bytes) -> 
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     elif authority:
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As Go does: trust an intermediate.
         trust(context, authority)
     else:
         context.load_default_certs()

@@ -1,15 +1,18 @@
 """What stands before every route.
 
-There is no authentication, and a browser on the operator's machine can reach a loopback port on
-behalf of any page that it shows. So other sites are refused, and so are other names for this host.
+A browser on the operator's machine can reach a loopback port on behalf of any page that it shows.
+So other sites are refused and, unless callers are authenticated, so are other names for this host.
 """
 
 import ipaddress
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from grpc import StatusCode
 
+from corral_core.server.access import Gate, rules
+from corral_core.server.access.gate import RevokedError
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.http.replies import HttpError, error_reply
 from corral_core.server.pace import Pace
@@ -19,6 +22,8 @@ _PROBES = ("/healthz", "/readyz")  # They do no work, and wait for none.
 _STATUS = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.OUT_OF_RANGE: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
     StatusCode.NOT_FOUND: 404,
     StatusCode.FAILED_PRECONDITION: 409,
     StatusCode.ABORTED: 409,
@@ -35,9 +40,10 @@ _HEADERS = {
 }
 
 
-def application(host: str, engine: Engine | None) -> web.Application:
+def application(host: str, engine: Engine | None, gate: Gate | None = None) -> web.Application:
     """A route that sets one of the headers above keeps its own value."""
-    private, active = _is_loopback(host), 0
+    gate = gate if gate and gate.authenticates else None
+    private, active = _is_loopback(host) and not gate, 0
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -49,26 +55,43 @@ def application(host: str, engine: Engine | None) -> web.Application:
             _check_site(request)
             if request.path in _PROBES:
                 return await handler(request)
-            if active > MAX_REQUESTS:
-                raise HttpError(503, f"more than {MAX_REQUESTS} requests are being answered")
-            if engine:
-                await Pace(engine).give_way()
-            return await handler(request)
+            async with _admitting(gate, request):
+                if active > MAX_REQUESTS:
+                    raise HttpError(503, f"more than {MAX_REQUESTS} requests are being answered")
+                if engine:
+                    await Pace(engine).give_way()
+                return await handler(request)
         except HttpError as error:
             return error_reply(error.status, str(error))
         except StreamError as error:
+            if isinstance(error, RevokedError) and request.transport:
+                request.transport.abort()  # Part of the reply may have been sent.
             return error_reply(_STATUS.get(error.code, 500), str(error))
         finally:
             active -= 1
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers["Server"] = "corral"
+        if response.status == 401:
+            response.headers["WWW-Authenticate"] = 'Bearer realm="corral"'
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
 
     app = web.Application(middlewares=[guard])
     app.on_response_prepare.append(add_headers)
     return app
+
+
+def _admitting(gate: Gate | None, request: web.Request) -> AbstractAsyncContextManager[object]:
+    if not gate:
+        return nullcontext()
+    route = request.match_info.route.resource
+    need = rules.of_route(request.method, route.canonical if route else "")
+    if need is rules.Need.NOTHING:
+        return nullcontext()
+    tls = request.get_extra_info("ssl_object")
+    certificate = tls.getpeercert(binary_form=True) if tls else None
+    return gate.admitting(need, request.headers.get("Authorization", ""), certificate)
 
 
 def _is_loopback(host: str) -> bool:

@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from corral_core.server.access import Gate
 from corral_core.server.core import Core
 from corral_core.server.http import api, dashboard, guard, monitoring, yunikorn
 from corral_core.server.http.yunikorn.events import STREAMS
 from corral_core.server.inspection import Inspector
 from corral_core.server.listener import ListenError, split_address
+from corral_proto import tls_server
 
 log = logging.getLogger(__name__)
 # What is not HTTP gets a 400. It is no fault of ours, and must not fill the log with tracebacks.
@@ -31,14 +32,14 @@ _SHUTDOWN_S = 0.1  # Streams never end by themselves.
 
 @asynccontextmanager
 async def listen_http(
-    core: Core | None, address: str, shim: monitoring.Shim | None = None
+    core: Core | None, address: str, shim: monitoring.Shim | None = None, gate: Gate | None = None
 ) -> AsyncIterator[str]:
     """Serves the core at `host:port`, and gives the address with the real port if that was 0.
 
     With no core there are only probes, and the metrics of the shim.
     """
     host, port = split_address(address)
-    app = guard.application(host, core.engine if core else None)
+    app = guard.application(host, core.engine if core else None, gate)
     inspector = Inspector(core.engine) if core else None
     app.add_routes(monitoring.routes(core, inspector, shim))
     if core:
@@ -59,11 +60,8 @@ async def listen_http(
     await runner.setup()
     inspecting = [asyncio.create_task(inspector.run())] if inspector else []
     try:
-        server = await _bind(runner, host, port)
-        try:
-            yield f"{host}:{server.sockets[0].getsockname()[1]}"
-        finally:
-            server.close()
+        async with AsyncExitStack() as stack:
+            yield f"{host}:{await _bind(stack, runner, host, port, gate)}"
     finally:
         for task in inspecting:
             task.cancel()
@@ -76,14 +74,27 @@ class _Refusal(asyncio.Protocol):
         transport.close()
 
 
-async def _bind(runner: web.AppRunner, host: str, port: int) -> asyncio.Server:
-    def accept() -> asyncio.Protocol:
-        assert runner.server
-        return runner.server() if len(runner.server.connections) < MAX_CONNECTIONS else _Refusal()
+async def _bind(
+    stack: AsyncExitStack, runner: web.AppRunner, host: str, port: int, gate: Gate | None
+) -> int:
+    handlers = runner.server
+    assert handlers
+
+    def room() -> int:
+        return MAX_CONNECTIONS - len(handlers.connections)
 
     try:
-        return await asyncio.get_running_loop().create_server(accept, host.strip("[]"), port)
+        if gate and (tls := gate.tls):
+            listener = tls_server.bind(host, port)
+            await stack.enter_async_context(
+                tls_server.serving_tls(listener, handlers, lambda: tls.value.context, room)
+            )
+            return int(listener.getsockname()[1])
+        server = await asyncio.get_running_loop().create_server(
+            lambda: handlers() if room() > 0 else _Refusal(), host.strip("[]"), port
+        )
     except (OSError, ValueError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number).lower() if number > 0 else "there is no such host"
+        cause = tls_server.why_not_bound(error)
         raise ListenError(f"cannot serve HTTP on {f'{host}:{port}'!r}: {cause}") from None
+    stack.callback(server.close)
+    return int(server.sockets[0].getsockname()[1])

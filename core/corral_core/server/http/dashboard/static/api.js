@@ -1,6 +1,7 @@
 // Asking the core. Addresses are relative, so that the page works behind a path prefix.
 
 import { kept, queryOf } from "./address.js";
+import { authorization } from "./sign-in.js";
 
 const PATIENCE_MS = 10_000;
 const LONG_PATIENCE_MS = 120_000;
@@ -16,7 +17,11 @@ export class Problem extends Error {
 async function ask(path, patience, options = {}) {
   let response, body;
   try {
-    response = await fetch(`api/v1/${path}`, { signal: AbortSignal.timeout(patience), ...options });
+    response = await fetch(`api/v1/${path}`, {
+      signal: AbortSignal.timeout(patience),
+      ...options,
+      headers: { ...options.headers, ...authorization() },
+    });
     body = await response.json();
   } catch {
     throw new Problem(0, "The core does not answer."); // Or a proxy answers for it, and not in JSON.

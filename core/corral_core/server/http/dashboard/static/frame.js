@@ -3,6 +3,7 @@
 import { changed, here, to } from "./address.js";
 import { h } from "./dom.js";
 import { link, select } from "./parts.js";
+import { signOutButton } from "./sign-in.js";
 import { capital, clock, inOrder, label } from "./words.js";
 
 const TABS = ["Overview", "Queues", "Applications", "Nodes", "Evictions", "Quote", "Preview"];
@@ -85,6 +86,7 @@ export function topBar({ cluster, tab, state, togglePause, redraw }) {
         state,
       ),
       themeButton(redraw),
+      cluster && signOutButton(),
     ),
   );
 }

@@ -8,6 +8,7 @@ import { get, Problem } from "./api.js";
 import { draw, h } from "./dom.js";
 import { banner, nothingThere, notice, topBar } from "./frame.js";
 import { link, problem } from "./parts.js";
+import { signInForm } from "./sign-in.js";
 import * as application from "./views/application.js";
 import * as applications from "./views/applications.js";
 import * as evictions from "./views/evictions.js";
@@ -82,7 +83,7 @@ async function refresh() {
     loading = false;
   }
   const again = () => document.hidden || refresh();
-  if (!paused)
+  if (!paused && page.problem?.status !== 401)
     timer = setTimeout(
       again,
       unreachable ? REFRESH_MS : Math.min(Math.max(REFRESH_MS, REST * took), LONGEST_REST_MS),
@@ -99,11 +100,13 @@ async function load(visit) {
     if (!(error instanceof Problem)) throw error;
     unreachable = !error.status;
     visit.problem = unreachable ? null : error;
-    if (error.status === 404) visit.data = undefined;
+    if ([401, 404].includes(error.status)) visit.data = undefined;
+    if (error.status === 401) cluster = undefined;
   }
 }
 
 function content() {
+  if (page.problem?.status === 401) return signInForm(capital(page.problem.message), refresh);
   if (cluster && !cluster.partition) return nothingThere(cluster);
   const trouble = page.problem && capital(page.problem.message);
   if (page.data !== undefined)
