@@ -98,7 +98,7 @@
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [corral-usage, corral-charges, corral-recovery]
+  resourceNames: [corral-usage, corral-charges, corral-recovery, corral-brakes, corral-last-config]
   verbs: [create, patch]
 # The election, and the leader's label. A rule for `create` cannot name the Lease.
 - apiGroups: [coordination.k8s.io]
@@ -123,10 +123,7 @@
 
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: corral
-  namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "corral.labels" . | nindent 4 }}
+metadata: {{- include "corral.metadata" (list . "corral") | nindent 2 }}
 {{- $name := include "corral.clusterName" . }}
 {{- $to := dict "root" . "account" "corral" }}
 {{ include "corral.grant" (merge (dict "name" $name "namespace" "" "rules" "corral.rules.cluster") $to) }}
