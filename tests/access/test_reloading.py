@@ -122,6 +122,7 @@ SAVED = {
     "from Notepad": f"\ufeff# Ours\r\n\r\n{EAST}\tManager\teast \r\n".encode(),
     "from PowerShell": f"{EAST} manager east\r\n".encode("utf-16"),
     "from a spreadsheet": f'Token,Role,Name\n"{EAST}","manager","east",\n,,\n'.encode(),
+    "with another column": f"{EAST},manager,east,until May".encode(),
     "with semicolons and a note": f"{EAST}; manager; east  # until May".encode(),
 }
 

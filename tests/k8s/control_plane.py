@@ -122,6 +122,7 @@ class ControlPlane:
         self.audit_log = self.directory / "audit.log"
         self.token = secrets.token_hex(16)
         self.ca = trustme.CA()  # Signs the server's certificate, and those of clients and etcd.
+        self.front_proxy_ca = trustme.CA()  # Vouches for the API server to aggregated APIs.
         self.port, etcd_port, self._peer_port = free_ports(3)
         self.server = f"https://127.0.0.1:{self.port}"
         self.etcd = f"https://127.0.0.1:{etcd_port}"
@@ -176,6 +177,13 @@ class ControlPlane:
                 "etcd-keyfile": pair,
                 "client-ca-file": ca,
                 "token-auth-file": self.directory / "tokens.csv",
+                "requestheader-client-ca-file": self.directory / "front-proxy-ca.pem",
+                "requestheader-allowed-names": "front-proxy",
+                "requestheader-username-headers": "X-Remote-User",
+                "requestheader-group-headers": "X-Remote-Group",
+                "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+                "proxy-client-cert-file": self.directory / "front-proxy.pem",
+                "proxy-client-key-file": self.directory / "front-proxy.pem",
                 "authorization-mode": "RBAC",
                 "audit-policy-file": self.directory / "audit.json",
                 "audit-log-path": self.audit_log,
@@ -226,7 +234,10 @@ class ControlPlane:
         }
         if self.kubeconfig.exists() and not (self.directory / "tokens.csv").exists():
             raise ControlPlaneError(f"{self.kubeconfig} is someone else's: pick a new directory")
+        front_proxy = self.front_proxy_ca.issue_cert("proxy.test", common_name="front-proxy")
         files = {
+            "front-proxy-ca.pem": self.front_proxy_ca.cert_pem.bytes(),
+            "front-proxy.pem": front_proxy.private_key_and_cert_chain_pem.bytes(),
             "tokens.csv": f"{self.token},admin,admin,system:masters\n".encode(),
             "ca.pem": self.ca.cert_pem.bytes(),
             "server.pem": self.ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes(),

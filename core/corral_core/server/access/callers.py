@@ -32,7 +32,7 @@ def parse_tokens(text: str) -> dict[bytes, Caller]:
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         fields = [field.strip(",; \t\"'") for field in _SEPARATOR.split(line, maxsplit=2)]
         token, role, name = [*fields, "", ""][:3]
-        role = role.lower()
+        role, name = role.lower(), re.split("[,;\t]", name)[0].strip(" \"'")  # Notes may follow.
         if not any(fields) or (token.lower(), role) == ("token", "role"):
             continue
         if cause := _fault(token, role, name) or ("repeats a token" * (digest(token) in callers)):
