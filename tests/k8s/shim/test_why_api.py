@@ -149,7 +149,8 @@ async def test_a_tenant_learns_why_its_own_pods_wait_and_no_more(tenants):
     queues = f"partitions: [{{usergroupresolver: 'ldap://me:{secret}@host'}}]"
     await tenants.world.configure({"queues.yaml": queues, "ldap.BindPassword": secret})
     said = await tenants.world.event("yunikorn-configs", "InvalidConfig", "usergroupresolver")
-    for each in (secret, yaml.safe_load(tenants.world.kubeconfig.read_text())["users"][0]["user"]["token"]):
+    shim = yaml.safe_load(tenants.world.kubeconfig.read_text())["users"][0]["user"]
+    for each in (secret, shim["token"]):
         assert each not in said + tenants.shim.log
 
 
