@@ -46,6 +46,14 @@ def serve(
             help="A queues.yaml, or a ConfigMap that holds one. Reloaded when it changes.",
         ),
     ] = None,
+    last_config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,
+            help="Keep a copy of each good --config here, and start from it if that is bad.",
+        ),
+    ] = None,
     listen: Annotated[
         str, typer.Option(metavar="ADDR", help="Where to serve gRPC. Port 0 takes a free one.")
     ] = DEFAULT_ADDRESS,
@@ -68,14 +76,18 @@ def serve(
     DISABLE_RESERVATION=true in the environment turns node reservations off.
     """
     require_unicode(listen, http or "")
+    if last_config and (not config or os.path.realpath(config) == os.path.realpath(last_config)):
+        raise UserError("--last-config needs --config, and must be another file")
     with suppress(Interrupted):
         log_to_stderr(log_level, log_format)
         protection = Protection(tls_cert, tls_key, client_ca, tokens, insecure)
-        run(_serve(config, listen, http, seed, destination(record, record_size), protection))
+        to = destination(record, record_size)
+        run(_serve(config, last_config, listen, http, seed, to, protection))
 
 
 async def _serve(
     config_path: Path | None,
+    copy: Path | None,
     wanted_address: str,
     http: str | None,
     seed: int,
@@ -86,9 +98,12 @@ async def _serve(
 
     from corral_core.server import tune_garbage_collector
     from corral_core.server.config_file import read_config, watch_config
+    from corral_core.server.last_config import keeping, read_or_fall_back
 
     gate = protection.gate(wanted_address, http)
-    config = read_config(config_path) if config_path else None
+    config = None
+    if config_path:
+        config = read_or_fall_back(config_path, copy) if copy else read_config(config_path)
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with (
@@ -97,7 +112,8 @@ async def _serve(
         asyncio.TaskGroup() as tasks,
     ):
         if config_path:
-            tasks.create_task(watch_config(config_path, core.set_config))
+            apply = keeping(core.set_config, copy) if copy else core.set_config
+            tasks.create_task(watch_config(config_path, apply))
         await core.failed()
 
 

@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict, defaultdict
 from sys import intern
 
 from corral_k8s.backlog import Backlog
+from corral_k8s.brakes.state import Brakes
 from corral_k8s.chargeback.ended import describe
 from corral_k8s.events import Events
 from corral_k8s.gangs.state import Gangs, Rank
@@ -41,6 +42,7 @@ class Cluster:
         self.hardware = Hardware(self)
         self.gangs = Gangs()
         self.budgets = Budgets()
+        self.brakes = Brakes()
         self.pods: dict[str, PodRecord] = {}  # By UID.
         self.nodes: dict[str, NodeRecord] = {}
         self.apps: dict[str, AppRecord] = {}

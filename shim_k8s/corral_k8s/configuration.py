@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.events import Events, Subject
+from corral_k8s.last_config import LastConfig
 from corral_k8s.objects import ConfigMap
 from corral_k8s.settings import (
     CONFIG_MAPS,
@@ -30,7 +32,9 @@ class Configuration:
         self.queues = ""  # Empty for the core's own.
         self.loaded = asyncio.Event()
         self.on_change: Callable[[], None] | None = None
-        self._accepted = ""
+        self._accepted: str | None = None
+        self._keys: dict[str, str] = {}  # Those that `settings` and `queues` were read from.
+        self._last = LastConfig(client, namespace)
         self._events = events
         self._check = check
         self._maps: dict[str, ConfigMap] = {}  # By UID.
@@ -52,6 +56,8 @@ class Configuration:
         async with asyncio.TaskGroup() as tasks:
             for informer in self._informers:
                 tasks.create_task(informer.run())
+            await self._last.load()
+            tasks.create_task(self._last.run())
             for informer in self._informers:
                 await informer.synced.wait()
             while True:
@@ -66,10 +72,16 @@ class Configuration:
         """The core has the last word, since one of another version may be stricter."""
         if not error:
             self._accepted = queues
+            self._keep_if_accepted()
             return
         self.warn(f"the core refuses the config, so the old one stays: {error}")
         if self.queues == queues:
-            self.queues = self._accepted
+            self.queues = self._accepted or ""
+            self._keys = self._last.keys or {}
+
+    def _keep_if_accepted(self) -> None:
+        if self.queues == self._accepted:
+            self._last.keep(self._keys)
 
     def _put(self, config_map: ConfigMap) -> None:
         self._maps[config_map.metadata.uid] = config_map
@@ -83,21 +95,28 @@ class Configuration:
         return sorted(self._maps.values(), key=lambda each: CONFIG_MAPS.index(each.metadata.name))
 
     async def _load(self) -> None:
+        try:
+            await self._adopt(overlay(self._in_order()))
+        except BadConfigError as error:
+            outcome = "the old one stays" if self.loaded.is_set() else await self._fall_back()
+            self.warn(f"the config is refused, so {outcome}: {error}")
+
+    async def _fall_back(self) -> str:
+        if self._last.keys is not None:
+            with suppress(BadConfigError):  # This release may be stricter than the last.
+                await self._adopt(self._last.keys)
+                return "the last good one is used"
+        return "scheduling waits for a good one"
+
+    async def _adopt(self, keys: dict[str, str]) -> None:
+        """Raises BadConfigError."""
         running = self.loaded.is_set()
         warnings: list[str] = []
-        try:
-            keys = overlay(self._in_order())
-            settings = read_settings(keys, warnings)
-            group = (self.settings if running else settings).policy_group
-            name, queues = queue_config(keys, group, warnings)
-            if queues != self.queues and (
-                error := await asyncio.to_thread(self._check, queues, name)
-            ):
-                raise BadConfigError(error)
-        except BadConfigError as error:
-            outcome = "the old one stays" if running else "scheduling waits for a good one"
-            self.warn(f"the config is refused, so {outcome}: {error}")
-            return
+        settings = read_settings(keys, warnings)
+        group = (self.settings if running else settings).policy_group
+        name, queues = queue_config(keys, group, warnings)
+        if queues != self.queues and (error := await asyncio.to_thread(self._check, queues, name)):
+            raise BadConfigError(error)
         for warning in warnings:
             self.warn(warning)
         self.settings = replace(
@@ -105,7 +124,8 @@ class Configuration:
         )
         if self.settings != settings:
             log.warning("a changed setting in the ConfigMaps waits for a restart")
-        self.queues = queues
+        self.queues, self._keys = queues, keys
+        self._keep_if_accepted()
         self.loaded.set()
         if self.on_change:
             self.on_change()

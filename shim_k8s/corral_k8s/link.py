@@ -52,7 +52,9 @@ class Link:
             buildInfo={"buildVersion": version("corral-scheduler")},
             extraConfig=dict(settings.for_core),
         )
-        register = pb.Register(request=request, report_waiting=True, epoch=self._cluster.epoch)
+        register = pb.Register(
+            request=request, report_waiting=True, keeps_brakes=True, epoch=self._cluster.epoch
+        )
         await connection.send(pb.Request(changes=[pb.Change(register=register)]))
         await connection.receive()  # Either it is registered or this raises.
         self._configuration.answered(self._queues, "")
@@ -63,7 +65,8 @@ class Link:
 
     async def _write(self, connection: Connection) -> NoReturn:
         cluster = self._cluster
-        await _send(connection, pb.Request(changes=changes.start_afresh(cluster)))
+        opening = [cluster.brakes.as_change(), *changes.start_afresh(cluster)]
+        await _send(connection, pb.Request(changes=opening))
         await self._replay(connection)
         await connection.send(pb.Request(changes=[pb.Change(synced=pb.Synced())]))
         cluster.synced.set()

@@ -3,6 +3,7 @@
 Fields named `sent...` say what the core holds, as far as the shim knows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -155,6 +156,8 @@ class Removal:
     message: str = ""
     begun: bool = False
     done: bool = False  # The API server has accepted it.
+    # For one that the core has not planned, and so would not ask for again after a brake.
+    still_due: Callable[[], object] | None = None
 
 
 class Nomination(NamedTuple):

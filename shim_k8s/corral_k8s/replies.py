@@ -59,6 +59,8 @@ def apply(cluster: Cluster, event: pb.Event) -> None:
         case "charges":
             cluster.charges.take(event.charges)
             cluster.charges_read.set()
+        case "store_brake":
+            cluster.brakes.requests.put_nowait(event.store_brake)
         case "node_rejected":
             _node_rejected(cluster, event.node_rejected)
         case "change_rejected":

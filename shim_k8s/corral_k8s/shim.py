@@ -9,6 +9,7 @@ from typing import NoReturn
 from corral_k8s import watches
 from corral_k8s.api import Client
 from corral_k8s.binder import Binder
+from corral_k8s.brakes.store import BrakeStore
 from corral_k8s.chargeback.store import ChargeStore
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
@@ -109,6 +110,9 @@ class _Term:
             cluster.hardware.warn_of_setting = configuration.warn
             cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
             configuration.on_change = cluster.changed.set
+            brakes = BrakeStore(client, cluster, namespace)
+            await brakes.load()  # Before anything that could evict.
+            tasks.create_task(brakes.run())
             usage = UsageStore(client, cluster, namespace)
             loading = tasks.create_task(usage.load())
             await watches.start(client, cluster, tasks, warm)

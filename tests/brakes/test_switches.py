@@ -150,6 +150,17 @@ async def test_every_kind_of_eviction_waits_for_the_brake(start, scene):
     assert await c.evicted() == ["v1"]
 
 
+async def test_unplanned_work_over_a_maximum_stays_while_evictions_are_stopped(start):
+    c = await start(config(q("a", max=1)), n1=9)
+    await brake(c, "evictions")
+    c.running("late", "n1 n1")
+    c.ask("late", "stays", size(1), node="n1", tags={"corral.io/unplanned": "true"})
+    assert await c.evicted() == []
+    await release(c, "evictions")
+    c.ask("late", "goes", size(1), node="n1", tags={"corral.io/unplanned": "true"})
+    assert await c.evicted() == ["goes"]
+
+
 async def test_placeholders_are_replaced_and_time_out_while_evictions_are_stopped(start):
     c = await start(n1=2)
     await brake(c, "evictions")

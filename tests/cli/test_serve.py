@@ -57,6 +57,22 @@ async def test_it_schedules_until_a_signal_and_exits_0(stop):
     assert "authentication" not in result.err
 
 
+async def test_a_restart_with_a_bad_config_uses_the_last_good_one(tmp_path):
+    file, copy = tmp_path / "queues.yaml", tmp_path / "last.yaml"
+    flags = "--config", file, "--last-config", copy
+    file.write_text(config("first"))
+    async with serving(*flags) as (process, _):
+        await process.expect("config loaded")
+        file.write_text(config("second"))
+        await process.expect("config loaded")
+        await process.finish(signal.SIGTERM)
+    file.write_text("")
+    async with serving(*flags) as (process, address), ResourceManager(grpc_connector(address)):
+        assert await queue_paths(address) == {"root", "root.second"}
+        assert "the last good one in" in (await process.finish(signal.SIGTERM)).err
+    assert sorted(tmp_path.iterdir()) == [copy, file]
+
+
 async def test_a_good_config_is_reloaded_and_a_bad_one_is_not(tmp_path):
     file = tmp_path / "queues.yaml"
     file.write_text(config("first"))

@@ -280,7 +280,7 @@ def _recover(
     # A placeholder may have been leaving for an ask, which has to get its room as it would have.
     if _is_leaving(put) and not put.traits.placeholder:
         evictions.evict(partition, app, [allocation], Cause.STOPPED, "")
-    elif excess:
+    elif excess and not partition.brakes.evictions:
         evictions.evict(partition, app, [allocation], Cause.PREEMPTED, excess)
     partition.app_changed(app)
     partition.review_maxima(app.queue.chain)

@@ -72,6 +72,11 @@ class Machine:
     def __init__(self, limits: Limits) -> None:
         self.health = Health(limits)
         self.jobs: dict[str, History] = {}  # Only those that a fault has hit.
+        self.braked = False  # An operator has stopped all evictions.
+
+    @property
+    def paused(self) -> bool:
+        return self.braked or self.health.suspended
 
     def episode(self, key: str) -> Episode | None:
         return history.episode if (history := self.jobs.get(key)) else None
@@ -110,14 +115,14 @@ class Machine:
         policy = job.policy or (history.episode and history.episode.policy)
         if policy and policy.mode is not Mode.OFF:
             hits, spends = self._find_hits(history, job, policy, now_s, actions)
-            if self.health.suspended:
+            if self.paused:
                 actions.suspended = hits
             elif hits:
                 history.retries_spent += spends
                 _strike(history, job, policy, hits, now_s)
                 actions.hits, actions.changed = hits, True
         if episode := history.episode:
-            _advance(episode, job, now_s, actions, paused=self.health.suspended)
+            _advance(episode, job, now_s, actions, paused=self.paused)
         if history.episode or history.retries_spent:
             self.jobs[key] = history
         else:

@@ -6,6 +6,7 @@ carries its leader's epoch. Most late ones fail, since we have written to the po
 
 import asyncio
 import logging
+from functools import partial
 
 from corral_k8s.cluster import Cluster
 from corral_k8s.failover.lease import EPOCH
@@ -38,7 +39,8 @@ def repair(cluster: Cluster, record: PodRecord) -> None:
     log.warning("pod %s: %s", record.name, message)
     cluster.events.post(record.subject, "LateBind", message, warning=bool(clash), action="Binding")
     if clash:
-        cluster.remove(record, Removal(si.PREEMPTED_BY_SCHEDULER, message))
+        still_due = partial(_clash, cluster, record)
+        cluster.remove(record, Removal(si.PREEMPTED_BY_SCHEDULER, message, still_due=still_due))
 
 
 def _acquit(cluster: Cluster, record: PodRecord) -> None:

@@ -6,6 +6,7 @@ import time
 
 from corral_k8s.api import ApiError, Client, UnreachableError, backoff
 from corral_k8s.api.client import RETRY_FOR_S
+from corral_k8s.brakes.state import STOPPED
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import RETRY_S, patch_status
 from corral_k8s.records import PodRecord, Removal
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 _PREEMPTION = "PreemptionByScheduler"
 _AT_ONCE = 32
 _BIND_POLL_S = 0.1
+_BRAKE_POLL_S = 1
 _MAX_MESSAGE_CHARS = 1024
 
 
@@ -47,6 +49,10 @@ class Evictor:
             # Its bind is under way. If that fails, there is nothing to evict.
             self._cluster.volumes.forget(record.uid)
             self._again(record, _BIND_POLL_S)
+        elif removal.still_due and not removal.still_due():
+            del self._cluster.removals[record]
+        elif removal.still_due and self._cluster.brakes.stop_evictions:
+            self._again(record, _BRAKE_POLL_S)
         else:
             removal.begun = True
             await self._preempt(record, removal)
@@ -63,6 +69,7 @@ class Evictor:
 
     async def delete_now(self, record: PodRecord, message: str = "") -> bool:
         """Heeds no budget or grace period. False if it had gone. Raises RefusedError."""
+        self._heed_brake(record)
         if message and not record.demand.terminating:
             await self._mark(record, message)
         options = {"preconditions": {"uid": record.uid}, "gracePeriodSeconds": 0}
@@ -134,12 +141,17 @@ class Evictor:
         if not self._warned:
             self._warned = True
             log.warning("deleting victims, as this account may not create pods/eviction")
+        self._heed_brake(record)
         budgets = self._cluster.budgets
         if refusal := budgets.refusal(record.demand.budgets):
             raise RefusedError(refusal)
         budgets.owe(record.uid, record.demand.budgets, evicted=True)
         await self._mark(record, message)
         await self._send(record, "DELETE", record.path, options)
+
+    def _heed_brake(self, record: PodRecord) -> None:
+        if self._cluster.brakes.stop_evictions and not record.placeholder:
+            raise RefusedError(STOPPED)
 
     async def _mark(self, record: PodRecord, message: str) -> None:
         condition = {
@@ -160,6 +172,7 @@ class Evictor:
         """The client's own retries would take a budget's refusal for overload."""
         deadline, failures = time.monotonic() + RETRY_FOR_S, 0
         while True:
+            self._heed_brake(record)
             try:
                 await self._client.request(method, path, body, retry=False)
             except (ApiError, UnreachableError) as error:

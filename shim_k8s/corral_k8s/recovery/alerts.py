@@ -3,6 +3,7 @@
 import logging
 import math
 
+from corral_k8s.brakes.state import STOPPED
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
 from corral_k8s.records import PodRecord
@@ -58,7 +59,8 @@ class Alerts:
         if actions.escalated:
             log.warning("%s has no place for its replacements, so more of it restarts", _name(job))
         for member, fault in actions.suspended[:1]:
-            note = f"it has the fault {fault.cause}, but stays while fault recovery is suspended"
+            why = STOPPED if self._cluster.brakes.stop_evictions else "fault recovery is suspended"
+            note = f"it has the fault {fault.cause}, but stays while {why}"
             self._once(job, job.records()[member.id], "RecoverySuspended", note)
         for member in actions.out_of_retries[:1]:
             note = "it has failed, and its job has used all its retries"

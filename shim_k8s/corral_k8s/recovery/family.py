@@ -63,6 +63,8 @@ class Recovery(Family):
         self._wake = asyncio.Event()
         self._storm: dict[str, float] = {}
         self._suspended = self._synced = False
+        cluster.brakes.listeners.append(self._heed_brakes)
+        self._heed_brakes()
 
     @cached_property
     def _dialects(self) -> list[Dialect]:
@@ -196,8 +198,8 @@ class Recovery(Family):
         if health.storm != self._storm:
             self._storm = health.storm
             self.store.touch()
-        if health.suspended != self._suspended:
-            self._suspended = health.suspended
+        if self.machine.paused != self._suspended:
+            self._suspended = self.machine.paused
             self._dirty = dict.fromkeys(self._jobs.values())
         due = self._dirty | {job: None for job, at_s in self._due_s.items() if at_s <= now_s}
         self._dirty = {}
@@ -208,6 +210,10 @@ class Recovery(Family):
                 self._review(job, now_s)
             except Exception:
                 log.exception("could not review %s for faults", job.key)
+
+    def _heed_brakes(self) -> None:
+        self.machine.braked = self.cluster.brakes.stop_evictions
+        self._wake.set()
 
     async def _run(self) -> NoReturn:
         while True:

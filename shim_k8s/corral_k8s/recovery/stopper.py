@@ -65,7 +65,7 @@ class Stopper:
         job, record = order.job, order.record
         # Or a restart could spend a retry twice, or leave half a job running.
         await self._store.flush()
-        if job.dialect:
+        if job.dialect and not self._cluster.brakes.stop_evictions:
             await job.dialect.before_stopping(job)
         if self._orders.get(job, {}).get(record.uid) is not order or record.gone:
             return

@@ -1,0 +1,1 @@
+"""An operator's brakes, which the shim keeps for the core and obeys itself."""
