@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from corral.access import with_credentials
+from corral.admission import admission
 from corral.ask import apps, nodes, queues, why
 from corral.brakes import brake, brakes, release
 from corral.demo import demo
@@ -38,6 +39,7 @@ def _add(command: Callable[..., None], *examples: str) -> None:
 _add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
 _add(serve, "--config queues.yaml", "--listen 127.0.0.1:0")
 _add(k8s, "--kubeconfig ~/.kube/config", "--core scheduler:9090 --namespace yunikorn")
+_add(admission, "--kubeconfig ~/.kube/config", "--scheduler-name yunikorn --issue corral")
 _add(
     simulate,
     "--nodes examples/nodes.csv --jobs examples/jobs.csv",

@@ -9,6 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens, core_credentials
+from corral.kube import (
+    DEFAULT_NAMES,
+    DNS_LABEL,
+    Kubeconfig,
+    Namespace,
+    check_namespace,
+    config_fault,
+    sign_in,
+)
 from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
     DEFAULT_ADDRESS,
@@ -27,19 +36,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("corral")
 
-DEFAULT_NAMES = ("corral", "yunikorn")
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-
 
 def k8s(
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,  # Reading it gives the better message.
-            help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config.",
-        ),
-    ] = None,
+    kubeconfig: Kubeconfig = None,
     core: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Use this core, and run none here.")
     ] = None,
@@ -60,14 +59,7 @@ def k8s(
         str | None,
         typer.Option(metavar="ADDR", help="Where to answer 'why' for the API server's users."),
     ] = None,
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NS",
-            envvar="NAMESPACE",
-            help="Where the ConfigMaps are. By default its own namespace, or else 'default'.",
-        ),
-    ] = None,
+    namespace: Namespace = None,
     scheduler_name: Annotated[
         list[str] | None,
         typer.Option(
@@ -111,8 +103,8 @@ def k8s(
     if not all(names):
         raise UserError("--scheduler-name is empty")
     if namespace:
-        _check_namespace(namespace)
-    if not _NAMESPACE.fullmatch(lease):
+        check_namespace(namespace)
+    if not DNS_LABEL.fullmatch(lease):
         raise UserError(f"--lease '{plain(lease)}': use a-z, 0-9 and '-', at most 63")
     if not re.fullmatch(r"[-.a-z0-9]{0,253}", pod_name):
         raise UserError(f"'{plain(pod_name)}' is not a pod's name")
@@ -154,18 +146,13 @@ async def _schedule(
 
     from corral.api_service import serving_why
     from corral_core.server import tune_garbage_collector
-    from corral_k8s.api import Client, CredentialsError, load_credentials
+    from corral_k8s.api import Client
     from corral_k8s.shim import run_shim
     from corral_k8s.status import Status
     from corral_proto.connection import grpc_connector
 
     gate = protection.gate(listen, http)
-    try:
-        credentials = load_credentials(kubeconfig)
-    except CredentialsError as error:
-        raise UserError(str(error)) from None
-    namespace = namespace or credentials.namespace or "default"
-    _check_namespace(namespace)
+    credentials, namespace = sign_in(kubeconfig, namespace)
     tune_garbage_collector()
     await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
     async with AsyncExitStack() as stack:
@@ -192,26 +179,7 @@ async def _schedule(
             connect,
             namespace=namespace,
             scheduler_names=names,
-            check_config=_config_fault,
+            check_config=config_fault,
             replica=replica,
             status=status,
         )
-
-
-def _check_namespace(name: str) -> None:
-    if not _NAMESPACE.fullmatch(name):
-        raise UserError(f"'{plain(name)}' is not a namespace: use a-z, 0-9 and '-', at most 63")
-
-
-def _config_fault(text: str, name: str) -> str:
-    from corral_core.config import ConfigError, parse_config
-
-    try:
-        config = parse_config(text, name)
-    except ConfigError as error:
-        return "; ".join(map(str, error.problems))
-    if all(partition.name != "default" for partition in config.partitions):
-        return f"{name}: pods go to the partition named default, and there is none"
-    for warning in config.warnings:
-        log.warning("%s", warning)
-    return ""

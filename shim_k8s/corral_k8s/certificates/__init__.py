@@ -1,0 +1,1 @@
+"""Certificates for Services, from authorities that replicas share through a Secret."""
