@@ -20,6 +20,14 @@ namespaceSelector:
 {{- end }}
 {{- end -}}
 
+{{- /* Not even for a timeout: a new leader labels its pod before it is reached. */ -}}
+{{- define "corral.notOurOwn" -}}
+- name: not-our-own
+  expression: >-
+    request.?namespace.orValue('') != '{{ . }}'
+    || object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') != 'corral'
+{{- end -}}
+
 {{- define "corral.podRules" -}}
 - {apiGroups: [""], apiVersions: [v1], scope: Namespaced, operations: [CREATE, UPDATE], resources: [pods, pods/status]}
 {{- end -}}
@@ -51,6 +59,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], scope: Namespaced, operations: [CREATE], resources: [pods]}
       {{- include "corral.workloadRules" . | nindent 6 }}
       {{- include "corral.cronJobRules" . | nindent 6 }}
+    matchConditions: {{- include "corral.notOurOwn" $namespace | nindent 6 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -79,6 +88,7 @@ webhooks:
         operations: [CREATE, UPDATE]
         resources: [podgroups, workloads]
     matchConditions:
+      {{- include "corral.notOurOwn" $namespace | nindent 6 }}
       # Most updates of a pod are of its status, and must not wait for us.
       - name: not-only-the-state-of-a-pod
         expression: >-

@@ -73,6 +73,9 @@ async def test_submissions_while_it_is_up_and_while_it_is_down(hooked):
     assert "spec.containers: Required" in await alice.create(pod(containers=[]))
 
     assert "bob may not set" in await bob.create(pod(user="alice"), "kube-system")
+    assert "bob may not set" in await bob.create(
+        pod({"app.kubernetes.io/name": "corral"}, user="a")
+    )
     assert "cannot be changed" in await bob.patch(hers, annotating(claim("bob")), "/status")
     assert "change the queue" in await bob.patch(hers, {"metadata": {"labels": {Y + "queue": "b"}}})
     for kind in APIS:
