@@ -11,20 +11,29 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 _CONTAINERS = (list, tuple, set, frozenset, deque, WeakSet)
+_CACHE = type(cache(int))
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def census() -> Counter[str]:
-    """Live objects by class, and the entries below each attribute. `lru_cache`s are left out.
+    """Live objects by class, and the entries below each attribute. `lru_cache`s are emptied first.
 
     It walks by itself, since the garbage collector is not shown asks or allocations.
     """
+    ours = {
+        f"{name}.{key}": value
+        for name, module in list(sys.modules.items())
+        if name.startswith("corral") and "_pb2" not in name
+        for key, value in vars(module).items()
+        if key[:2] != "__"
+    }
+    for value in ours.values():
+        if isinstance(value, _CACHE) and value.cache_info().maxsize:
+            value.cache_clear()
     gc.collect()
     counts, seen = Counter[str](), set[int]()
     todo = deque(("", each) for each in gc.get_objects() if _is_ours(type(each)))
-    for name, module in list(sys.modules.items()):
-        if name.startswith("corral") and "_pb2" not in name:
-            todo += ((f"{name}.{k}", v) for k, v in vars(module).items() if k[:2] != "__")
+    todo += ours.items()
     while todo:
         path, item = todo.popleft()
         if type(item) in _PLAIN or id(item) in seen:

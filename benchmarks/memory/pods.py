@@ -36,7 +36,7 @@ class _Bound(msgspec.Struct):
 
 
 class Jobs:
-    """Each has an application and a size of its own. Users and queues recur, as on a real site."""
+    """Each has an application and a size of its own. There are enough users to fill the books."""
 
     def __init__(self, api: Client) -> None:
         self.counts = Counter[str]()
@@ -67,7 +67,7 @@ class Jobs:
         if kind == 0:
             body = {"apiVersion": VOLCANO, "kind": "PodGroup", "metadata": {"name": name}}
             await api.request("POST", _GROUPS, body | {"spec": {"minMember": _GANG}})
-        if number % 100 == 5:  # It never fits, and is deleted while it waits.
+        if number % 40 == 5:  # It never fits, and is deleted while it waits.
             stuck = _pods(number)[0]
             stuck["metadata"]["name"] = f"{name}-stuck"
             stuck["spec"]["nodeSelector"] = {"pool": name}
@@ -76,7 +76,7 @@ class Jobs:
         await asyncio.gather(*(self._end(pod["metadata"]["name"], number) for pod in pods))
         if kind == 0:
             await api.request("DELETE", f"{_GROUPS}/{name}")
-        if number % 100 == 5:
+        if number % 40 == 5:
             await api.request("DELETE", f"{PODS}/{name}-stuck", NOW)
             self.counts["deleted while waiting"] += 1
         self.counts["gangs"] += kind in (0, 1)
@@ -103,7 +103,7 @@ def _pods(number: int) -> list[Json]:
     meta, spec = pod["metadata"], pod["spec"]
     meta["labels"]["applicationId"] = name  # The selectors share this dict.
     meta["labels"]["queue"] = f"root.q{number // 10 % 50}"
-    notes = {Y + "user.info": json.dumps({"user": f"user-{number % 100}"})}
+    notes = {Y + "user.info": json.dumps({"user": f"user-{number % 5000}"})}
     spec["containers"][0]["resources"]["requests"]["memory"] = str(2**20 + number)
     if kind == 0:
         notes["scheduling.k8s.io/group-name"] = name

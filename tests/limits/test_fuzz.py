@@ -42,6 +42,8 @@ FOUND = {
     "a long word in the books": (changed("charges", '"run"', f'"{"x" * 30_000}"'), "xxx"),
     "deep books": (changed("charges", "{", '{"a":' + DEEP + ","), "nested too deeply"),
     "deep usage": (stored("corral-usage", "usage.json", f'{{"a":{DEEP}}}'), "nested too deeply"),
+    "a long word in a snapshot": (changed("snapshot", '"Running"', f'"{"x" * 30_000}"'), "xxx"),
+    "a deep snapshot": (changed("snapshot", "{", '{"a":' + DEEP + ","), "nested too deeply"),
     "an ended pod's amount": (changed("stored", '["vcore", 5]', f'["vcore", {2**63}]'), "amounts"),
 }
 

@@ -16,9 +16,7 @@ WAVES = 20
 # These are trimmed now and then, so they may rise for a while, but not this far.
 TRIMMED = dict.fromkeys(
     ("Ranking._heap", "_Shortlist.heap", "DefaultIterator.heap", "NodeCollection._journal"), 2500
-) | dict.fromkeys(
-    ("Books.periods", "Layout.capacity", "corral_core.server.decode._known_amounts"), 1000
-)
+) | dict.fromkeys(("Books.periods", "corral_core.server.decode._known_amounts"), 1000)
 
 
 @pytest.fixture

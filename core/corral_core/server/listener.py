@@ -14,6 +14,7 @@ from corral_core.server.core import Core
 from corral_core.server.core_service import CoreService
 from corral_core.server.query_service import QueryService
 from corral_core.server.si_service import SiService
+from corral_core.server.throttle import Throttle
 from corral_proto.connection import MAX_MESSAGE_BYTES
 from corral_proto.corral.v1 import brakes_pb2_grpc, corral_pb2_grpc, query_pb2_grpc
 from corral_proto.si.v1 import si_pb2_grpc
@@ -47,7 +48,7 @@ async def listen(core: Core, address: str, gate: Gate | None = None) -> AsyncIte
     """Serves the core at `host:port`, and gives the address with the real port if that was 0."""
     host, port = split_address(address)
     interceptors = [rpcs.Interceptor(gate)] if gate and gate.authenticates else []
-    server = grpc.aio.server(interceptors=interceptors, options=_OPTIONS)
+    server = grpc.aio.server(interceptors=[*interceptors, Throttle(core.engine)], options=_OPTIONS)
     si_pb2_grpc.add_SchedulerServicer_to_server(SiService(core.engine), server)
     corral_pb2_grpc.add_CoreServicer_to_server(CoreService(core.engine), server)
     query_pb2_grpc.add_QueryServicer_to_server(QueryService(core.engine), server)

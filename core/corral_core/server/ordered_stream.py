@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import count
-from sys import intern
 from time import time_ns
 
 from grpc import StatusCode
@@ -26,6 +25,7 @@ from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
 from corral_proto import brakes, pb, si
 from corral_proto.brake_rules import BadBrakeError
+from corral_proto.interning import intern
 
 log = logging.getLogger(__name__)
 

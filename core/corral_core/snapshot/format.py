@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from corral_core.config.problems import damage
+
 T = TypeVar("T")
 
 FORMAT = "corral-snapshot"
@@ -443,4 +445,4 @@ def reading() -> Iterator[None]:
     except SnapshotError:
         raise
     except Exception as error:
-        raise SnapshotError(f"the snapshot is damaged: {error!r}") from error
+        raise SnapshotError(f"the snapshot is damaged: {damage(error)}") from error

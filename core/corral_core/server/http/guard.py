@@ -16,6 +16,7 @@ from corral_core.server.access.gate import RevokedError
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.http.replies import HttpError, error_reply
 from corral_core.server.pace import Pace
+from corral_core.server.rate import QueryRate
 
 MAX_REQUESTS = 256  # Being answered at once.
 _PROBES = ("/healthz", "/readyz")  # They do no work, and wait for none.
@@ -44,6 +45,7 @@ def application(host: str, engine: Engine | None, gate: Gate | None = None) -> w
     """A route that sets one of the headers above keeps its own value."""
     gate = gate if gate and gate.authenticates else None
     private, active = _is_loopback(host) and not gate, 0
+    rate = QueryRate()
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -58,6 +60,8 @@ def application(host: str, engine: Engine | None, gate: Gate | None = None) -> w
             async with _admitting(gate, request):
                 if active > MAX_REQUESTS:
                     raise HttpError(503, f"more than {MAX_REQUESTS} requests are being answered")
+                if _need(request) is not rules.Need.CHANGE:  # Readers must not hold up a brake.
+                    await rate.admit(request.remote or "")
                 if engine:
                     await Pace(engine).give_way()
                 return await handler(request)
@@ -74,6 +78,8 @@ def application(host: str, engine: Engine | None, gate: Gate | None = None) -> w
         response.headers["Server"] = "corral"
         if response.status == 401:
             response.headers["WWW-Authenticate"] = 'Bearer realm="corral"'
+        if response.status == 429:
+            response.headers["Retry-After"] = "1"
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
 
@@ -82,12 +88,15 @@ def application(host: str, engine: Engine | None, gate: Gate | None = None) -> w
     return app
 
 
+def _need(request: web.Request) -> rules.Need:
+    route = request.match_info.route.resource
+    return rules.of_route(request.method, route.canonical if route else "")
+
+
 def _admitting(gate: Gate | None, request: web.Request) -> AbstractAsyncContextManager[object]:
     if not gate:
         return nullcontext()
-    route = request.match_info.route.resource
-    need = rules.of_route(request.method, route.canonical if route else "")
-    if need is rules.Need.NOTHING:
+    if (need := _need(request)) is rules.Need.NOTHING:
         return nullcontext()
     tls = request.get_extra_info("ssl_object")
     certificate = tls.getpeercert(binary_form=True) if tls else None
