@@ -24,8 +24,11 @@ class OwnConfigMap:
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self._name = name
 
-    async def read(self) -> ConfigMap:
-        """Empty if there is none. A list needs no right that following the config does not."""
+    async def read(self, *, insist: bool = False) -> ConfigMap:
+        """Empty if there is none or, unless it is to `insist`, if it may not be read.
+
+        A list needs no right that following the config does not.
+        """
         params = {"fieldSelector": f"metadata.name={self._name}"}
         while True:
             try:
@@ -33,7 +36,7 @@ class OwnConfigMap:
                 items = msgspec.json.decode(reply, type=_List).items
             except (ApiError, UnreachableError, msgspec.DecodeError) as error:
                 log.warning("could not read ConfigMap %s: %s", self._name, error)
-                if isinstance(error, ApiError) and error.status in (403, 404):
+                if not insist and isinstance(error, ApiError) and error.status in (403, 404):
                     return ConfigMap()
                 await asyncio.sleep(_RETRY_READ_S)
             else:

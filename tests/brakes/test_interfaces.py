@@ -63,6 +63,7 @@ async def test_http_metrics_events_and_the_dashboard(containing, monkeypatch):
             assert metrics[name] == 1, name
         notes = [e.get("message") for e in await site.events() if e["objectID"] == "x"]
         assert "set aside after an internal error (ZeroDivisionError)" in notes
+        assert (await site.get("/ws/v1/partition/default/queue/root.b"))["status"] == "Stopped"
         shown = (await site.get("/api/v1/dashboard/cluster"))["brakes"]
         assert shown[:2] == [
             "a brake has stopped all evictions",

@@ -34,6 +34,9 @@ async def test_nothing_starts_under_a_brake(start, what, more, starting, words):
     outcome = await c.after(HOUR)
     assert " ".join(sorted(each.application for each in outcome.allocated)) == starting
     assert outcome.released == []
+    assert (await c.queues())["root.p.x"].state == (
+        "Active" if what[0] == "application" else "Stopped"
+    )
     assert (await c.kind("x"), (await c.why("x")).message.endswith(words)) == ("BRAKE", True)
     assert (await release(c, *what, **more)).changed
     assert len(await c.placed()) == 3 - len(starting.split())

@@ -10,10 +10,12 @@ from aiohttp.test_utils import TestServer as Proxy
 from playwright.async_api import expect
 
 from corral_core.server import Core
+from corral_core.server.brake_service import ControlService
 from corral_core.server.http import listen_http
 from corral_mock import ResourceManager
 from tests.access.keys import READER, Pki
 from tests.access.site import guarded
+from tests.brakes.switches import request as brake_request
 from tests.cli.process import ANY_PORT, started
 from tests.dashboard.chromium import chromium
 from tests.dashboard.scenes import GPU, add_node, busy, queues, submit
@@ -208,6 +210,9 @@ async def test_an_empty_core_and_one_that_goes_and_returns(browser):
             async with ResourceManager(core.connect, config=queues()) as rm:
                 await rm.sync()
                 await expect(card(page, "Nodes")).to_contain_text("There are no nodes yet")
+                stop = brake_request("queue", "root", note="<b>x</b>")
+                await ControlService(core.engine).SetBrake(stop, None)
+                await expect(page.get_by_role("alert")).to_contain_text("queue root: <b>x</b>.")
                 await listening.__aexit__(None, None, None)
                 await expect(page.get_by_role("alert")).to_contain_text("The core does not answer")
                 await expect(card(page, "Queues")).to_contain_text("web")

@@ -74,7 +74,7 @@ class View:
             rm_id=self.rm_id,
             partition=self.partition.name,
             path=queue.path,
-            state="Draining" if queue.draining else "Active",
+            state=queue_state(self.partition, queue),
             leaf=queue.config.leaf,
             managed=queue.managed,
             guaranteed=queue.config.guaranteed,
@@ -198,6 +198,12 @@ class View:
         if reason not in self._messages:
             self._messages[reason] = _reason_message(reason)
         return self._messages[reason]
+
+
+def queue_state(partition: Partition, queue: Queue) -> str:
+    if partition.brakes.on(queue, "", partition.now_ns):
+        return "Stopped"
+    return "Draining" if queue.draining else "Active"
 
 
 def is_ready(node: Node) -> bool:

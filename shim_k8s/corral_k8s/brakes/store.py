@@ -32,7 +32,8 @@ class BrakeStore:
         )
 
     async def load(self) -> None:
-        config_map = await self._config_map.read()
+        # A Role that is being replaced must not pass for the release of all brakes.
+        config_map = await self._config_map.read(insist=True)
         if config_map.data == self._data:
             return
         self._data, self._newer = config_map.data, ""

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from corral_k8s import own_config_maps
+from corral_k8s.api import ApiError
 from corral_k8s.brakes import format
+from corral_k8s.brakes.store import BrakeStore
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.records import Removal
 from corral_proto import brakes, si
@@ -45,6 +48,22 @@ UNREADABLE = {
 def test_the_cause_is_named(text, cause):
     with pytest.raises(ValueError, match=cause):
         format.decode(text)
+
+
+async def test_a_refused_read_is_not_taken_for_no_brakes(monkeypatch):
+    monkeypatch.setattr(own_config_maps, "_RETRY_READ_S", 0)
+    async with faulty_site() as site:
+        site.stored["corral-brakes"] = {"brakes.json": format.encode(STOP)}
+        request, refusals = site.request, [ApiError(403, "Forbidden", "no such role")]
+
+        async def refuse_once(*arguments, **options):
+            if refusals:
+                raise refusals.pop()
+            return await request(*arguments, **options)
+
+        site.request = refuse_once
+        await BrakeStore(site, site.cluster, "default").load()
+        assert site.cluster.brakes.on == STOP
 
 
 @pytest.mark.parametrize(("mode", "how"), [("grace", "evict"), ("force", "force")])

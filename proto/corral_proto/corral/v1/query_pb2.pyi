@@ -273,7 +273,7 @@ class QueueInfo(_message.Message):
     partition: _builtins.str
     path: _builtins.str
     state: _builtins.str
-    """"Active" or "Draining"."""
+    """"Active", "Draining" or, under a brake, "Stopped"."""
     leaf: _builtins.bool
     managed: _builtins.bool
     """Listed in the config, as opposed to created by a placement rule."""

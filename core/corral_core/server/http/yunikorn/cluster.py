@@ -21,7 +21,7 @@ from corral_core.server.http.yunikorn.fields import Object, amounts, filled, per
 from corral_core.server.http.yunikorn.listings import application_objects, node_objects
 from corral_core.server.inspection.survey import BUCKETS, usage_buckets
 from corral_core.server.pace import values_now
-from corral_core.server.views import View, views_of
+from corral_core.server.views import View, queue_state, views_of
 
 
 def routes(engine: Engine, configs: Configs) -> list[web.RouteDef]:
@@ -91,7 +91,7 @@ def _partitions(engine: Engine) -> Iterator[Object | None]:
             "quotaPreemptionEnabled": config.quota_preemption,
             "applications": {str(state): n for state, n in states.items()}
             | {"total": states.total()},
-            "state": "Active",
+            "state": queue_state(partition, partition.queues.root),
             "lastStateTransitionTime": partition.created_ns,
             **filled(totalNodes=len(partition.nodes.by_id), totalContainers=allocations),
         }

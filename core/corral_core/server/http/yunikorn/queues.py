@@ -19,6 +19,7 @@ from corral_core.objects.states import ACCEPTED
 from corral_core.server.http.streaming import Entries, Nested
 from corral_core.server.http.yunikorn.fields import Object, amounts, duration, filled, percent
 from corral_core.server.pace import Steps, values_now
+from corral_core.server.views import queue_state
 
 
 def queue_object(partition: Partition, queue: Queue, *, subtree: bool) -> Nested:
@@ -26,7 +27,7 @@ def queue_object(partition: Partition, queue: Queue, *, subtree: bool) -> Nested
     children = sorted(queue.children.values(), key=lambda child: child.path)
     return Nested(
         queuename=queue.path,
-        status="Draining" if queue.draining else "Active",
+        status=queue_state(partition, queue),
         partition=partition.name,
         isLeaf=queue.config.leaf,
         isManaged=queue.managed,
