@@ -243,6 +243,7 @@ def _quota(quota, apps, *, holds_count=True):
 
 
 def _queues(partition):
+    assert partition.queues.root.asks == sum(len(app.asks) for app in partition.apps.values())
     for path, queue in partition.queues.by_path.items():
         apps = under(partition, path)
         _quota(queue.quota, apps, holds_count=bool(queue.parent))

@@ -6,6 +6,7 @@ from corral_core.config.market import parse_bid
 from corral_core.config.model import SECOND_NS
 from corral_core.intake import devices, nominations
 from corral_core.intake.checks import (
+    MAX_ASKS,
     MAX_COUNT,
     MAX_GANG_MEMBERS,
     MAX_NAME_LENGTH,
@@ -78,6 +79,8 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
     elif ask:
         _amend(partition, app, ask, shape, put)
     else:
+        if (root := app.queue.root).asks >= MAX_ASKS:
+            check_at_most("the number of asks", root.asks + 1, MAX_ASKS)
         created_ns = _note_arrival(partition, app, put)
         index = None if put.count is None else put.first_index
         ask = Ask(put.key, shape, put.priority, created_ns, partition.next_seq(), put.traits, index)
@@ -87,6 +90,7 @@ def put_ask(partition: Partition, put: PutAsk) -> None:
             app.limit_ns = shape.limit_ns
             app.rekey()
         app.asks[put.key] = ask
+        root.asks += 1
         if partition.journal.open:
             partition.journal.notes.append(Note(ASKED, app.owner, None, put.key, shape.amounts))
         if fragmentation := partition.nodes.ranking.fragmentation:

@@ -236,6 +236,7 @@ class Application:
         key = ask.key
         if ask.next_index is None:
             del self.asks[key]
+            self.queue.root.asks -= 1
             return key
         while key in self.asks or key in self.allocations:
             key = f"{ask.key}{INDEX_SEPARATOR}{ask.next_index}"

@@ -413,6 +413,7 @@ class Partition:
             self.journal.add(how, app.owner, ask.key, ask.shape.amounts)
         self.set_remaining(app, ask, 0)
         del app.asks[ask.key]
+        app.queue.root.asks -= 1
 
     def _drop_spare_holds(self, app: Application, ask: Ask, remaining: int) -> None:
         holds = app.holds.get(ask, {})

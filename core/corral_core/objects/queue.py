@@ -24,10 +24,37 @@ class Queue:
     and children until the ones that it should not have are gone."""
 
     __slots__ = (
-        "_busy", "_entitled", "_moved", "_priorities", "_ranked", "_root", "_stale", "accepted",
-        "apps", "backlog", "chain", "children", "config", "draining", "eased", "history",
-        "hold_slots", "holders", "line", "managed", "market", "may_preempt", "parent", "path",
-        "priority", "quota", "settings", "starting", "state_aware", "wanted",
+        "_busy",
+        "_entitled",
+        "_moved",
+        "_priorities",
+        "_ranked",
+        "_stale",
+        "accepted",
+        "apps",
+        "asks",
+        "backlog",
+        "chain",
+        "children",
+        "config",
+        "draining",
+        "eased",
+        "history",
+        "hold_slots",
+        "holders",
+        "line",
+        "managed",
+        "market",
+        "may_preempt",
+        "parent",
+        "path",
+        "priority",
+        "quota",
+        "root",
+        "settings",
+        "starting",
+        "state_aware",
+        "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -39,10 +66,11 @@ class Queue:
         self.draining = False
         self.path: str = f"{parent.path}.{config.name}" if parent else config.name
         self.chain: tuple[Queue, ...] = (self, *parent.chain) if parent else (self,)
-        self._root = self.chain[-1]
+        self.root = self.chain[-1]
         self._ranked = self.chain[:-1]  # Root has no rivals.
         self.children: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
+        self.asks = 0  # Of root only: all in the partition.
         # Decayed resource-seconds, if its parent orders by those.
         self.history: dict[str, float] | None = None
         self.eased = eased
@@ -223,7 +251,7 @@ class Queue:
                 yield from child.wanted_below()
 
     def share(self, amounts: Mapping[str, float]) -> float:
-        entitled, cluster, share = self._entitled, self._root.quota.max, 0.0
+        entitled, cluster, share = self._entitled, self.root.quota.max, 0.0
         for name, used in amounts.items():
             if name in entitled:
                 part = used / (entitled[name] or used)

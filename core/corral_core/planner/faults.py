@@ -53,6 +53,7 @@ def take_back(partition: Partition, app: Application, seq: int, asks: Mapping[As
     ]
     for ask, remaining in asks.items():
         if ask.key and remaining:
+            app.queue.root.asks += ask.key not in app.asks
             app.asks[ask.key], ask.remaining = ask, remaining
 
 

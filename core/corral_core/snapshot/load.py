@@ -138,6 +138,7 @@ def _load_application(
         app.backing_off = True
         partition.timers.set(Timer.BACKOFF, app, record.backoff_ends_ns)
     holds = []
+    app.queue.root.asks += len(record.asks)
     for wish in record.asks:
         shape = _shape(partition, wish, wish.required_node)
         ask = app.asks[wish.key] = Ask(
