@@ -4,10 +4,9 @@ Each target has a process of its own, with a cap on its memory.
 """
 
 import argparse
-import json
+import multiprocessing
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from random import Random
 from benchmarks.fuzz import harness, mutation
 
 _MEMORY_BYTES = 4 * 2**30
+_FOUND = 3
 _PACKAGES = ["corral_core", "corral_k8s", "corral_mock", "corral_proto"]
 
 
@@ -31,7 +31,6 @@ def _arguments() -> argparse.Namespace:
     add("--out", type=Path, help="where to save findings (a temporary directory)")
     add("--again", type=Path, metavar="FILE", help="give the target this input, and nothing else")
     add("--blind", action="store_true", help="do not use atheris")
-    add("--child", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_intermixed_args()
 
 
@@ -51,9 +50,12 @@ class _Run:
         except (Exception, harness.Hang) as error:
             self._keep(error, data)
         if time.process_time() > self._until_s:
-            found = [f"{path}: {place}: {text}" for place, (path, _, text) in self._found.items()]
-            print(json.dumps([self._inputs, self._refused, found]), flush=True)
-            os._exit(0)  # libFuzzer has no other way out.
+            counts = f"{self._inputs:,} inputs, {self._refused:,} objected to"
+            print(f"{self._name}: {counts}, {len(self._found)} findings")
+            for place, (path, _, text) in self._found.items():
+                print(f"  {path}: {place}: {text}")
+            sys.stdout.flush()
+            os._exit(_FOUND if self._found else 0)  # libFuzzer has no other way out.
 
     def _keep(self, error: BaseException, data: bytes) -> None:
         frames = traceback.extract_tb(error.__traceback__)
@@ -67,23 +69,18 @@ class _Run:
             self._found[place] = path, len(data), ascii(str(error)[:200])
 
 
-def _child(name: str, arguments: argparse.Namespace) -> None:
+def _fuzz(name: str, target: harness.Target, arguments: argparse.Namespace) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    if not arguments.blind:
-        import atheris
+    os.dup2(os.open(arguments.out / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 2)
+    run = _Run(name, target, arguments.out, arguments.seconds)
+    for data in harness.inputs(target, arguments.seed) if arguments.blind else ():
+        run.attempt(data)
+    import atheris
 
-        with atheris.instrument_imports(include=_PACKAGES):
-            import benchmarks.fuzz.targets  # noqa: F401
-    from benchmarks.fuzz.targets import TARGETS
-
-    target = TARGETS[name]
     corpus = arguments.out / f"corpus-{name}"
     corpus.mkdir(exist_ok=True)
     for number, seed in enumerate(target.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
-    run = _Run(name, target, arguments.out, arguments.seconds)
-    for data in harness.inputs(target, arguments.seed) if arguments.blind else ():
-        run.attempt(data)
 
     def mutate(data: bytes, most: int, seed: int) -> bytes:
         if seed % 8 == 0:  # libFuzzer knows the constants that the code compares with.
@@ -99,8 +96,11 @@ def _child(name: str, arguments: argparse.Namespace) -> None:
 def main() -> int:
     arguments = _arguments()
     arguments.blind |= find_spec("atheris") is None
-    if arguments.child:
-        _child(arguments.targets[0], arguments)
+    if not (arguments.blind or arguments.again):
+        import atheris
+
+        with atheris.instrument_imports(include=_PACKAGES):  # It takes long, hence the forks.
+            import benchmarks.fuzz.targets  # noqa: F401
     from benchmarks.fuzz.targets import TARGETS
 
     names, failed = arguments.targets or list(TARGETS), False
@@ -109,22 +109,16 @@ def main() -> int:
     if arguments.again:
         print(harness.attempt(TARGETS[names[0]], arguments.again.read_bytes()))
         return 0
-    out = arguments.out or Path(tempfile.mkdtemp(prefix="corral-fuzz-"))
-    out.mkdir(parents=True, exist_ok=True)
-    print("Without coverage." if arguments.blind else "Guided by coverage.")
+    arguments.out = arguments.out or Path(tempfile.mkdtemp(prefix="corral-fuzz-"))
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    print("Without coverage." if arguments.blind else "Guided by coverage.", flush=True)
     for name in names:
-        command = [sys.executable, "-m", "benchmarks.fuzz", name, "--child", "--out", str(out)]
-        command += [f"--seconds={arguments.seconds}", f"--seed={arguments.seed}"]
-        command += ["--blind"] * arguments.blind
-        env = os.environ | {"TMPDIR": str(out), "OPENBLAS_NUM_THREADS": "1"}
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=env)
-        if done.returncode:
-            found = [f"it ended with status {done.returncode}:\n{done.stderr[-3000:]}"]
-        else:
-            count, refused, found = json.loads(done.stdout.splitlines()[-1])
-            print(f"{name}: {count:,} inputs, {refused:,} objected to, {len(found)} findings")
-        print("".join(f"  {each}\n" for each in found), end="", flush=True)
-        failed |= bool(found)
+        fork = multiprocessing.get_context("fork").Process
+        (process := fork(target=_fuzz, args=(name, TARGETS[name], arguments), daemon=True)).start()
+        process.join()
+        if process.exitcode not in (0, _FOUND):
+            print(f"{name}: it ended with {process.exitcode}; see {arguments.out / name}.log")
+        failed |= bool(process.exitcode)
     return int(failed)
 
 

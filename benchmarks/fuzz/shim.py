@@ -30,6 +30,7 @@ from tests.k8s.gpu_sharing import hami
 from tests.k8s.recovery.site import Clock, FaultySite
 from tests.k8s.shim.world import Y, pod
 from tests.k8s.topology import racks
+from tests.support.invariants import check
 
 Sections = dict[str, dict[str, str]]
 
@@ -171,6 +172,10 @@ class _Site(FaultySite):
         gpus, *others = super().families()
         return Topology(self.cluster, self), gpus, Dra(self.cluster, self), *others
 
+    async def chosen(self) -> None:
+        await self.settle()
+        check(self.core.engine.scheduler)
+
     async def request(self, method: str, path: str, *rest: Any, **options: Any) -> Any:
         if "corral-charges" not in str(options.get("params")):
             return await super().request(method, path, *rest, **options)
@@ -195,15 +200,19 @@ class _Site(FaultySite):
                 return
 
 
-def schedule(data: bytes) -> Sequence[str]:
+def sections_of(data: bytes) -> Sections:
+    """Empty for an input that has lost its form."""
     try:
-        sections = {
+        return {
             name: {_as_text(key)[:253]: _as_text(value) for key, value in section.items()}
             for name, section in json.loads(data).items()
         }
     except (ValueError, AttributeError, RecursionError):
-        return ["this input stands for no object"]
-    return asyncio.run(_schedule(sections))
+        return {}
+
+
+def schedule(data: bytes) -> Sequence[str]:
+    return asyncio.run(_schedule(sections)) if (sections := sections_of(data)) else ()
 
 
 def _as_text(value: object) -> str:

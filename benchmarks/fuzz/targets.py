@@ -12,11 +12,12 @@ from zlib import compress, crc32
 from benchmarks.fuzz import shim
 from benchmarks.fuzz.harness import Target, check
 from benchmarks.fuzz.mutation import cells, lines, raw, text, tree, yaml_tree
-from corral_core.config import ConfigError, market, values
+from corral_core.config import ConfigError, market, parse_config, values
 from corral_core.intake.checks import InvalidInputError
 from corral_core.objects import books_format
 from corral_core.objects.books import Books
 from corral_core.scheduler import Scheduler
+from corral_core.server.access.callers import parse_tokens
 from corral_core.server.config_file import parse_replacement
 from corral_core.server.recording.format import RecordingError
 from corral_core.server.recording.history import History
@@ -24,10 +25,14 @@ from corral_core.server.recording.reader import open_recording
 from corral_core.snapshot.format import SnapshotError
 from corral_core.whatif.draining import parse_selector
 from corral_k8s import quantities, times
+from corral_k8s.admission.rules import read_rules
+from corral_k8s.brakes import format as brakes
 from corral_k8s.gangs.task_groups import read_task_groups
 from corral_k8s.gpu_sharing.register import read_register
+from corral_k8s.settings import BadConfigError
 from corral_mock import quantities as mock_quantities
 from corral_mock.traces import TraceError, read_jobs, read_nodes
+from corral_proto.keys import KeyFileError
 from tests.mock import test_sacct as sacct
 from tests.mock.test_traces import POD_HEADER, swf
 
@@ -47,7 +52,7 @@ _MORE_WORDS = ("a=b,c in (d, e),!f,g!=h", "GPU-0,10,16000,100,T4,0,true,0,hami-c
 _FILTERS = b"""
 partitions:
   - name: default
-    preemption: {enabled: true}
+    preemption: {enabled: true}  # password: hunter2
     usergroupresolver: {type: test}
     nodesortpolicy: {type: fair, resourceweights: {vcore: 1.5}}
     placementrules:
@@ -55,7 +60,8 @@ partitions:
     queues:
       - name: root
         properties: &shared {corral.fairness.halflife: 1h, preemption.delay: 30s}
-        queues: [{name: a, adminacl: 'u,v g', properties: {<<: *shared, priority.offset: -5}}]
+        queues: [{name: a, adminacl: 'u,v g', properties: {<<: *shared, priority.offset: -5,
+          token: 'ldap://a:b@c'}}]
 """
 
 
@@ -87,10 +93,6 @@ def _value(data: bytes) -> list[str]:
     return said if len(said) == len(_VALUES) else []
 
 
-def _task_groups(data: bytes) -> None:
-    read_task_groups(data.decode(errors="replace"))
-
-
 def _configs() -> list[bytes]:
     names = "queues", "batch", "flow", "gpu", "market"
     packed = base64.b64encode(gzip.compress(_FILTERS, mtime=0)).decode()
@@ -106,9 +108,10 @@ def _configs() -> list[bytes]:
 
 
 def _config(data: bytes) -> Sequence[str]:
-    """A config that is valid must also apply."""
+    """A config that is valid must also apply, and mean the same with its secrets hidden."""
     config = parse_replacement(data, "queues.yaml")
     Scheduler().register(0, "rm", config)
+    assert parse_config(config.text).partitions == config.partitions
     return config.warnings
 
 
@@ -181,15 +184,41 @@ def _book(data: bytes) -> None:
     books_format.encode(books)
 
 
+_BRAKES = """{"version": 1, "brakes": [{"kind": "queue", "partition": "default", "name": "root.a"},
+  {"kind": "rate", "per_minute": 5, "note": "storm", "since_s": 1700000000}]}"""
+_TOKENS = "token,role\n0123456789abcdef reader\n0123456789abcdeg, manager, rm  # The shim.\n"
+_ADMISSION = {"filtering.processNamespaces": "^a-.{1,3}$,b", "accessControl.bypassAuth": "true"}
+
+
+def _of_text(parse: Callable[[str], object]) -> Callable[[bytes], None]:
+    def parse_bytes(data: bytes) -> None:
+        parse(data.decode(errors="replace"))
+
+    return parse_bytes
+
+
+def _admission(data: bytes) -> list[str]:
+    keys = shim.sections_of(data).get("keys", {})
+    read_rules({f"admissionController.{key}": keys[key] for key in keys}, warnings := list[str]())
+    return warnings
+
+
 _JSON = tree, tree, tree, tree, text
 _TABLE = lines(cells), lines(cells), lines(cells), text, raw
 TARGETS = {
     "values": Target(_encoded(*_WORDS, *_MORE_WORDS), (text,), _value),
-    "task-groups": Target(_encoded(shim.TASK_GROUPS), _JSON, _task_groups, (ValueError,)),
+    "task-groups": Target(
+        _encoded(shim.TASK_GROUPS), _JSON, _of_text(read_task_groups), (ValueError,)
+    ),
     "annotations": Target(shim.annotated, (tree,), shim.schedule),
     "settings": Target(shim.settings, (tree,), shim.schedule),
     "ascend": Target(shim.ascend, (tree,), shim.schedule),
     "stored": Target(shim.stored, (tree,), shim.schedule),
+    "brakes": Target(_encoded(_BRAKES), _JSON, _of_text(brakes.decode), (ValueError,)),
+    "tokens": Target(_encoded(_TOKENS), _TABLE, _of_text(parse_tokens), (KeyFileError,)),
+    "admission": Target(
+        _encoded(json.dumps({"keys": _ADMISSION})), (tree,), _admission, (BadConfigError,)
+    ),
     "charges": Target(_books, _JSON, _book, (ValueError,)),
     "config": Target(_configs, (yaml_tree, yaml_tree, lines(text), raw), _config, (ConfigError,)),
     "jobs": Target(_job_traces, _TABLE, _trace(read_jobs), (TraceError,)),

@@ -11,6 +11,7 @@ import msgspec
 from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.own_config_maps import OwnConfigMap
 from corral_k8s.settings import BadConfigError, overlay
+from corral_proto.json_text import decode
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ class LastConfig:
     async def load(self) -> None:
         try:
             if text := overlay([await self._config_map.read()]).get(KEY):
-                self.keys = msgspec.json.decode(text, type=_Copy).keys
-        except (BadConfigError, ValueError, RecursionError) as error:
+                self.keys = decode(text, _Copy).keys
+        except (BadConfigError, ValueError) as error:
             log.warning("the copy of the config in ConfigMap %s is ignored: %s", NAME, error)
 
     def keep(self, keys: dict[str, str]) -> None:

@@ -13,6 +13,7 @@ from tests.scenarios.cluster import rules
 # For about a quarter of a second each.
 COUNTS = {"values": 500, "task-groups": 500, "charges": 300, "config": 200, "jobs": 300}
 COUNTS |= {"nodes": 300, "recording": 40, "recording-file": 80, "snapshot": 100}
+COUNTS |= {"brakes": 200, "tokens": 200, "admission": 100}
 DEEP = "[" * 5000 + "]" * 5000
 
 

@@ -134,6 +134,9 @@ ROWS = {
         code("k8s:dra.offers", "MAX_DEVICES"), code("intake.devices", "MAX_DEVICES")
     ),
     "Kubernetes: Loop steps": [10_000],  # Built into the CEL library.
+    "Kubernetes: A config": code("k8s:last_config", "MAX_PACKED_BYTES"),
+    "Webhook: A review": code("k8s:admission.server", "MAX_REVIEW_BYTES", "MAX_CONNECTIONS"),
+    "Webhook: Patterns": code("k8s:admission.rules", "MAX_PATTERNS", "MAX_PATTERN_STEPS"),
     "Simulator: Jobs": code("mock:traces.model", "MAX_JOBS")
     + code("mock:simulator.fill", "MAX_OFFERS"),
     "Simulator: Nodes": code("mock:traces.model", "MAX_NODES"),

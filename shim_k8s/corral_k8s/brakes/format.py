@@ -4,6 +4,7 @@ from typing import Annotated
 
 import msgspec
 
+from corral_proto import json_text
 from corral_proto.brake_rules import checked
 from corral_proto.corral.v1.brakes_pb2 import Brake
 
@@ -51,14 +52,11 @@ def decode(text: str) -> list[Brake]:
     """Raises ValueError."""
     if not (text := text.removeprefix("\N{BYTE ORDER MARK}").strip()):
         return []
-    try:
-        version = msgspec.json.decode(text, type=_Versioned).version
-        if version != VERSION:
-            kind = NewerFormatError if version > VERSION else ValueError
-            raise kind(f"it has version {version}, and this release reads {VERSION}")
-        return checked(map(_brake, msgspec.json.decode(text, type=_Document).brakes))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    version = json_text.decode(text, _Versioned).version
+    if version != VERSION:
+        kind = NewerFormatError if version > VERSION else ValueError
+        raise kind(f"it has version {version}, and this release reads {VERSION}")
+    return checked(map(_brake, json_text.decode(text, _Document).brakes))
 
 
 def _brake(entry: _Entry) -> Brake:
