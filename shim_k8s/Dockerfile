@@ -1,6 +1,6 @@
 # Build from the top of the repository:
 #   docker build -f shim_k8s/Dockerfile -t corral:0.1.0 .
-ARG BASE=python:3.13-slim
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 WORKDIR /src

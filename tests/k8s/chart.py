@@ -49,15 +49,15 @@ def collection_of(item):
 class Release:
     """The chart on a control plane. No controller runs, so its Deployments get no pods."""
 
-    def __init__(self, plane, namespace="default"):
-        self.plane, self.namespace = plane, namespace
+    def __init__(self, plane, namespace="default", chart=CHART):
+        self.plane, self.namespace, self.chart = plane, namespace, chart
 
     def helm(self, *arguments, values=None):
         options = {"values": values, "kubeconfig": self.plane.kubeconfig}
         return helm(*arguments, "--namespace", self.namespace, **options)
 
     def apply(self, values=None):
-        self.helm("upgrade", "--install", "corral", CHART, "--create-namespace", values=values)
+        self.helm("upgrade", "--install", "corral", self.chart, "--create-namespace", values=values)
 
     def kubeconfig(self, account="corral"):
         """Signs in as one of the namespace's service accounts."""
