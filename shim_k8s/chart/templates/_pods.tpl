@@ -125,10 +125,15 @@ readinessProbe:
 {{- define "corral.volumes" -}}
 {{- $root := first . }}
 {{- $recording := $root.Values.recording -}}
+# With the keys named, the kubelet waits for a Secret that is still empty.
 - name: tls
-  secret: {secretName: {{ include "corral.tlsSecret" (initial .) }}}
+  secret:
+    secretName: {{ include "corral.tlsSecret" (initial .) }}
+    items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
 - name: tokens
-  secret: {secretName: {{ include "corral.tokensSecret" $root }}}
+  secret:
+    secretName: {{ include "corral.tokensSecret" $root }}
+    items: [{key: tokens, path: tokens}, {key: operator, path: operator}, {key: manager, path: manager}]
 - name: tmp
   emptyDir: {sizeLimit: 64Mi}
 {{- if and (last .) $recording.enabled }}

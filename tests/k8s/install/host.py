@@ -12,7 +12,6 @@ import shutil
 from contextlib import suppress
 
 import aiohttp
-import yaml
 
 from corral_k8s.api import ApiError
 from tests.cli.process import CORRAL, corral
@@ -84,7 +83,7 @@ class Container:
         return "deletionTimestamp" in self.pod["metadata"]
 
     async def _mount(self):
-        """False while a Secret is missing."""
+        """False while a Secret, or a key of one, is missing."""
         volumes = {each["name"]: each for each in self.pod["spec"].get("volumes", ())}
         self.root.mkdir(exist_ok=True)
         for mount in self.spec.get("volumeMounts", ()):
@@ -92,10 +91,11 @@ class Container:
             directory.mkdir(parents=True, exist_ok=True)
             if source := volumes[mount["name"]].get("secret"):
                 path = f"{self._host.api}/secrets/{source['secretName']}"
-                if not (secret := await self._host.kube.get(path)):
-                    return False
-                for key, value in secret["data"].items():
-                    (directory / key).write_bytes(base64.b64decode(value))
+                data = (await self._host.kube.get(path) or {}).get("data", {})
+                for item in source["items"]:
+                    if item["key"] not in data:
+                        return False
+                    (directory / item["path"]).write_bytes(base64.b64decode(data[item["key"]]))
         return True
 
     def _environment(self):
@@ -158,15 +158,17 @@ class Host:
     def _chart_on_loopback(self):
         """A copy in which the API server is sent to our ports, and never to a cluster IP."""
         chart = shutil.copytree(CHART, self.directory / "chart")
-        for file, service, port in ("why", "corral", 9443), ("webhooks", "corral-admission", 443):
+        outside = r"\1  type: ExternalName\n  externalName: 127.0.0.1\n"
+        for file, old, new in (
+            ("scheduler", r"(kind: Service\n.*\nspec:\n)", outside),
+            ("admission", r"(kind: Service\n.*\nspec:\n)", outside),
+            ("why", "port: 9443", f"port: {self.ports['corral', 9443]}"),
+            ("webhooks", "port: 443", f"port: {self.ports['corral-admission', 443]}"),
+        ):
             path = chart / "templates" / f"{file}.yaml"
-            ours = rf"name: loopback,\1 port: {self.ports[service, port]}"
-            text, count = re.subn(f"name: {service},(.*) port: {port}", ours, path.read_text())
+            text, count = re.subn(old, new, path.read_text())
             assert count == 1, file
             path.write_text(text)
-        loopback = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "loopback"}}
-        loopback["spec"] = {"type": "ExternalName", "externalName": "127.0.0.1"}
-        (chart / "templates" / "loopback.yaml").write_text(yaml.safe_dump(loopback))
         return chart
 
     def running(self, component):

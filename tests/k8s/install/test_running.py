@@ -123,14 +123,15 @@ async def kept(host):
 async def submit_until(world, done):
     """Plain pods and gangs, a few a second. Returns how many pods."""
     total = 0
-    for n in count():
+    for n in range(400):
         pods = [job(f"load-{n}", "open", "100m")]
         if n % 4 == 0:
             pods += tasks(f"gang-{n}", "w", 2, task_group("w", 2, "100m"), queue="open", cpu="100m")
         total += len(await world.add(*pods))
-        if done.done() or n == 200:
-            return total
+        if done.done():
+            break
         await asyncio.sleep(0.2)
+    return total
 
 
 async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash(
