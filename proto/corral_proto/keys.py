@@ -9,7 +9,6 @@ import logging
 import os
 import ssl
 import stat
-import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -150,8 +149,8 @@ def load_pair(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
 
 
 def _nameless_file(content: bytes) -> IO[bytes]:
-    linux = sys.platform == "linux"
-    file = open(os.memfd_create("key"), "w+b") if linux else tempfile.TemporaryFile()  # noqa: SIM115
+    in_memory = getattr(os, "memfd_create", None)  # Only on Linux, and not in conda's Python.
+    file = open(in_memory("key"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(content)
     file.seek(0)
     return file

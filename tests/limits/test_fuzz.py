@@ -14,7 +14,7 @@ from tests.scenarios.cluster import rules
 COUNTS = {"values": 500, "task-groups": 500, "charges": 300, "config": 200, "jobs": 300}
 COUNTS |= {"nodes": 300, "recording": 40, "recording-file": 80, "snapshot": 100}
 COUNTS |= {"brakes": 200, "tokens": 200, "admission": 100}
-DEEP = "[" * 5000 + "]" * 5000
+DEEP = "[" * 500_000 + "]" * 500_000  # From Python 3.14, only the size of the stack is a limit.
 
 
 @pytest.mark.slow

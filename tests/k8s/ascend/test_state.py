@@ -60,7 +60,7 @@ BAD = {
     "a wrong code": (spoilt(lambda text: text.replace("910-5", "910-6")), "CheckCode"),
     "cut short": (spoilt(lambda text: text[:40]), "truncated"),
     "empty": (spoilt(lambda text: ""), "truncated"),
-    "nested deeply": (spoilt(lambda text: '{"x":' + "[" * 100_000), "nested"),
+    "nested deeply": (spoilt(lambda text: '{"x":' + "[" * 900_000), "nested"),
     "an odd name": (report("a", ["x"]), "'Ascend910-x' is not the name of a chip"),
     "a huge id": (report("a", [999]), "below 256"),
     "stale": (report("a", [5], time=1), "UpdateTime, 1, is not after"),

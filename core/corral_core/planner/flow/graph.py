@@ -135,7 +135,7 @@ class Graph:
         self._rooms.append((vertices, by_group(used), by_group(usable)))
         slack = np.append(0, by_group(usable))
         for at, each in enumerate(classes):
-            each.slack, each.costs = slack, np.append(0, costs[firsts, at])
+            each.slack, each.costs = slack, np.append(np.int64(0), costs[firsts, at])
             room = np.minimum(by_group(each.slots), each.count) * each.size
             found = room.nonzero()[0]
             each.group_of, each.groups = group_of, found + 1
