@@ -51,7 +51,7 @@ def run(*command: object, cwd: Path, **options: object) -> str:
     words = list(map(str, command))
     done = subprocess.run(words, cwd=cwd, env=env, text=True, check=False, **options)
     if done.returncode:
-        sys.exit(f"check_installs: {' '.join(words)} ended with {done.returncode}")
+        sys.exit(f"{done.stderr or ''}check_installs: {' '.join(words)} failed")
     return done.stdout
 
 
@@ -66,7 +66,7 @@ def check(version: str, source: str, directory: Path, pytest_flags: list[str]) -
     uv(*install, f"corral-scheduler @ {source}", cwd=directory)
     ports = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
     demo = bin / "corral", "demo", *ports, "--duration", 2, "--json"
-    summary = json.loads(run(*demo, cwd=directory, stdout=subprocess.PIPE))
+    summary = json.loads(run(*demo, cwd=directory, capture_output=True))
     if not summary["allocations"]:
         sys.exit(f"check_installs: the demo scheduled nothing on Python {version}")
     # The demo loads no part of the Kubernetes shim, whose dependencies must be there too.

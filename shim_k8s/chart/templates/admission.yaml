@@ -101,6 +101,11 @@ spec:
           lifecycle:
             # Until the API server has heard that this pod is going.
             preStop: {sleep: {seconds: 5}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
 {{- if $hooks }}
 ---
 apiVersion: v1
