@@ -122,3 +122,9 @@ def test_the_image_is_built_from_every_package():
     sent = (CHART.parent / "Dockerfile.dockerignore").read_text().split()
     assert all(each.startswith(tuple(copied)) for each in wheel["wheel"]["packages"])
     assert all(f"!{each}" in sent for each in copied)
+
+
+def test_the_operating_guide_says_what_to_do_about_each_alert():
+    rules = (ROOT / "examples" / "monitoring" / "alerts.yaml").read_text()
+    guide = (ROOT / "docs" / "operating.md").read_text()
+    assert not [name for name in re.findall(r"alert: (\w+)", rules) if f"`{name}`" not in guide]
