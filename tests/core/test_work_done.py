@@ -137,6 +137,26 @@ def test_a_release_costs_the_same_once_the_backlog_holds_room(waiting):
     assert work(30) == work(300)
 
 
+@pytest.mark.parametrize("members", [0, 2])
+def test_a_release_looks_at_the_nodes_once_for_a_size_however_many_classes_want_it(members):
+    def scans(classes):
+        driver = Driver()
+        driver.run(*nodes(10, vcore=4), node("side", vcore=100), app("big"))
+        driver.run(m.SetAttributes("", "side", {"pool": "side"}))
+        for i in range(classes):
+            avoiding = m.Selector(m.SelectorKind.NOT_IN_SET, "pool", ("side", f"z{i}"))
+            where = m.Constraints(selectors=(avoiding,))
+            driver.run(app(f"a{i}", min_members=members))
+            driver.run(ask(f"a{i}", "k", count=2, where=where, vcore=4))
+        driver.run(*(ask("big", key, on="side", vcore=1) for key in "qr"))
+        driver.run(m.Release("", "big", "q"))  # Each class is looked at once.
+        before = driver.partition.nodes.scans
+        driver.run(m.Release("", "big", "r"))
+        return driver.partition.nodes.scans - before
+
+    assert scans(20) == scans(200)
+
+
 def unpackable(driver, pairs):
     """A gang that counting cannot refuse: no node has room for three of its members."""
     driver.run(*(node(f"n{i}", vcore=1000 + i) for i in range(pairs)), node("side", memory=9))

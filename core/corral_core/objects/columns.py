@@ -18,6 +18,7 @@ Rows = NDArray[np.intp]
 Column = NDArray[np.int64]
 RoomKind = Literal["free", "unused", "reachable"]
 
+FOR_EVER = 2**63 - 1  # The latest time that a column can hold.
 _MAX_ATTRIBUTES = 64  # With a column at one time. Asks may name any.
 _MAX_SELECTORS = 1024
 
@@ -33,6 +34,7 @@ class Columns:
         self.changed: set[Node] = set()
         self.nodes: list[Node] = []
         self.held: Mask = np.zeros(0, bool)
+        self.held_until: Column = np.zeros(0, np.int64)  # The latest known start of its claims.
         self.schedulable: Mask = np.zeros(0, bool)
         self.score: NDArray[np.float64] = np.zeros(0)
         self._by_id = by_id
@@ -69,6 +71,8 @@ class Columns:
         for node in self.changed:
             row, standing = self.row[node.id], node.standing
             self.held[row] = bool(node.holds)
+            start_ns = max([claim.start_ns for claim in node.holds]) if node.holds else 0
+            self.held_until[row] = start_ns if start_ns < FOR_EVER else FOR_EVER
             self.schedulable[row] = node.schedulable
             self.score[row] = standing[0] if standing else 0.0
             for totals, name, column in columns:
@@ -90,6 +94,10 @@ class Columns:
 
     def unused(self, name: str) -> Column:
         return self._column("free", name) + self._column("kept", name)
+
+    def lent_until(self, end_ns: int) -> Mask:
+        """The nodes with a claim that may not need its room before then."""
+        return self.held_until >= min(end_ns, FOR_EVER)
 
     def leaving(self, name: str) -> Column:
         return self._column("leaving", name)
@@ -192,6 +200,7 @@ class Columns:
         self._devices.clear()
         self.forget_attributes()
         self.held = np.append(self.held, False)[source]
+        self.held_until = np.append(self.held_until, 0)[source]
         self.schedulable = np.append(self.schedulable, False)[source]
         self.score = np.append(self.score, 0.0)[source]
         self._amounts = {

@@ -164,9 +164,13 @@ class Right:
             return
         own = self.own.kept if self.own else {}
         yield from own
-        if self.urgent or self.over or self.preemptor or self.may_backfill(nodes):
+        outranks = self.urgent or self.over or self.preemptor
+        if outranks or self.may_backfill(nodes):
             columns = nodes.columns()
-            for row in columns.having(columns.unused, shape.need, columns.held).tolist():
+            among = columns.held if outranks else columns.lent_until(self.end_ns)
+            if shape.filtered:
+                among = among & nodes.filters.wanted(shape.filtered).passes(columns)
+            for row in columns.having(columns.unused, shape.need, among).tolist():
                 if columns.nodes[row] not in own:
                     yield columns.nodes[row]
 

@@ -92,6 +92,8 @@ class Holds:
         if start_ns != claim.start_ns:
             self._nodes.hold_starts.swap(claim.start_ns or None, start_ns or None)
             claim.start_ns = start_ns
+            for node in claim.needs:
+                self._nodes.note(node)
         old, kept = claim.needs, needs if kept is None else kept
         for node in [node for node in old if node not in needs]:
             self.leave(claim, node)

@@ -1,12 +1,12 @@
 """The nodes of a partition in order, and the search for the first that has room."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import NodePolicy, PartitionSettings
 from corral_core.messages import Amounts, Constraints, Seat
-from corral_core.objects.columns import Columns, RoomKind, Rows
+from corral_core.objects.columns import Columns, Mask, RoomKind, Rows
 from corral_core.objects.filters import Filters
 from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node, Standing
@@ -197,10 +197,19 @@ class NodeCollection:
         self._winner, self._winner_need = self._shortlists.best(shape), need
         return self._winner[2] if self._winner else None
 
-    def room_for(self, shape: Shape, most: int, *, held_too: bool = False) -> int:
+    def room_for(
+        self,
+        shape: Shape,
+        most: int,
+        *,
+        held_too: bool = False,
+        until_ns: int = 0,
+        own: Iterable[Node] = (),
+    ) -> int:
         """How many of the shape the nodes could take now, counting no further than `most`.
 
-        Rules are left out, since each placement changes what they allow.
+        Rules are left out, since each placement changes what they allow. With `until_ns`, held
+        room counts only on its `own` nodes, and where some of it is not needed until then.
         """
         constraints = shape.filtered
         if shape.required_node:
@@ -211,13 +220,20 @@ class NodeCollection:
         if not held_too and not self.best_with_room(shape):
             return 0
         columns = self.columns()
-        kind: RoomKind = "unused" if held_too else "free"
-        rows = columns.taking(shape, kind, columns.schedulable)
+        among, count = columns.schedulable, 0
         if constraints:
-            rows = rows[self.filters.wanted(constraints).passes(columns)[rows]]
-        if len(rows) >= most:
-            return most
-        return min(most, sum(columns.slots(shape, kind, rows).tolist()))
+            among = among & self.filters.wanted(constraints).passes(columns)
+        parts: list[tuple[RoomKind, Mask]] = [("unused" if held_too else "free", among)]
+        if until_ns:
+            lent = ~columns.held | columns.lent_until(until_ns)
+            lent[[columns.row[node.id] for node in own]] = True
+            parts = [("unused", among & lent), ("free", among & ~lent)]
+        for kind, mask in parts:
+            rows = columns.taking(shape, kind, mask)
+            if count + len(rows) >= most:
+                return most
+            count += sum(columns.slots(shape, kind, rows).tolist()) if len(rows) else 0
+        return min(most, count)
 
     def could_hold(self, shape: Shape) -> bool:
         """Whether some node without a hold could take the shape, once its work has ended."""

@@ -10,6 +10,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import GangShape, Shape, Totals
+from corral_core.objects.vacancies import Vacancies, room_now, room_to_hold
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
@@ -22,10 +23,13 @@ class Turns:
             Line(), ()
         )  # Holds, then swaps of placeholders. They go before the queues.
         # What lacks a node sleeps behind these.
-        self.room = Gate(self._can_place, eased, by_size=True)
+        self._free, self._unheld = (Vacancies(nodes, now, of) for of in (room_now, room_to_hold))
+        self.room = Gate(self._can_place, eased, by_size=True, rules_out=self._free.rules_out)
         self.required_room = Gate(self._can_place, eased, by_size=False)
-        self.gang_room = Gate(self._can_place_gang, eased, by_size=False)
-        self.holdable = Gate(nodes.could_hold, eased, by_size=True)
+        self.gang_room = Gate(
+            self._can_place_gang, eased, by_size=False, rules_out=self._no_member_fits
+        )
+        self.holdable = Gate(self._could_hold, eased, by_size=True, rules_out=self._cannot_hold)
         self.required_holdable = Gate(nodes.could_hold, eased, by_size=False)
         self.gang_holdable = Gate(self._could_hold_gang, eased, by_size=False)
         self._gates = (
@@ -105,6 +109,8 @@ class Turns:
 
     def holds_eased(self) -> None:
         """A hold has moved. That makes no other stale, or two could keep each other moving."""
+        self._free.forget()
+        self._unheld.forget()
         for gate in self._gates:
             if gate.wards:
                 gate.ease()
@@ -155,16 +161,33 @@ class Turns:
             return False
         if nodes.find(shape):
             return True
-        if not (shape.required_node or shape.limit_ns):
-            return False
-        return any(Right(shape, self._now()).held_nodes(nodes, shape))
+        may_borrow = shape.required_node or shape.limit_ns
+        if may_borrow and any(Right(shape, self._now()).held_nodes(nodes, shape)):
+            return True
+        self._free.refused(shape)
+        return False
+
+    def _could_hold(self, shape: Shape) -> bool:
+        if self._nodes.could_hold(shape):
+            return True
+        self._unheld.refused(shape)
+        return False
+
+    def _cannot_hold(self, shape: Shape) -> bool:
+        return not self._nodes.windows and self._unheld.rules_out(shape)
 
     def _can_place_gang(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
         if shape.member in self.spoken_for or not self._root.quota.admits(shape):
             return False
         right = Right(shape.member, self._now())
-        return room_for(self._nodes, shape.member, shape.count, right) == shape.count
+        if not (count := room_for(self._nodes, shape.member, shape.count, right)):
+            self._free.refused(shape.member)
+        return count == shape.count
+
+    def _no_member_fits(self, shape: Shape) -> bool:
+        assert isinstance(shape, GangShape)
+        return not shape.member.required_node and self._free.rules_out(shape.member)
 
     def _could_hold_gang(self, shape: Shape) -> bool:
         """Other holds are left out, as the gang may have precedence over them."""
@@ -176,8 +199,11 @@ class Turns:
 
 def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> int:
     """No more than this many of the shape have room by this right. Counts up to `most`."""
-    if right.urgent or right.over or right.may_backfill(nodes):
+    if right.urgent or right.over:
         return nodes.room_for(shape, most, held_too=True)
+    if right.may_backfill(nodes):
+        own = right.own.kept if right.own else ()
+        return nodes.room_for(shape, most, held_too=True, until_ns=right.end_ns, own=own)
     count = nodes.room_for(shape, most)
     for node in right.held_nodes(nodes, shape) if count < most else ():
         count += node.slots(shape, right.room(node)) - node.slots(shape, node.free)

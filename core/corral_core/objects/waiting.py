@@ -18,21 +18,28 @@ from corral_core.objects.resource import Shape
 
 # With fewer shapes than this, looking at each is as quick as ruling them all out at once.
 _MANY_SHAPES = 8
+_SKIPPED_AT_ONCE = 100  # That takes as long as a step.
 
 
 class Gate:
     """Something that refuses shapes, and whose owner calls `ease` when it may refuse fewer.
 
     `admits` must not refuse what would pass. It may admit what is then refused again, provided
-    that all sleepers of that shape would be.
+    that all sleepers of that shape would be. `rules_out` is a far quicker way to refuse some.
     """
 
-    __slots__ = ("_eased", "admits", "by_size", "wards")
+    __slots__ = ("_eased", "admits", "by_size", "rules_out", "wards")
 
     def __init__(
-        self, admits: Callable[[Shape], bool], eased: dict["Gate", None], *, by_size: bool
+        self,
+        admits: Callable[[Shape], bool],
+        eased: dict["Gate", None],
+        *,
+        by_size: bool,
+        rules_out: Callable[[Shape], bool] | None = None,
     ) -> None:
         self.admits = admits
+        self.rules_out = rules_out
         self.by_size = by_size  # Whatever it refuses, it refuses everything larger too.
         self.wards: dict[Line, Ward] = {}
         self._eased = eased
@@ -196,6 +203,9 @@ class Ward:
         """Wakes the next sleeper if the gate admits it, and otherwise passes over its shape."""
         gate = self._gate
         filed = self._next_from((self.cursor, self._ticket))
+        if filed and gate.rules_out and gate.rules_out(filed[-1].shape):
+            self._move_to(self._skip(filed, gate.rules_out))
+            return
         if filed is None or (
             gate.by_size and len(self._bunks) > _MANY_SHAPES and not gate.admits(self._floor)
         ):
@@ -206,6 +216,13 @@ class Ward:
         if entry and gate.admits(bunk.shape):
             bunk.lanes[entry].offer(entry)
         self._move_to(self._next_from((filed[0], filed[1] + 1)))
+
+    def _skip(self, filed: Key, rules_out: Callable[[Shape], bool]) -> Key | None:
+        """Passing them before their turn loses nothing, since only an easing makes more room."""
+        for count, later in enumerate(self._order.irange(filed)):
+            if count == _SKIPPED_AT_ONCE or not rules_out(later[-1].shape):
+                return later
+        return None
 
     def _next_from(self, start: Key) -> Key | None:
         index = self._order.bisect_left(start)

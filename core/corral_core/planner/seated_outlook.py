@@ -13,7 +13,7 @@ from corral_core.objects.hold import Hold, Right
 from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import fits
+from corral_core.objects.resource import Totals, fits
 from corral_core.planner.clearance import Clearance, climb
 from corral_core.planner.making_way import Leaver, Rung
 from corral_core.planner.members import Members
@@ -121,13 +121,46 @@ class SeatedOutlook:
         return last[0], _needs(trial)
 
     def _endings(self, horizon: int) -> Iterator[tuple[int, list[Allocation]]]:
+        """Work is put off until enough has ended on its node for a member. Most never is."""
+        nodes = self._partition.nodes
+        row, useful = nodes.columns().row, self._useful().tolist()
+        needs = {shape.need for formation in self._formations for shape in formation.shapes}
+        put_off: dict[str, tuple[Totals, list[Allocation]]] = {}  # With the room that it leaves.
         for end_ns, allocations in self._partition.endings:
             if horizon <= 0:
                 self.cut_short = True
                 return
-            ending = [each for each in allocations if not each.traits.pinned()]
-            horizon -= len(ending)
-            yield end_ns, ending
+            ending = []
+            for each in allocations:
+                if each.traits.tags and each.traits.pinned():
+                    continue
+                horizon -= 1
+                id = each.node_id
+                if each.memberships:  # It may be in the way by a rule, from any node.
+                    ending.append(each)
+                if not useful[row[id]]:
+                    continue
+                if id not in put_off:
+                    put_off[id] = dict(nodes.by_id[id].free), []
+                room, waiting = put_off[id]
+                for name, amount in each.amounts:
+                    room[name] = room.get(name, 0) + amount
+                if not each.memberships:
+                    waiting.append(each)
+                if any(fits(need, room) for need in needs):
+                    ending += waiting
+                    waiting.clear()
+            if ending:
+                yield end_ns, ending
+
+    def _useful(self) -> Mask:
+        """The nodes that could ever take a member."""
+        columns, filters = self._partition.nodes.columns(), self._partition.nodes.filters
+        useful = np.zeros(len(columns.nodes), bool)
+        for shape in {shape for formation in self._formations for shape in formation.shapes}:
+            suited = self._holdable & filters.wanted(shape.filtered).passes(columns)
+            useful[columns.having(columns.reachable, shape.need, suited)] = True
+        return useful
 
     def _open(self, trial: Trial) -> None:
         columns = self._partition.nodes.columns()
