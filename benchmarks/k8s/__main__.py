@@ -15,7 +15,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks.k8s import failover, measure, memory, report
+from benchmarks.k8s import failover, faults, measure, memory, report
 from benchmarks.k8s.cluster import Cluster, connect
 from benchmarks.k8s.workloads import NAMES, Workload, workload
 from benchmarks.verify import BenchmarkError
@@ -23,17 +23,19 @@ from corral_k8s.api import ApiError, UnreachableError
 from tests.k8s.control_plane import ControlPlane, ControlPlaneError
 
 _NAMES = (*NAMES, failover.NAME)
+_LONG = (memory.NAME, faults.NAME)
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-k8s", description=__doc__)
-    add, known = parser.add_argument, ", ".join((*_NAMES, memory.NAME))
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all but memory)")
+    add, known = parser.add_argument, ", ".join((*_NAMES, *_LONG))
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{known} (default: all but the last two)")
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and pods by F")
+    add("--seed", type=int, default=1, metavar="N", help="of the fault run (default: 1)")
     add("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.workloads) - {*_NAMES, memory.NAME}:
+    if unknown := set(arguments.workloads) - {*_NAMES, *_LONG}:
         parser.error(f"no workload {min(unknown)!r}; choose from {known}")
     if arguments.repeat < 1 or not 0.01 <= arguments.scale <= 10:
         parser.error("--repeat must be at least 1, and --scale from 0.01 to 10")
@@ -87,6 +89,11 @@ def main() -> int:
         targets += map(asdict, memory.targets(sampled))
         if not arguments.json:
             memory.show(sampled)
+    if faults.NAME in names:
+        settings[faults.NAME] = outcome = faults.run(arguments.seed, arguments.scale)
+        targets += map(asdict, faults.targets(outcome))
+        if not arguments.json:
+            faults.show(outcome)
     results = settings | {"workloads": workloads, "targets": targets}
     if arguments.json:
         print(json.dumps(results, indent=2))

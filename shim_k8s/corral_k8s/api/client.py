@@ -103,10 +103,15 @@ class Client:
             return None
 
     async def stream(
-        self, path: str, params: Mapping[str, str], timeout_s: float
+        self, path: str, params: Mapping[str, str], timeout_s: float, silence_s: float | None = None
     ) -> AsyncGenerator[list[bytes], None]:
-        """Yield the whole lines of a long GET as they arrive. Nothing is retried."""
-        timeout = aiohttp.ClientTimeout(total=timeout_s, sock_connect=CONNECT_TIMEOUT_S)
+        """Yield the whole lines of a long GET as they arrive. Nothing is retried.
+
+        It ends without an error if nothing comes for `silence_s`.
+        """
+        timeout = aiohttp.ClientTimeout(
+            total=timeout_s, sock_connect=CONNECT_TIMEOUT_S, sock_read=silence_s
+        )
         partial = bytearray()
         try:
             async with await self._open("GET", self._url(path, params), None, "", timeout) as reply:
@@ -120,6 +125,8 @@ class Client:
                         raise ApiError(413, "TooLarge", f"an event is over {MAX_LINE_BYTES} bytes")
                     if lines:
                         yield lines
+        except aiohttp.SocketTimeoutError:
+            return
         except _FAULTS as fault:
             raise self._unreachable(fault) from None
 

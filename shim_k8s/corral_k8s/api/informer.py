@@ -17,6 +17,8 @@ from corral_k8s.api.errors import ApiError, UnreachableError, parse_failure
 PAGE_SIZE = 2000
 WATCH_S = (300, 600)
 WATCH_GRACE_S = 30
+# A bookmark comes each minute. TCP's probes reach only as far as the load balancer.
+SILENT_WATCH_S = 75.0
 HEALTHY_WATCH_S = 1.0
 RECHECK_S = {403: 60.0, 404: 10.0}  # For an optional kind. Each 403 is a line in an audit log.
 QUICK_RECHECKS = 6
@@ -125,6 +127,9 @@ class Informer(Generic[T]):
         try:
             if self._resume_from:
                 async with asyncio.timeout(2 * _CATCH_UP_S + 1):
+                    # A watch is served from a cache that may lag. A list waits for that cache.
+                    params = self._filter | {"limit": "1"}
+                    await self._client.request("GET", self.path, params=params, retry=False)
                     if await self._watch(_CATCH_UP_S) > PAGE_SIZE:  # There may be more.
                         self._resume_from = ""
         except (ApiError, UnreachableError, TimeoutError, *_UNDECODABLE):
@@ -248,7 +253,7 @@ class Informer(Generic[T]):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(timeout_s),
         }
-        stream = self._client.stream(self.path, params, timeout_s + WATCH_GRACE_S)
+        stream = self._client.stream(self.path, params, timeout_s + WATCH_GRACE_S, SILENT_WATCH_S)
         events = 0
         async with aclosing(stream):
             async for lines in stream:

@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import yaml
 
 from tests.cli.process import CORRAL
+from tests.k8s.chart import WITHOUT_HOOKS, Release
 from tests.k8s.control_plane import free_ports, spawn
 from tests.k8s.faults.wire import Wire
 
@@ -64,7 +65,7 @@ class Rig(AsyncExitStack):
         self.server._processes = {}
         self.server_busy = False
 
-    async def start(self, token):
+    async def start(self):
         plane = self._plane
         self.callback(lambda: self.server.pids() and self.server.stop_apiserver())
         starting = asyncio.create_task(asyncio.to_thread(self.server.start_apiserver))
@@ -81,10 +82,15 @@ class Rig(AsyncExitStack):
         listen = "--listen", f"127.0.0.1:{self._core_port}", "--http", "127.0.0.1:0"
         self.core = self._run("core", CORRAL, "serve", *listen)
         self.core_wire = await self.enter_async_context(Wire(self._core_port))
-        await starting
+        release = Release(plane)
+        await asyncio.gather(starting, asyncio.to_thread(release.apply, WITHOUT_HOOKS))
+        self._account = release.kubeconfig()
+
+    async def start_replicas(self):
+        plane = self._plane
         for name in REPLICAS:
             kubeconfig = plane.directory / f"{name}.kubeconfig"
-            wire = way_in(self.server, kubeconfig, token, self.traps)
+            wire = way_in(self.server, self._account, kubeconfig, self.traps)
             self.wires[name] = await self.enter_async_context(wire)
             self.replicas[name] = self._run(
                 name,
@@ -112,14 +118,13 @@ class Rig(AsyncExitStack):
 
 
 @asynccontextmanager
-async def way_in(plane, kubeconfig, token, traps=None):
-    """Yields a proxy to the plane's API server, and writes a kubeconfig that leads through it."""
+async def way_in(plane, account, kubeconfig, traps=None):
+    """Yields a proxy to the plane's API server, and writes a copy of `account` that leads there."""
     serve = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     serve.load_cert_chain(plane.directory / "server.pem")
     dial = ssl.create_default_context(cafile=plane.directory / "ca.pem")
     async with Wire(plane.port, traps, serve_tls=serve, dial_tls=dial) as wire:
-        config = yaml.safe_load(plane.kubeconfig.read_text())
+        config = yaml.safe_load(account.read_text())
         config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{wire.port}"
-        config["users"][0]["user"] = {"token": token}
         kubeconfig.write_text(yaml.safe_dump(config))
         yield wire

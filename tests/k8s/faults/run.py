@@ -38,6 +38,7 @@ _MOST_MISSES = 30
 class Plan:
     seed: int
     faults: int  # At least so many strike, and every kind does.
+    kinds: tuple = ()  # These come first, in this order, and are all that have to strike.
     per_round: int = 8
     lease_s: int = 4
     longest_s: float = 2.0  # Of a fault that is not meant to outlast the Lease.
@@ -66,7 +67,7 @@ async def run(plane, plan, tell=lambda text: None):
         one = _Run(Kube(client), rig, plan, tell)
         try:
             async with asyncio.TaskGroup() as tasks:
-                await one.start(tasks, plane.token)
+                await one.start(tasks)
                 await one.play()
                 raise _StuckError  # It ends the watches.
         except* _StuckError:
@@ -89,26 +90,30 @@ class _Run:
         self._deck = []
         self._misses = 0
 
-    async def start(self, tasks, token):
+    async def start(self, tasks):
         kube, plan = self._kube, self._plan
+        starting = tasks.create_task(self._rig.start())
         await define(kube, VOLCANO, status=False)
         await self.history.start(tasks)
         self.history.on_pod = Kubelets(kube, tasks, Random(plan.seed)).see
         await self._work.set_up(plan.mend_s)
         for name in REPLICAS:
             await kube.create(PODS, pod(name, schedulerName="other"))
-        await self._rig.start(token)
+        await starting
+        await self._rig.start_replicas()
         self._faults = Faults(self._rig, self._facts, self._random, plan.longest_s)
-        self._deck = self._random.sample(list(self._faults.kinds), len(self._faults.kinds))
+        kinds = list(self._faults.kinds)
+        self._kinds = plan.kinds or self._random.sample(kinds, len(kinds))
+        self._deck = list(reversed(self._kinds))
 
     async def play(self):
-        work, struck = self._work, self.outcome.struck
+        work = self._work
         *opening, urgent = workload.OPENING
         for job in opening:
             await work.submit(job)
         await self._rest()
         await work.submit(urgent)
-        while struck.total() < self._plan.faults or len(struck) < len(self._faults.kinds):
+        while not self._enough():
             await self._round()
         await self._drain()
         # Only if Corral books nothing any more can these start.
@@ -118,18 +123,24 @@ class _Run:
             await self._rest(_all_running)
             await self._drain()
 
+    def _enough(self):
+        struck = self.outcome.struck
+        return struck.total() >= self._plan.faults and set(struck) >= set(self._kinds)
+
     async def _round(self):
         work, plan = self._work, self._plan
         async with asyncio.TaskGroup() as faults:
             for turn in range(plan.per_round):
+                if self._enough():
+                    break
                 fault = faults.create_task(self._strike())
                 if turn == 0 and self.outcome.rounds:
                     await work.end_some()
                 await work.submit(work.draw())
-                await work.submit(workload.TINY)  # Something to bind, however full it is.
+                tiny = await work.submit(workload.TINY)  # Something to bind, however full it is.
                 if self._random.random() >= plan.overlap:
                     await fault
-                    await self._served()
+                    await self._served(f"{tiny}-0")
         self.outcome.rounds += 1
         await self._rest()
         await work.tidy()
@@ -138,7 +149,7 @@ class _Run:
     async def _strike(self):
         kinds, struck = self._faults.kinds, self.outcome.struck
         if not self._deck:
-            if struck.total() >= self._plan.faults:
+            if self._plan.kinds:
                 return
             self._deck = [name for name, (share, _) in kinds.items() for _ in range(share)]
             self._random.shuffle(self._deck)
@@ -152,10 +163,10 @@ class _Run:
             self._misses += 1
             assert self._misses < _MOST_MISSES, "the faults find nothing to strike"
 
-    async def _served(self):
-        """Gives Corral a while to come back, since faults prove little while it is away."""
-        deadline = time.monotonic() + 2 * self._plan.lease_s
-        while time.monotonic() < deadline and not self._rig.leader(self._facts):
+    async def _served(self, name):
+        """Gives Corral a while to bind this pod, since faults prove little while it is away."""
+        pods, deadline = self._facts.pods, time.monotonic() + 2 * self._plan.lease_s
+        while time.monotonic() < deadline and not (name in pods and pods[name].node):
             await asyncio.sleep(0.05)
 
     async def _drain(self):

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-async def wire(control_plane, tmp_path):
-    async with way_in(control_plane, tmp_path / "wired", control_plane.token) as wire:
+async def wire(control_plane, account, tmp_path):
+    async with way_in(control_plane, account, tmp_path / "wired") as wire:
         wire.kubeconfig = tmp_path / "wired"
         yield wire
 
@@ -86,3 +86,12 @@ async def test_a_swap_is_carried_through_if_its_placeholder_is_still_there(batch
     await batch.all_bound("job-w0", "job-w1")
     await batch.placeholders(0)
     assert not await batch.evicted()
+
+
+async def test_a_watch_that_falls_silent_is_opened_again(batch, wire, monkeypatch):
+    monkeypatch.setattr("corral_k8s.api.informer.SILENT_WATCH_S", 1)
+    trap(wire, "hold", rb"GET /api/v1/nodes\?\S*watch=true")
+    await batch.start(wire.kubeconfig)
+    await batch.add_nodes(1)
+    await batch.add(job("pod"))
+    await batch.bound("pod")

@@ -49,7 +49,7 @@ OPENING = (
     Job("prod", "PodGroup", 2, priority="prod"),
 )
 TINY = Job("tiny", cpu="10m")
-# They take every CPU and device of one pool, and all of both quotas in turn.
+# Between them they take every CPU, device, GPU and volume, and all of both quotas.
 FULL_HOUSES = (
     (
         Job("cheap", "PodGroup", 9, extra="claim"),

@@ -32,7 +32,7 @@ async def test_a_bind_that_had_no_answer_cannot_land_once_its_room_is_given_away
     monkeypatch.setattr("corral_k8s.shim.write_conditions", lambda *_: asyncio.sleep(0))
     await batch.add_nodes(1)
     await batch.add(job("stray"))
-    async with proxy(batch.kube.client, batch.directory, intercept) as kubeconfig:
+    async with proxy(batch.kube.account, batch.directory, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.bound("rival")
     assert [reply.status for reply in landed] == [409]
@@ -49,7 +49,7 @@ async def test_a_pod_that_changes_just_before_its_bind_is_bound_with_no_setback(
 
     await batch.add_nodes(1)
     await batch.add(job("busy"))
-    async with proxy(batch.kube.client, batch.directory, intercept) as kubeconfig:
+    async with proxy(batch.kube.account, batch.directory, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.event("busy", "Scheduled")
     assert "could not bind" not in batch.caplog.text
