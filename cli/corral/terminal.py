@@ -6,9 +6,12 @@ import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from rich.console import Console
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -57,6 +60,14 @@ def on_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterato
             signal.signal(number, earlier)
 
 
+def _report_unless_harmless(loop: "AbstractEventLoop", context: dict[str, Any]) -> None:
+    """uvloop calls it fatal if a TLS connection is closed while its last bytes are being read."""
+    error = context.get("exception")
+    closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (closed and context["message"] == "Fatal error on SSL protocol"):
+        loop.default_exception_handler(context)
+
+
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs it to its end. SIGINT or SIGTERM cancels it, and Interrupted is raised once it has
     cleaned up. A second signal does not wait for that."""
@@ -77,6 +88,7 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
 
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         loop = runner.get_loop()
+        loop.set_exception_handler(_report_unless_harmless)
         task = loop.create_task(coroutine)
         try:
             with on_stop_signals(cancel):

@@ -23,6 +23,8 @@ CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     # Notice a core that vanished without closing the socket.
     ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),  # It is not keepalive_timeout_ms that ends the wait.
+    ("grpc.http2.max_pings_without_data", 0),  # Or an idle stream's pings slow down after two.
 )
 
 

@@ -162,6 +162,8 @@ def _allocation_rejected(cluster: Cluster, rejected: si.RejectedAllocation) -> N
     record = cluster.pods.get(rejected.allocationKey)
     if record is None or record.sent is None:
         return
+    if record.sent_app and not _current(cluster, record.sent_app):
+        return  # It crossed with the end of its application, and is sent again with that.
     if record.waiting:
         message = f"the core refused the pod: {rejected.reason}"
         placing.set_back(cluster, record, message, "TaskRejected", race=True)

@@ -19,6 +19,7 @@ from tests.k8s.control_plane import free_ports, spawn
 from tests.k8s.faults.wire import Wire
 
 REPLICAS = ("one", "two")
+_VALUES = WITHOUT_HOOKS | {"rbac": {"sharedGpus": True}}
 _CONTROLLERS = (
     "resourceclaim-controller",
     "persistentvolume-binder-controller",
@@ -83,7 +84,7 @@ class Rig(AsyncExitStack):
         self.core = self._run("core", CORRAL, "serve", *listen)
         self.core_wire = await self.enter_async_context(Wire(self._core_port))
         release = Release(plane)
-        await asyncio.gather(starting, asyncio.to_thread(release.apply, WITHOUT_HOOKS))
+        await asyncio.gather(starting, asyncio.to_thread(release.apply, _VALUES))
         self._account = release.kubeconfig()
 
     async def start_replicas(self):

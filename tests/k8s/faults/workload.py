@@ -43,9 +43,9 @@ OPENING = (
     Job("cheap", "PodGroup", 3),
     Job("cheap", members=6),
     Job("batch", "tasks", 2, extra="claim"),
-    Job("team", "PodGroup", 2, extra="volume"),
-    Job("team", members=2, cpu="500m", extra="gpu"),
-    Job("team", members=2, cpu="2"),
+    Job("batch", "PodGroup", 2, extra="volume"),
+    Job("batch", members=2, cpu="500m", extra="gpu"),
+    Job("team", members=7),
     Job("prod", "PodGroup", 2, priority="prod"),
 )
 TINY = Job("tiny", cpu="10m")
