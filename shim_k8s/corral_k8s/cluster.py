@@ -57,6 +57,7 @@ class Cluster:
         self.removals: dict[PodRecord, Removal] = {}
         self.nominations: dict[PodRecord, Nomination] = {}
         self.late: dict[PodRecord, None] = {}  # Lately bound by a former leader.
+        self.stalled: set[PodRecord] = set()  # Victims, while the API server is long away.
         self.sent_withheld: dict[PodRecord, str] = {}
 
         self.changed = asyncio.Event()

@@ -40,6 +40,8 @@ class Link:
                 self._cluster.synced.clear()
                 await connection.close()
             await asyncio.sleep(self._retry_s)
+            while self._cluster.stalled:
+                await asyncio.sleep(_FIRST_RETRY_S)
             self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
 
     async def _converse(self, connection: Connection) -> None:
@@ -75,6 +77,8 @@ class Link:
         loop = asyncio.get_running_loop()
         steady_from = loop.time() + _LONGEST_RETRY_S
         while True:
+            if cluster.stalled:  # The core would give up on these victims, and choose more.
+                raise ConnectionLostError("leaving the core until evictions reach the API server")
             if self._queues != self._configuration.queues:
                 self._queues = self._configuration.queues
                 self._unanswered.append(self._queues)

@@ -170,20 +170,29 @@ class Evictor:
 
     async def _send(self, record: PodRecord, method: str, path: str, body: object) -> None:
         """The client's own retries would take a budget's refusal for overload."""
-        deadline, failures = time.monotonic() + RETRY_FOR_S, 0
-        while True:
-            self._heed_brake(record)
-            try:
-                await self._client.request(method, path, body, retry=False)
-            except (ApiError, UnreachableError) as error:
-                if not _passing(error) or time.monotonic() >= deadline:
-                    raise
-                failures += 1
-                await asyncio.sleep(backoff.delay_s(failures, error))
-                if self._cluster.leaving(record):
+        cluster, deadline, failures = self._cluster, time.monotonic() + RETRY_FOR_S, 0
+        try:
+            while not (failures and cluster.leaving(record)):
+                self._heed_brake(record)
+                try:
+                    await self._client.request(method, path, body, retry=False)
                     return
-            else:
-                return
+                except (ApiError, UnreachableError) as error:
+                    overdue = time.monotonic() >= deadline
+                    if not _passing(error) or (overdue and not _away(error)):
+                        raise
+                    if overdue:  # No other victim could be evicted either.
+                        cluster.stalled.add(record)
+                        cluster.changed.set()
+                    failures += 1
+                    await asyncio.sleep(backoff.delay_s(failures, error))
+        finally:
+            cluster.stalled.discard(record)
+
+
+def _away(error: ApiError | UnreachableError) -> bool:
+    """A load balancer answers for a server that is."""
+    return not isinstance(error, ApiError) or error.status in (502, 503)
 
 
 def _absent(error: ApiError) -> bool:

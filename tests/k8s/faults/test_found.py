@@ -11,7 +11,7 @@ from corral_k8s.failover.lease import Election
 from tests.k8s.faults.history import LEASES
 from tests.k8s.faults.rig import way_in
 from tests.k8s.faults.wire import Trap
-from tests.k8s.shim.batch import job, leaf, queues, task_group, tasks
+from tests.k8s.shim.batch import CLASSES, job, leaf, queues, task_group, tasks
 from tests.k8s.shim.conftest import batch
 
 __all__ = ["batch"]
@@ -29,6 +29,13 @@ async def wire(control_plane, account, tmp_path):
 def trap(wire, action, pattern, times=1):
     wire.traps.append(Trap(action, re.compile(pattern), times))
     return wire.traps[-1]
+
+
+async def allow_preemption(batch):
+    await batch.kube.create(CLASSES, {"metadata": {"name": "high"}, "value": 9})
+    await batch.configure(
+        queues(leaf("default", corral_preemption_priority="enabled", preemption_delay="1ms"))
+    )
 
 
 @asynccontextmanager
@@ -65,10 +72,7 @@ async def test_a_standby_whose_watch_stalls_still_takes_over(kube, wire):
 
 @pytest.mark.parametrize("lost", ["shim", "core"])
 async def test_a_swap_is_carried_through_if_its_placeholder_is_still_there(batch, wire, lost):
-    await batch.kube.create(
-        "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 9}
-    )
-    await batch.configure(queues(leaf("default", corral_preemption_priority="enabled")))
+    await allow_preemption(batch)
     await batch.add_nodes(3)
     await batch.add(job("bystander"))
     await batch.start(wire.kubeconfig)
@@ -79,8 +83,6 @@ async def test_a_swap_is_carried_through_if_its_placeholder_is_still_there(batch
 
     await (batch.start() if lost == "shim" else batch.cut_the_link())
     if lost == "core":
-        batch.skip(40)  # Its pods may preempt by now.
-        await batch.add_node("small", "100m")
         await batch.caught_up()
         deletes.release.set()
     await batch.all_bound("job-w0", "job-w1")
@@ -89,9 +91,27 @@ async def test_a_swap_is_carried_through_if_its_placeholder_is_still_there(batch
 
 
 async def test_a_watch_that_falls_silent_is_opened_again(batch, wire, monkeypatch):
-    monkeypatch.setattr("corral_k8s.api.informer.SILENT_WATCH_S", 1)
+    monkeypatch.setattr("corral_k8s.api.informer.SILENT_WATCH_S", 2)
     trap(wire, "hold", rb"GET /api/v1/nodes\?\S*watch=true")
     await batch.start(wire.kubeconfig)
     await batch.add_nodes(1)
     await batch.add(job("pod"))
     await batch.bound("pod")
+
+
+async def test_a_long_outage_costs_no_second_victim(batch, wire, monkeypatch):
+    monkeypatch.setattr("corral_k8s.preemption.evictor.RETRY_FOR_S", 0)
+    await allow_preemption(batch)
+    await batch.add_nodes(2)
+    await batch.add(job("a"), job("b"))
+    await batch.start(wire.kubeconfig)
+    await batch.all_bound("a", "b")
+    outage = trap(wire, "drop", rb"POST \S+/eviction", 1000)
+    await batch.add(job("vip", priorityClassName="high"))
+    await batch.kube.wait_until(lambda: "leaving the core" in batch.caplog.text)
+    batch.skip(600)
+    outage.left = 0
+    await batch.delete(*await batch.evicted(1))
+    await batch.bound("vip")
+    assert len(await batch.placements()) == 2
+    assert not await batch.evicted()

@@ -141,6 +141,21 @@ async def test_a_bound_daemon_is_sent_as_work_that_never_leaves(scheduler, tags)
     assert dict(changes.next_batch(cluster).changes[-1].ask.allocation.allocationTags) == tags
 
 
+async def test_an_ask_that_crosses_with_its_applications_end_is_no_setback():
+    clock = [10**18]
+    async with Core(clock=lambda: clock[0]) as core:
+        bench = Bench(core, clock, 0)
+        bench.random.randrange = lambda *_: 1  # One application.
+        await bench.reconnect()
+        for step in bench.add_pod, bench.settle, bench.delete_pod, bench.settle:
+            await step()
+        await bench.let_applications_complete()
+        await bench.deliver_request()
+        for step in bench.add_pod, bench.write, bench.deliver_request, bench.settle:
+            await step()
+    assert [(pod.sent, pod.setbacks) for pod in bench.cluster.pods.values()] == [("", 0)]
+
+
 WEIGHTS = {
     Bench.write: 12,
     Bench.deliver_request: 8,
