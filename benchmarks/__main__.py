@@ -27,6 +27,7 @@ from benchmarks import (
     quote,
     record,
     report,
+    steady,
     targets,
     traces,
     whatif,
@@ -39,7 +40,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
 # Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
-SUITES = (quote, flow, chargeback, record, whatif, observe, dashboard, memory)
+SUITES = (quote, flow, chargeback, record, whatif, observe, dashboard, memory, steady)
 NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
 
 
@@ -50,7 +51,7 @@ def _arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{known} (default: all but memory, unless a trace is given)",
+        help=f"{known} (default: all but memory and steady, unless a trace is given)",
     )
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
@@ -120,7 +121,7 @@ def main() -> int:
     arguments = _arguments()
     scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads)
     if not (names or arguments.kth or arguments.openb):
-        names = set(NAMES) - {memory.NAME}
+        names = set(NAMES) - {memory.NAME, steady.NAME}
     if "large" in names:
         names.add("identical")  # Its target is relative to that.
     suites = {each: uvloop.run(_run_suite(each, scale)) for each in SUITES if each.NAME in names}

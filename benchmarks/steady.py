@@ -1,0 +1,102 @@
+"""The steady state of a full site, in virtual time, at two sizes.
+
+The core runs in this process with events on. Only its own CPU time counts, and a pause is the
+longest that it takes over one slice of inputs or one step.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from time import thread_time
+from typing import Any
+
+from benchmarks import report, site
+from benchmarks.targets import Target
+from benchmarks.verify import BenchmarkError
+from benchmarks.workloads import GPU
+from corral_core.server import Core, tune_garbage_collector
+from corral_mock import ResourceManager
+from corral_mock.simulator import VirtualClock
+
+NAME = "steady"
+PAUSE_MS = 250
+LEAST_PERCENT = 50  # Of the smaller site's rate.
+_NODES = 1000
+_WARM_UP_S, _MEASURED_S = 60, 120
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.total_s = self.longest_s = 0.0
+
+    def around(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any) -> Any:
+            start = thread_time()
+            try:
+                return work(*arguments)
+            finally:
+                seconds = thread_time() - start
+                self.total_s += seconds
+                self.longest_s = max(self.longest_s, seconds)
+
+        return timed
+
+
+async def measure(nodes: int, seconds: int = _MEASURED_S) -> dict[str, float]:
+    clock, watch = VirtualClock(), _Stopwatch()
+    start_ns, placed, evicted = clock(), 0, 0
+    async with (
+        Core(clock=clock) as core,
+        ResourceManager(core.connect, config=site.config(nodes), clock=clock) as rm,
+    ):
+        core.engine.observer.watch()
+        jobs = site.Site(rm, nodes)
+        while jobs.submit(0) > nodes // 100:
+            jobs.take(await rm.sync(), 0)
+        for now_s in range(1, _WARM_UP_S + seconds + 1):
+            if now_s == _WARM_UP_S + 1:
+                engine, scheduler, placed, evicted = core.engine, core.engine.scheduler, 0, 0
+                for owner, name in (scheduler, "apply"), (scheduler, "step"), (engine, "flush"):
+                    setattr(owner, name, watch.around(getattr(owner, name)))
+            clock.advance(start_ns + now_s * 10**9)
+            jobs.finish(now_s)
+            jobs.submit(now_s)
+            outcome = await rm.sync()
+            if outcome.rejected:
+                raise BenchmarkError(f"the core rejected {outcome.rejected[0]}")
+            placed, evicted = placed + len(outcome.allocated), evicted + len(rm.leaving)
+            jobs.take(outcome, now_s)
+        used = jobs.used()
+        return {
+            "nodes": nodes,
+            "running": len(rm.allocations),
+            "waiting": sum(rm.pending.values()),
+            "cpu_percent": 100 * used["vcore"],
+            "gpu_percent": 100 * used[GPU],
+            "allocations": placed,
+            "evictions": evicted,
+            "per_s": (placed + evicted) / watch.total_s,
+            "busy_percent": 100 * watch.total_s / seconds,
+            "pause_ms": 1000 * watch.longest_s,
+        }
+
+
+async def run(scale: float) -> dict[str, Any]:
+    tune_garbage_collector()
+    sizes = [max(100, round(_NODES * scale * times)) for times in (1, 10)]
+    return {"sites": [await measure(nodes) for nodes in dict.fromkeys(sizes)]}
+
+
+def targets(result: Mapping[str, Any]) -> Iterator[Target]:
+    small, large = result["sites"][0], result["sites"][-1]
+    percent, pause_ms = 100 * large["per_s"] / small["per_s"], large["pause_ms"]
+    figure = "% of the rate at ten times the size"
+    yield Target(NAME, figure, percent, f">= {LEAST_PERCENT}", percent >= LEAST_PERCENT)
+    yield Target(NAME, "longest pause, ms", pause_ms, f"< {PAUSE_MS}", pause_ms < PAUSE_MS)
+
+
+def show(result: Mapping[str, Any]) -> None:
+    names = [
+        name.replace("_percent", " %").replace("_", " ").upper() for name in result["sites"][0]
+    ]
+    rows = [list(map(report.number, each.values())) for each in result["sites"]]
+    report.table(names, rows, range(len(names)))
+    print("A decision is an allocation or an eviction. BUSY is of one core, in real time.\n")
