@@ -11,6 +11,7 @@ from corral.ask import apps, nodes, queues, why
 from corral.brakes import brake, brakes, release
 from corral.demo import demo
 from corral.flow import flow
+from corral.importing import import_
 from corral.k8s import k8s
 from corral.preview import preview
 from corral.prices import market, quote
@@ -31,9 +32,10 @@ app = typer.Typer(
 
 
 def _add(command: Callable[..., None], *examples: str) -> None:
-    lines = "\n".join(f"  corral {command.__name__} {example}".rstrip() for example in examples)
+    name = command.__name__.rstrip("_")
+    lines = "\n".join(f"  corral {name} {example}".rstrip() for example in examples)
     # The backspace tells typer not to rewrap the paragraph.
-    app.command(epilog=f"\b\nExamples:\n{lines}")(with_credentials(command))
+    app.command(name, epilog=f"\b\nExamples:\n{lines}")(with_credentials(command))
 
 
 _add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")
@@ -47,6 +49,7 @@ _add(
     "--nodes nodes.csv --jobs sacct.txt --config now.yaml --config new.yaml --report both.html",
 )
 _add(validate, "queues.yaml", "configmap.yaml --json")
+_add(import_, "volcano queues.yaml scheduler.yaml > corral.yaml", "volcano --total cpu=512 --json")
 _add(queues, "", "--core scheduler:9090 --partition default --json")
 _add(apps, "--queue root.research", "--state completed --json")
 _add(nodes, "", "--core scheduler:9090 --json")

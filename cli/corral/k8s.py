@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral import moving
 from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens, core_credentials
 from corral.kube import (
     DEFAULT_NAMES,
@@ -32,7 +33,9 @@ from corral.terminal import Interrupted, UserError, plain, run
 
 if TYPE_CHECKING:
     from corral_core.server.recording.format import Destination
+    from corral_k8s.dry_run.report import Report
     from corral_k8s.failover.terms import Replica
+    from corral_k8s.scope import Scope
 
 log = logging.getLogger("corral")
 
@@ -82,6 +85,11 @@ def k8s(
             metavar="NAME", envvar="POD_NAME", help="Its own pod, which it labels while it leads."
         ),
     ] = "",
+    only_namespace: moving.OnlyNamespaces = None,
+    only_nodes: moving.OnlyNodes = None,
+    dry_run: moving.DryRun = False,
+    duration: moving.DryRunDuration = None,
+    as_json: moving.DryRunJson = False,
     record: RecordFile = None,
     record_size: RecordSize = None,
     log_level: LogLevel = Level.INFO,
@@ -104,13 +112,24 @@ def k8s(
         raise UserError("--scheduler-name is empty")
     if namespace:
         check_namespace(namespace)
+    for each in only_namespace or ():
+        check_namespace(each)
+    moving.check_dry_run(
+        dry_run,
+        needs_it={"--duration": duration, "--json": as_json},
+        barred={"--core": core, "--leader-elect": leader_elect, "--api-service": api_service},
+    )
     if not DNS_LABEL.fullmatch(lease):
         raise UserError(f"--lease '{plain(lease)}': use a-z, 0-9 and '-', at most 63")
     if not re.fullmatch(r"[-.a-z0-9]{0,253}", pod_name):
         raise UserError(f"'{plain(pod_name)}' is not a pod's name")
+    report = None
     with suppress(Interrupted):
+        from corral_k8s.dry_run.report import Report
         from corral_k8s.failover.terms import Replica
 
+        scope = moving.scope_of(only_namespace or [], only_nodes or [])
+        report = Report() if dry_run else None
         replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
         log_to_stderr(log_level, log_format)
         protection = Protection(tls_cert, tls_key, client_ca, tokens, insecure)
@@ -126,8 +145,13 @@ def k8s(
                 to,
                 protection,
                 api_service,
+                scope,
+                report,
+                duration,
             )
         )
+    if report:
+        moving.print_report(report, as_json)
 
 
 async def _schedule(
@@ -141,6 +165,9 @@ async def _schedule(
     record: "Destination | None",
     protection: Protection,
     api_service: str | None,
+    scope: "Scope",
+    report: "Report | None",
+    duration_s: int | None,
 ) -> None:
     import asyncio
 
@@ -172,9 +199,9 @@ async def _schedule(
         client = await stack.enter_async_context(Client(credentials))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         if core:
-            tasks.create_task(core.failed())
+            stack.callback(tasks.create_task(core.failed()).cancel)
         log.info("serving scheduler names %s; ConfigMaps in %s", ", ".join(names), namespace)
-        await run_shim(
+        shim = run_shim(
             client,
             connect,
             namespace=namespace,
@@ -182,4 +209,7 @@ async def _schedule(
             check_config=config_fault,
             replica=replica,
             status=status,
+            scope=scope,
+            dry_run=report,
         )
+        await moving.for_at_most(duration_s, shim)

@@ -24,6 +24,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A brake of kind {{ $labels.kind }} has been on for four hours. See `corral brakes`.
+      - alert: CorralRivalScheduler
+        expr: corral_rival_scheduler > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Corral has left a scheduler name to another scheduler. Stop that one, and restart Corral.
       - alert: CorralUnhealthy
         expr: corral_health_faults > 0
         for: 15m

@@ -75,6 +75,8 @@ def rejected(cluster: Cluster, app: AppRecord, cause: str) -> None:
     refused = app.identity
     message = f"application {refused.app_id} was rejected: {cause}"
     log.warning("%s", message)
+    if cluster.rehearsal and not app.forced:
+        cluster.rehearsal.reject(refused.app_id, cause)
     app.refused = app.forced
     successor: tuple[contract.Identity, str] | None = None
     _unsend(app)

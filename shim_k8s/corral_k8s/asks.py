@@ -6,6 +6,7 @@ from corral_k8s import bids, contract, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.state import NO_TERMS, Terms
+from corral_k8s.preemption.budgets import NEVER
 from corral_k8s.records import AppRecord, Demand, PodRecord
 from corral_proto import pb, si
 
@@ -46,6 +47,8 @@ def fill_ask(
     ask.name = record.name
     if record in cluster.late and record not in cluster.removals:
         allocation.allocationTags[_UNPLANNED] = "true"
+    if cluster.scope.nodes and cluster.is_outside(node):
+        ask.disruption.budgets[:] = [NEVER]
     allocation.applicationID = app.identity.app_id
     allocation.originator = app.originator == record.uid
     if member and app.gang:

@@ -25,6 +25,7 @@ from corral_k8s.intake import Intake
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import GangDecision, PodRecord
+from corral_k8s.rivals import BOUND_BY
 from corral_k8s.volumes import VolumeBindError
 
 log = logging.getLogger(__name__)
@@ -210,6 +211,8 @@ class Binder:
             annotations = {**annotations, ATTEMPT: record.app.gang.attempt}
         if self._cluster.epoch:
             annotations = {**annotations, EPOCH: str(self._cluster.epoch)}
+        if mark := self._cluster.rivals.mark:
+            annotations = {**annotations, BOUND_BY: mark}
         if annotations:
             metadata["annotations"] = annotations  # Copied to the pod.
         binding = {

@@ -45,7 +45,8 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     cluster.hardware.refresh()
     cluster.predicates.flush()
     history = [pb.Change(usage=usage) for usage in cluster.usage.values()]
-    return [*cluster.charges.replay(), *history, *cluster.predicates.replay()]
+    left = cluster.rivals.replay()
+    return [*cluster.charges.replay(), *history, *cluster.predicates.replay(), *left]
 
 
 def next_batch(cluster: Cluster) -> pb.Request:

@@ -6,13 +6,15 @@ intake.py writes what the API server says into it, and replies.py what the core 
 import asyncio
 from collections import Counter, OrderedDict, defaultdict
 from sys import intern
+from typing import TYPE_CHECKING
 
 from corral_k8s.backlog import Backlog
 from corral_k8s.brakes.state import Brakes
 from corral_k8s.chargeback.ended import describe
-from corral_k8s.events import Events
+from corral_k8s.events import Events, Subject
 from corral_k8s.gangs.state import Gangs, Rank
 from corral_k8s.hardware.hub import Hardware
+from corral_k8s.objects import Pod
 from corral_k8s.predicates import Predicates
 from corral_k8s.preemption.budgets import Budgets
 from corral_k8s.records import (
@@ -24,21 +26,35 @@ from corral_k8s.records import (
     Reason,
     Removal,
 )
+from corral_k8s.rivals import Rivals
+from corral_k8s.scope import EVERYTHING, Scope
 from corral_k8s.settings import Settings
 from corral_k8s.volumes import Volumes
 from corral_proto import pb
 from corral_proto.charge_keeper import ChargeKeeper
 
+if TYPE_CHECKING:
+    from corral_k8s.dry_run.rehearsal import Rehearsal
+
 
 class Cluster:
-    def __init__(self, scheduler_names: frozenset[str], settings: Settings, events: Events) -> None:
+    def __init__(
+        self,
+        scheduler_names: frozenset[str],
+        settings: Settings,
+        events: Events,
+        scope: Scope = EVERYTHING,
+    ) -> None:
         self.scheduler_names = scheduler_names
+        self.scope = scope
+        self.rivals = Rivals()
+        self.rehearsal: Rehearsal | None = None  # In a dry run.
         self.namespace = "default"  # That of the shim's own ConfigMaps.
         self.epoch = 0  # Of its term as the leader. 0 without an election.
         self.settings = settings
         self.events = events
         self.volumes = Volumes()
-        self.predicates = Predicates(self.volumes)
+        self.predicates = Predicates(self.volumes, (scope,) if scope.nodes else ())
         self.hardware = Hardware(self)
         self.gangs = Gangs()
         self.budgets = Budgets()
@@ -78,6 +94,27 @@ class Cluster:
         self.usage_changed = asyncio.Event()
         self.pod_ended = asyncio.Event()
         self.charges_read = asyncio.Event()
+
+    def owns(self, pod: Pod) -> bool:
+        """Any other pod only takes room."""
+        named = pod.spec.scheduler_name in self.scheduler_names
+        return named and self.scope.has_namespace(pod.metadata.namespace)
+
+    def is_outside(self, node: str) -> bool:
+        """Of a canary. A pod of ours that runs there counts in its queue, and is left alone."""
+        if not (self.scope.nodes and node):
+            return False
+        return not self.scope.has_node(self.nodes[node].labels if node in self.nodes else {})
+
+    def concerns(self, subject: Subject) -> bool:
+        """Whether a canary may post events about it."""
+        if subject.kind == "Node":
+            return not self.is_outside(subject.name)
+        if subject.kind == "ConfigMap" and subject.namespace == self.namespace:
+            return True
+        record = self.pods.get(subject.uid)
+        outside = record is not None and self.is_outside(record.node)
+        return self.scope.has_namespace(subject.namespace) and not outside
 
     def touch(self, record: PodRecord) -> None:
         (self.dirty_waiting if record.waiting else self.dirty_placed)[record] = None

@@ -22,6 +22,11 @@ from corral_k8s.settings import (
 
 log = logging.getLogger(__name__)
 
+_NO_CONFIG = (
+    "no queue config in namespace %s: no ConfigMap %s has %r. Unless the core has a --config, "
+    "each namespace gets a queue with no quota. Is --namespace right?"
+)
+
 # Given a queue config's text and name, what is wrong with it, or "". It runs in a thread.
 ConfigCheck = Callable[[str, str], str]
 
@@ -35,6 +40,7 @@ class Configuration:
         self._accepted: str | None = None
         self._keys: dict[str, str] = {}  # Those that `settings` and `queues` were read from.
         self._last = LastConfig(client, namespace)
+        self._namespace = namespace
         self._events = events
         self._check = check
         self._maps: dict[str, ConfigMap] = {}  # By UID.
@@ -124,6 +130,8 @@ class Configuration:
         )
         if self.settings != settings:
             log.warning("a changed setting in the ConfigMaps waits for a restart")
+        if not queues.strip() and (self.queues or not running):
+            log.warning(_NO_CONFIG, self._namespace, " or ".join(CONFIG_MAPS), name)
         self.queues, self._keys = queues, keys
         self._keep_if_accepted()
         self.loaded.set()

@@ -5,6 +5,7 @@ import logging
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -40,6 +41,7 @@ class _Event(NamedTuple):
 class Events:
     def __init__(self, client: Client) -> None:
         self.backlog: Backlog[_Event] = Backlog()
+        self.wanted: Callable[[Subject], bool] | None = None
         self._client = client
         self._times: dict[_Event, float] = {}
         self._instance = f"corral-{socket.gethostname()}"[:128]
@@ -55,6 +57,8 @@ class Events:
         action: str = "Scheduling",
     ) -> None:
         """Merges with an equal event that is still waiting."""
+        if self.wanted and not self.wanted(subject):
+            return
         # Half of the room is kept for the one event that every pod is promised.
         if len(self.backlog) >= (MAX_WAITING if reason == "Scheduled" else MAX_WAITING // 2):
             self._complain("too many are waiting")

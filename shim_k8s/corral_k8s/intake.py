@@ -39,12 +39,12 @@ class Intake:
         if known == (meta.uid, capacity, meta.labels, maintenance, taints):
             return
         record.taints = taints
-        arrived = not record.uid
+        arrived, was_outside = not record.uid, cluster.is_outside(meta.name)
         record.uid, record.allocatable, record.labels = meta.uid, capacity, meta.labels
         record.capacity = capacity | offer.capacity if offer.capacity else capacity
         if maintenance != record.maintenance:
             self._plan_maintenance(record, maintenance)
-        for pod in record.pods if arrived else ():
+        for pod in record.pods if arrived or was_outside != cluster.is_outside(meta.name) else ():
             cluster.touch(pod)
         self._names[meta.uid] = record.name
         cluster.touch_node(record)
@@ -122,7 +122,7 @@ class Intake:
             self._drop_pod(uid)
 
     def put_finished_pod(self, pod: Pod) -> None:
-        if pod.spec.scheduler_name in self._cluster.scheduler_names:
+        if self._cluster.owns(pod):
             for family in self._cluster.hardware.families:
                 family.put_finished_pod(pod)
             finished.put(self._cluster, pod)
@@ -135,11 +135,14 @@ class Intake:
     def _put_pod(self, pod: Pod) -> None:
         cluster = self._cluster
         meta, node = pod.metadata, pod.spec.node_name
-        ours = pod.spec.scheduler_name in cluster.scheduler_names
+        ours = cluster.owns(pod)
+        if cluster.rivals.contested and not ours:
+            cluster.rivals.follow(cluster, pod)
         if (not ours and not node) or meta.uid in cluster.gangs.finished:
             return
         demand = demand_of(pod, cluster.budgets.covering(meta) if ours else ())
         record = cluster.pods.get(meta.uid)
+        news = record is None or record.pod is not None
         if families := cluster.hardware.following(pod, record.families if record else ()):
             amounts = cluster.hardware.amounts(families, pod, demand.amounts)
             demand = shared_demand(demand._replace(amounts=amounts))
@@ -158,6 +161,10 @@ class Intake:
         if ours or demand.run_limit_s:
             record.started_s = times.unix_s(pod.status.start_time)
         late = cluster.epoch and late_binds.is_late(cluster, record, pod)
+        if record.pod and node and cluster.rehearsal:
+            cluster.rehearsal.note_bind(record, pod)
+        elif record.pod and node:
+            cluster.rivals.note_bind(cluster, pod)
         self._follow_node(record, pod)
         if ours:
             for warning in warnings:
@@ -169,6 +176,8 @@ class Intake:
             cluster.hardware.put_pod(record, pod)
         cluster.predicates.put_pod(pod, record.node)
         cluster.changed.set()
+        if cluster.rehearsal and ours and news:
+            cluster.rehearsal.examine(record, pod)
         if late:
             late_binds.repair(cluster, record)
 
@@ -189,7 +198,10 @@ class Intake:
 
     def _drop_pod(self, uid: str) -> None:
         cluster = self._cluster
+        cluster.rivals.forget(cluster, uid)
         if record := cluster.pods.pop(uid, None):
+            if cluster.rehearsal:
+                cluster.rehearsal.forget(record)
             note_end(cluster, record)
             record.gone, record.pod = True, None
             cluster.hardware.remove_pod(record)

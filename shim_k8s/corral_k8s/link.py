@@ -55,7 +55,10 @@ class Link:
             extraConfig=dict(settings.for_core),
         )
         register = pb.Register(
-            request=request, report_waiting=True, keeps_brakes=True, epoch=self._cluster.epoch
+            request=request,
+            report_waiting=True,
+            keeps_brakes=not self._cluster.rehearsal,
+            epoch=self._cluster.epoch,
         )
         await connection.send(pb.Request(changes=[pb.Change(register=register)]))
         await connection.receive()  # Either it is registered or this raises.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from corral_k8s import watches
@@ -14,6 +15,8 @@ from corral_k8s.chargeback.store import ChargeStore
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
 from corral_k8s.configuration import ConfigCheck, Configuration
+from corral_k8s.dry_run.rehearsal import Rehearsal
+from corral_k8s.dry_run.report import Report
 from corral_k8s.events import Events
 from corral_k8s.failover.terms import Replica, serve_terms
 from corral_k8s.families import FAMILIES
@@ -23,6 +26,8 @@ from corral_k8s.gangs.terms import write_notes
 from corral_k8s.link import Link
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
+from corral_k8s.rivals import Rivals
+from corral_k8s.scope import EVERYTHING, Scope
 from corral_k8s.status import Status
 from corral_k8s.usage import UsageStore
 from corral_proto.connection import Connector
@@ -48,30 +53,31 @@ async def run_shim(
     check_config: ConfigCheck,
     replica: Replica | None = None,
     status: Status | None = None,
+    scope: Scope = EVERYTHING,
+    dry_run: Report | None = None,
 ) -> None:
     """Schedules until it is cancelled, or with `replica` while it is the leader.
 
-    `namespace` holds the ConfigMaps and the Lease.
+    `namespace` holds the ConfigMaps and the Lease. With `dry_run` it only fills in that report.
     """
     events, names = Events(client), frozenset(scheduler_names)
     shown = status or Status()
+    if dry_run:
+        log.info("this is a dry run: nothing will be written")
+        client.drops, client.may_write = lambda _: True, lambda: False
+    elif scope.namespaces:
+        client.drops = partial(scope.excludes_path, namespace)
 
     async def lead(epoch: int = 0, warm: watches.Warm | None = None) -> None:
-        configuration = Configuration(client, namespace, events, check_config)
-        term = _Term(client, connect, events, configuration, shown)
-        running = asyncio.create_task(term.run(names, namespace, epoch, warm))
+        rivals = shown.rivals = Rivals(names, namespace, replica.lease if replica else "")
         try:
-            await asyncio.shield(running)
-        except asyncio.CancelledError:
-            if term.binder and (client.may_write is None or client.may_write()):
-                log.info("finishing the binds that are under way")
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(term.binder.finish(), _LAST_BINDS_S)
-            running.cancel()
-            await asyncio.wait([running])
-            raise
+            while True:  # Once more for each name that has to be left to another scheduler.
+                configuration = Configuration(client, namespace, events, check_config)
+                term = _Term(client, connect, events, configuration, shown, scope, dry_run)
+                await term.serve(rivals, namespace, epoch, warm)
+                warm = None
         finally:
-            shown.cluster = None
+            shown.cluster = shown.rivals = None
 
     # The events' writer outlives the rest, so that the last binds get theirs.
     writing = asyncio.create_task(events.run())
@@ -90,23 +96,59 @@ class _Term:
         events: Events,
         configuration: Configuration,
         status: Status,
+        scope: Scope,
+        dry_run: Report | None,
     ) -> None:
-        self.binder: Binder | None = None
+        self._binder: Binder | None = None
         self._client = client
         self._connect = connect
         self._events = events
         self._configuration = configuration
         self._status = status
+        self._scope = scope
+        self._dry_run = dry_run
 
-    async def run(
-        self, names: frozenset[str], namespace: str, epoch: int, warm: watches.Warm | None
+    async def serve(
+        self, rivals: Rivals, namespace: str, epoch: int, warm: watches.Warm | None
+    ) -> None:
+        """Until it is cancelled, or finds a rival. Either way it finishes its binds."""
+        running = asyncio.create_task(self._run(rivals, rivals.begin(), namespace, epoch, warm))
+        found = asyncio.create_task(rivals.found.wait())
+        try:
+            await asyncio.wait([running, found], return_when="FIRST_COMPLETED")
+        finally:
+            found.cancel()
+            await self._end(running)
+        if not running.cancelled():
+            running.result()
+
+    async def _end(self, running: asyncio.Task[None]) -> None:
+        may_write = self._client.may_write
+        try:
+            if self._binder and not running.done() and (may_write is None or may_write()):
+                log.info("finishing the binds that are under way")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._binder.finish(), _LAST_BINDS_S)
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+    async def _run(
+        self,
+        rivals: Rivals,
+        names: frozenset[str],
+        namespace: str,
+        epoch: int,
+        warm: watches.Warm | None,
     ) -> None:
         client, events, configuration = self._client, self._events, self._configuration
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(configuration.run())
             await configuration.loaded.wait()
-            cluster = Cluster(names, configuration.settings, events)
-            cluster.namespace, cluster.epoch = namespace, epoch
+            cluster = Cluster(names, configuration.settings, events, self._scope)
+            cluster.namespace, cluster.epoch, cluster.rivals = namespace, epoch, rivals
+            cluster.rehearsal = Rehearsal(cluster, self._dry_run) if self._dry_run else None
+            events.wanted = None if self._scope == EVERYTHING else cluster.concerns
             cluster.hardware.warn_of_setting = configuration.warn
             cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
             configuration.on_change = cluster.changed.set
@@ -125,14 +167,17 @@ class _Term:
             # So that a restart finds whom the room was freed for.
             cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
             self._status.informed, self._status.cluster = True, cluster
-            self.binder = Binder(client, cluster)
+            if cluster.rehearsal:
+                tasks.create_task(cluster.rehearsal.run())
+            else:
+                self._binder = Binder(client, cluster)
+                tasks.create_task(self._binder.run())
+                tasks.create_task(make_placeholders(client, cluster))
             for job in (
                 Link(self._connect, cluster, configuration).run(),
-                self.binder.run(),
                 Evictor(client, cluster).run(),
                 write_conditions(client, cluster),
                 write_nominations(client, cluster),
-                make_placeholders(client, cluster),
                 write_statuses(client, cluster),
                 write_notes(client, cluster),
                 usage.run(),

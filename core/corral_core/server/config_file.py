@@ -35,13 +35,13 @@ class _Entry:
 
 def read_config(path: Path) -> Config:
     """Raises ConfigError, also if the file cannot be read."""
-    config, _ = _parse(_read_bytes(path), str(path))
+    config, _ = _parse(read_bytes(path), str(path))
     return config
 
 
 def read_replacement(path: Path) -> Config:
     """The same for a config that is to replace another."""
-    return parse_replacement(_read_bytes(path), str(path))
+    return parse_replacement(read_bytes(path), str(path))
 
 
 def parse_replacement(content: bytes, source: str) -> Config:
@@ -76,7 +76,7 @@ def _poll(path: Path) -> tuple[bytes | Problem, int]:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe again would block for ever.
             return Problem(str(path), 0, "only a regular file can be reloaded"), 0
-        return _read_bytes(path), status.st_mtime_ns
+        return read_bytes(path), status.st_mtime_ns
     except OSError as error:
         return _unreadable(path, error), 0
     except ConfigError as error:
@@ -109,26 +109,26 @@ def _unreadable(path: Path, error: OSError) -> Problem:
     return Problem(str(path), 0, f"cannot be read: {error.strerror or error}")
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return _read_bounded(file, str(path))
+            return read_bounded(file, str(path))
     except OSError as error:
         raise ConfigError([_unreadable(path, error)]) from None
 
 
-def _read_bounded(file: io.BufferedIOBase, source: str) -> bytes:
+def read_bounded(file: io.BufferedIOBase, source: str) -> bytes:
     content = file.read(MAX_CHARS + 1)
     if len(content) > MAX_CHARS:
         raise _refusal(source, 0, f"the config is larger than {MAX_CHARS // 2**20} MiB")
     return content
 
 
-def _decode(content: bytes, source: str) -> str:
+def decode(content: bytes, source: str) -> str:
     if content.startswith(_GZIP_MAGIC):
         try:
             with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-                content = _read_bounded(file, source)
+                content = read_bounded(file, source)
         except (OSError, EOFError, zlib.error):
             raise _refusal(source, 0, "the gzip data is damaged or cut short") from None
     # YAML and JSON tell UTF-8, UTF-16 and UTF-32 apart in the same way.
@@ -148,7 +148,7 @@ def _decode(content: bytes, source: str) -> str:
 
 def _parse(content: bytes, source: str) -> tuple[Config, bool]:
     """The config, and whether it is the default standing in for text with no settings."""
-    text = _decode(content, source)
+    text = decode(content, source)
     entry = _find_entry(text, source) if "ConfigMap" in text or "apiVersion" in text else None
     if entry is None:
         config = parse_config(text, source)
@@ -172,7 +172,7 @@ def _unpack(entry: _Entry) -> str:
         content = base64.b64decode("".join(entry.value.text.split()), validate=True)
     except ValueError:
         raise _refusal(entry.key, 0, "binaryData must be base64") from None
-    return _decode(content, entry.key)
+    return decode(content, entry.key)
 
 
 def _find_entry(text: str, source: str) -> _Entry | None:
@@ -181,7 +181,7 @@ def _find_entry(text: str, source: str) -> _Entry | None:
     config_maps: list[Fields] = []
     is_manifest = False
     for document in read_documents(text, report):
-        for manifest in _manifests(document, report):
+        for manifest in manifests(document, report):
             if "partitions" in manifest.names() and not config_maps:
                 return None
             is_manifest |= "apiVersion" in manifest.names()
@@ -206,13 +206,13 @@ def _find_entry(text: str, source: str) -> _Entry | None:
     return best
 
 
-def _manifests(document: Node, report: Report) -> Iterator[Fields]:
+def manifests(document: Node, report: Report) -> Iterator[Fields]:
     if isinstance(document, Branch) and document.mapping:
         fields = Fields(document, "a manifest", report)
         yield fields
         if fields.text("kind").endswith("List"):
             for item in fields.items("items"):
-                yield from _manifests(item, report)
+                yield from manifests(item, report)
 
 
 def _entries(config_map: Fields) -> Iterator[_Entry]:

@@ -46,6 +46,8 @@ class Client:
             ("User-Agent", "corral"),
         ]
         self.may_write: Callable[[], bool] | None = None  # Asked just before each try.
+        # By path: the writes that are not sent, and seem to succeed. For a dry run or a canary.
+        self.drops: Callable[[str], bool] = lambda _: False
         self._session: aiohttp.ClientSession
 
     async def __aenter__(self) -> Self:
@@ -74,6 +76,8 @@ class Client:
         `body` is bytes, or anything msgspec can encode. 429, 5xx and connection faults are retried
         for RETRY_FOR_S, so a 409 may be the trace of this very write.
         """
+        if method != "GET" and self.drops(path):
+            return b"{}"
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         url = self._url(path, params)
         deadline = time.monotonic() + RETRY_FOR_S

@@ -22,6 +22,7 @@ from corral_k8s.ascend.wishes import read_wish
 from corral_k8s.backlog import Backlog
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs.members import member_of
+from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
 from corral_k8s.gangs.task_groups import MAX_MEMBERS
 from corral_k8s.hardware.family import Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
@@ -76,7 +77,8 @@ class Ascend(Family):
         watching = tasks.create_task(watch())
         tasks.create_task(watch_cutting())
         tasks.create_task(errands.read_replica_sets(self.client, self._unread, self._jobs))
-        if self.settings.nslb_version == "2.0":
+        left = VOLCANO_SCHEDULER in self.cluster.rivals.contested
+        if self.settings.nslb_version == "2.0" and not left:
             tasks.create_task(publish_tors())
         if self.in_use.is_set():
             await watching

@@ -68,7 +68,8 @@ async def find_finished(client: Client, cluster: Cluster, since_ns: int) -> None
     def put(pod: _FinishedPod) -> None:
         statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
         ends_s = [times.unix_s(each.state.terminated.finished_at) for each in statuses]
-        if pod.spec.node_name and (ended_ns := max(ends_s, default=0) * 10**9) > since_ns:
+        ran = pod.spec.node_name and cluster.owns(pod)
+        if ran and (ended_ns := max(ends_s, default=0) * 10**9) > since_ns:
             found[pod.metadata.uid] = ended_ns, _from_object(cluster, pod)
 
     async def list_for(scheduler: str) -> None:

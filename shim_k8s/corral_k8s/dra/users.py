@@ -134,7 +134,7 @@ class Users:
             user.stand_in = user.stand_in or Claim("", placeholders.CLAIM_NAME)
             user.stand_in.seen = placeholders.claim_of(pod, requests)
             claims[user.stand_in] = False
-        ours = pod.spec.scheduler_name in self._cluster.scheduler_names
+        ours = self._cluster.owns(pod)
         user.pays = ours and bool(pod.spec.resource_claims)
         user.generated = tuple(claim for claim, generated in claims.items() if generated)
         self._join(user, tuple(self._cohorts_of(user, claims)))

@@ -86,7 +86,7 @@ class Writer:
         async with claim.lock:
             uids = set(claim.undoing)
             try:
-                if uids and claim.seen:
+                if uids and claim.seen and not self._client.drops(claim.path):
                     await self._send(claim, "GET")  # A write that had no reply may have landed.
                     await self._take_off(claim, uids)
             except (ApiError, UnreachableError, PrepareError) as error:

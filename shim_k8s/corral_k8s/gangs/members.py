@@ -11,6 +11,7 @@ TASK_GROUPS = PREFIX + "task-groups"
 TASK_GROUP_NAME = PREFIX + "task-group-name"
 POLICY = PREFIX + "schedulingPolicyParameters"
 PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
+_OLD_PLACEHOLDER = PREFIX + "placeholder"  # What YuniKorn wrote before 1.6.
 MENDING = "corral.io/gang-mending"
 # The shim's own: which attempt a pod was bound for, and what it has to remember of that attempt.
 ATTEMPT = "corral.io/gang-attempt"
@@ -98,7 +99,8 @@ def member_of(pod: Pod) -> Member | None:
         and not (spec.workload_ref or spec.scheduling_group)
     ):
         return None
-    placeholder = annotations.get(PLACEHOLDER, "").lower() in ("1", "t", "true")
+    flag = annotations.get(PLACEHOLDER) or annotations.get(_OLD_PLACEHOLDER, "")
+    placeholder = flag.lower() in ("1", "t", "true")
     role, definition = annotations.get(TASK_GROUP_NAME, ""), None
     if text := annotations.get(TASK_GROUPS):
         policy, mending = annotations.get(POLICY, ""), annotations.get(MENDING, "")

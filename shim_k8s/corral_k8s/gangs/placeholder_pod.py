@@ -41,7 +41,7 @@ def completed(
             follows = role not in notes or members.SET_GROUP in dict(leading)
             annotations = annotations | dict(notes.get(role) or (leading if follows else ()))
         container = Container(resources=Resources(dict(group.requests)))
-        meta = Meta(labels=group.labels, annotations=annotations)
+        meta = Meta(namespace=first.subject.namespace, labels=group.labels, annotations=annotations)
         sample = Pod(meta, PodSpec(min(cluster.scheduler_names), containers=(container,)))
         amounts = tuple(sorted(group.amounts.items()))
         amounts = hardware.amounts(hardware.following(sample, ()), sample, amounts)

@@ -6,7 +6,7 @@ from collections import Counter
 from corral_k8s import applications
 from corral_k8s.cluster import Cluster
 from corral_k8s.contract import Identity
-from corral_k8s.gangs import placeholder_pod, pod_groups
+from corral_k8s.gangs import heirs, placeholder_pod, pod_groups
 from corral_k8s.gangs.kinds import GangSpec
 from corral_k8s.gangs.members import TASK_GROUPS, Definition
 from corral_k8s.gangs.state import Gang, Order, Reservation, Stage
@@ -193,6 +193,8 @@ def _plan(cluster: Cluster, app: AppRecord, gang: Gang, reservation: Reservation
         for record in live:  # A swap that was begun is carried through.
             if placeholder := nominations.placeholder_of(cluster, record):
                 cluster.remove(placeholder, Removal(si.PLACEHOLDER_REPLACED))
+        if running:
+            heirs.nominate_heirs(cluster, app, gang, reservation)
         return
     for record in [each for each in app.pods if each.node and each.demand.terminating]:
         applications.set_aside(cluster, record)  # Of an earlier attempt.

@@ -29,6 +29,8 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
     async def write(group: Group) -> None:
         if "" not in group.specs:  # It is going, or is a Workload, which has no status.
             return
+        if cluster.rehearsal or not cluster.scope.has_namespace(group.key.namespace):
+            return
         wanted = _wanted(cluster, group)
         if wanted is None or not (patch := _patch(group, wanted) | _validity(group)):
             return
@@ -59,6 +61,8 @@ def _wanted(cluster: Cluster, group: Group) -> GroupStatus | None:
     succeeded = by_role.total() + gang.vanished.total()
     if not (gang.live or succeeded or failed):
         # Its pods may be another scheduler's, or have been cleared away.
+        if _held_back(group) and pod_groups.VOLCANO_SCHEDULER in cluster.rivals.contested:
+            return None
         if _held_back(group):
             replaced = pod_groups.VOLCANO_SCHEDULER in cluster.scheduler_names
             return GroupStatus("Inqueue") if replaced or not cluster.gangs.volcanos else None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,7 +15,7 @@ from corral_k8s.conditions import RETRY_S, annotate
 from corral_k8s.gangs import finished
 from corral_k8s.gangs.members import NOTE
 from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
-from corral_k8s.records import AppRecord
+from corral_k8s.records import AppRecord, PodRecord
 
 # Every gang is short between its first bind and its last. That is not worth a write.
 _PATIENCE_S = 1
@@ -76,13 +77,16 @@ def settle(cluster: Cluster, app: AppRecord, gang: Gang) -> None:
 async def write_notes(client: Client, cluster: Cluster) -> None:
     """Runs for ever. One member carries the note, and another takes over if that one goes."""
 
+    def inside(record: PodRecord) -> bool:
+        return not cluster.is_outside(record.node)
+
     async def write(item: tuple[AppRecord, Gang]) -> None:
         app, gang = item
         cluster.touch_gang(app)
         carriers = [record for record, note in gang.noted.items() if note != gang.note]
         if gang.note and gang.bound and not gang.noted:
-            carriers = [next(iter(gang.bound.pods))]
-        for record in carriers if gang.recalled else ():
+            carriers = list(islice(filter(inside, gang.bound.pods), 1))
+        for record in filter(inside, carriers) if gang.recalled else ():
             if not await annotate(client, record, {NOTE: gang.note}):
                 asyncio.get_running_loop().call_later(RETRY_S, cluster.gangs.unnoted.add, item)
                 return

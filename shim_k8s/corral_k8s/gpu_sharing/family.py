@@ -121,7 +121,7 @@ class GpuSharing(Family):
         if not self._in_use:
             return amounts
         counted = Counter({name: each for name, each in amounts if name not in UNLISTED})
-        foreign = pod.spec.scheduler_name not in self.cluster.scheduler_names
+        foreign = not self.cluster.owns(pod)
         if foreign and (given := grants.read_grants(pod)):  # Its scheduler may have other defaults.
             for share in grants.shares_of(given, pod, {}, alone=False).values():
                 counted[MEMORY] += share[grants.MEMORY_MIB]

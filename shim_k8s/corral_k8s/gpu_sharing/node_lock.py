@@ -119,7 +119,7 @@ class NodeLocks:
             return min(left_s, _GONE_S)
         if not pod.spec.node_name:
             # It is our turn, so one of ours can only be left from a bind that was cut short.
-            return 0 if pod.spec.scheduler_name in self._cluster.scheduler_names else left_s
+            return 0 if self._cluster.owns(pod) else left_s
         served = pod.metadata.annotations.get(PHASE) in ("success", "failed")
         return (
             0 if served or pod.spec.node_name != node or pod.status.phase != "Pending" else left_s

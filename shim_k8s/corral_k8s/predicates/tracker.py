@@ -17,6 +17,7 @@ from corral_k8s.predicates.demands import (
     presence_of,
     symmetric_rule,
 )
+from corral_k8s.predicates.filters import Filters
 from corral_k8s.predicates.groups import Groups, Joined, Member
 from corral_k8s.predicates.terms import Carriers, Selected, Term
 from corral_k8s.predicates.view import NodeView
@@ -62,7 +63,9 @@ class _Pod(Member):
 class Predicates:
     """Send the core `flush()` ahead of any constraints that were read since the last one."""
 
-    def __init__(self, volumes: Volumes) -> None:
+    def __init__(self, volumes: Volumes, common: Filters = ()) -> None:
+        """`common` are filters for every pod."""
+        self._common = common
         self._volumes = volumes
         self._cache: PredicateCache[NodeView] = PredicateCache()
         self._census = Census(self._cache, volumes.node_attributes)
@@ -236,7 +239,8 @@ class Predicates:
             record.ask = _Ask(blocked)
         else:
             wishes = [*demands.wishes, *(Wish(rule, key) for rule, key in needs.rules)]
-            class_id = self._cache.acquire(demands.filters + needs.filters, demands.required_node)
+            filters = self._common + demands.filters + needs.filters
+            class_id = self._cache.acquire(filters, demands.required_node)
             record.ask = _Ask("", class_id, tuple(map(self._hold, wishes)))
         old_selectors = record.selectors
         keys = [rule.group.key for rule in record.ask.rules]

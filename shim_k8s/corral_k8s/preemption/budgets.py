@@ -10,7 +10,7 @@ from corral_k8s.predicates.terms import NOTHING, Term
 from corral_proto import pb
 
 # The API server evicts no pod that two budgets cover. The core is never told of this one.
-_NEVER = 1
+NEVER = 1
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +29,7 @@ class Budgets:
         self._by_id: dict[int, _Budget] = {}
         self._index: PodIndex[Labelled, _Budget] = PodIndex(Namespaces())
         self._dirty: set[int] = set()
-        self._last_id = _NEVER
+        self._last_id = NEVER
 
     def put(self, item: PodDisruptionBudget) -> list[Term]:
         """Returns selectors for the pods whose cover has changed."""
@@ -62,7 +62,7 @@ class Budgets:
         if not self._by_id:
             return ()
         found = self._index.watchers_of(pod)
-        return (_NEVER,) if len(found) > 1 else tuple(budget.id for budget in found)
+        return (NEVER,) if len(found) > 1 else tuple(budget.id for budget in found)
 
     def owe(self, uid: str, ids: Iterable[int], *, evicted: bool = False) -> None:
         for budget in self._known(ids):
@@ -76,7 +76,7 @@ class Budgets:
 
     def refusal(self, ids: tuple[int, ...]) -> str:
         """What the Eviction API would say, for where it may not be used."""
-        if _NEVER in ids:
+        if NEVER in ids:
             return "more than one PodDisruptionBudget covers it"
         for budget in self._known(ids):
             if budget.allowed <= sum(budget.owed.values()):

@@ -70,6 +70,8 @@ class Evictor:
     async def delete_now(self, record: PodRecord, message: str = "") -> bool:
         """Heeds no budget or grace period. False if it had gone. Raises RefusedError."""
         self._heed_brake(record)
+        if self._holds_back(record, message):
+            return False
         if message and not record.demand.terminating:
             await self._mark(record, message)
         options = {"preconditions": {"uid": record.uid}, "gracePeriodSeconds": 0}
@@ -110,6 +112,8 @@ class Evictor:
 
     async def evict(self, record: PodRecord, message: str) -> bool:
         """False if the pod had gone by itself. Raises RefusedError."""
+        if self._holds_back(record, message):
+            return False
         # With no grace period named, the pod's own applies.
         options = {"preconditions": {"uid": record.uid}}
         eviction = {
@@ -136,6 +140,17 @@ class Evictor:
         except UnreachableError as error:
             raise RefusedError(error) from None
         return True
+
+    def _holds_back(self, record: PodRecord, message: str) -> bool:
+        """True in a dry run. Raises RefusedError for a pod that is not ours to stop."""
+        cluster = self._cluster
+        if cluster.is_outside(record.node) and not record.placeholder:
+            raise RefusedError("its node is outside --only-nodes")
+        if cluster.rivals.found.is_set():  # The next term works out again whose it is.
+            raise RefusedError("another scheduler has just been seen")
+        if cluster.rehearsal:
+            cluster.rehearsal.remove(record, message)
+        return cluster.rehearsal is not None
 
     async def _delete_instead(self, record: PodRecord, message: str, options: object) -> None:
         if not self._warned:

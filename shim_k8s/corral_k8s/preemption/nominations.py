@@ -54,6 +54,8 @@ async def write_nominations(client: Client, cluster: Cluster) -> None:
     """Runs for ever."""
 
     async def write(record: PodRecord) -> None:
+        if cluster.is_outside(record.node):
+            return
         node, rounds, placeholder = cluster.nominations.get(record, _NONE)
         status = {"nominatedNodeName": node or None}
         notes = {ROUNDS: str(rounds or ""), REPLACES: placeholder}

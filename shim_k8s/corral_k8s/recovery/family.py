@@ -115,7 +115,7 @@ class Recovery(Family):
     # Pods
 
     def follows(self, pod: Pod) -> bool:
-        ours = pod.spec.scheduler_name in self.cluster.scheduler_names
+        ours = self.cluster.owns(pod)
         return ours and not self.cluster.settings.disable_gangs and member_of(pod) is not None
 
     def put_pod(self, record: PodRecord, pod: Pod) -> None:

@@ -94,7 +94,7 @@ class Topology(Family):
     def follows(self, pod: Pod) -> bool:
         """A gang's members too, as what defines the gang may speak for them."""
         asks = not TOPOLOGY_KEYS.isdisjoint(pod.metadata.annotations) or member_of(pod) is not None
-        return asks and pod.spec.scheduler_name in self.cluster.scheduler_names
+        return asks and self.cluster.owns(pod)
 
     def put_pod(self, record: PodRecord, pod: Pod) -> None:
         member, annotations = self._members.get(record), pod.metadata.annotations

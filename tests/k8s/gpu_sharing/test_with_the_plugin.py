@@ -66,7 +66,9 @@ async def test_the_plugin_starts_each_pod_with_its_own_share_through_a_restart(b
         await batch.start(kubeconfig)
         await batch.add(user("whole"), user("large", box(mib=12001)))
         assert await batch.bound("whole") == "plain"
-        assert "annotations" not in (await batch.pods())["whole"]["metadata"]
+        assert list((await batch.pods())["whole"]["metadata"]["annotations"]) == [
+            "corral.io/bound-by"
+        ]
         await batch.waits("large", "Unschedulable", "lack 1 GPU with 12001 MiB")
         await batch.delete("notebook")
         assert await started("large") == [[[("A", 12001, 0)]]]

@@ -33,7 +33,7 @@ async def the_charts(world, without="", **rbac):
         metadata["name"] = account if is_account else f"{metadata['name']}-{account}"
         await world.kube.ensure_namespace(metadata.get("namespace", "default"))
         await world.kube.create(collection_of(item), item)
-    return await _kubeconfig(world, account)
+    return await kubeconfig_of(world, account)
 
 
 async def yunikorns(world):
@@ -52,10 +52,10 @@ async def yunikorns(world):
             "subjects": [{"kind": "ServiceAccount", "namespace": "default", **metadata}],
         }
         await kube.create(f"{_RBAC}/clusterrolebindings", binding)
-    return await _kubeconfig(world, "yunikorn")
+    return await kubeconfig_of(world, "yunikorn")
 
 
-async def _kubeconfig(world, account):
+async def kubeconfig_of(world, account):
     reply = await world.kube.client.request("POST", f"{_ACCOUNTS}/{account}/token", {"spec": {}})
     config = yaml.safe_load(world.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": json.loads(reply)["status"]["token"]}

@@ -40,6 +40,7 @@ async def test_placeholders_hold_room_for_pods_that_come_later(batch):
     meta, spec = held[0]["metadata"], held[0]["spec"]
     assert re.fullmatch("tg-app-1-big-w-[a-z0-9]{10}", meta["name"])
     assert meta["labels"] == {"team": "x", Y + "app-id": "App_1", Y + "queue": "root.default"}
+    assert meta["annotations"].pop("corral.io/bound-by").startswith("default/")
     assert meta["annotations"] == {
         PLACEHOLDER: "true",
         Y + "task-group-name": "Big_W",

@@ -19,6 +19,7 @@ from corral_k8s.backlog import Backlog
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import RETRY_S
 from corral_k8s.gangs.kinds import Group
+from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
 from corral_k8s.hardware.family import Offer
 from corral_k8s.objects import Meta, Pod
 from corral_k8s.recovery.config_maps import Mirror
@@ -53,7 +54,8 @@ class AscendFaults(Dialect):
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         await self.load()
         tasks.create_task(self.unwritten.serve(self.write, _AT_ONCE))
-        tasks.create_task(self._keep_records())
+        if VOLCANO_SCHEDULER not in self.cluster.rivals.contested:  # Else they are its records.
+            tasks.create_task(self._keep_records())
         tasks.create_task(self._keep_tidy())
 
     def synced(self) -> None:

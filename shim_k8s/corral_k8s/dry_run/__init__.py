@@ -1,0 +1,1 @@
+"""Scheduling beside the scheduler in charge, with a report in place of every write."""
