@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import ssl
+import subprocess
 from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
@@ -73,6 +74,15 @@ async def apply(host, values):
 
     await asyncio.to_thread(host.release.apply, values)
     await host.kube.wait_until(rolled_out, PATIENCE_S)
+
+
+def sync(host, values):
+    """As Argo CD does."""
+    release, plane = host.release, host.release.plane
+    text = release.helm("template", "corral", release.chart, values=values)
+    flags = f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={host.directory}/cache"
+    command = [plane.binary("kubectl"), *flags, "apply", "--validate=false", "--filename=-"]
+    subprocess.run(command, input=text, text=True, check=True)
 
 
 async def serving(host, service="corral"):
@@ -167,11 +177,13 @@ async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash
         await apply(host, values)
         assert (await kept(host), set(host.containers)) == (before, pods)
 
-        upgrade = asyncio.ensure_future(apply(host, values | {"image": {"tag": "next"}}))
+        upgraded = values | {"image": {"tag": "next"}}
+        upgrade = asyncio.ensure_future(apply(host, upgraded))
         total = await submit_until(world, upgrade)
         await upgrade
         await all_run_once(world, total)
         assert [host.containers[name].exits for name in pods] == [[0]] * 3
+        await asyncio.to_thread(sync, host, upgraded)
         assert await kept(host) == before
 
         # The user's own kubeconfig, through the APIService and the new leader.
