@@ -140,7 +140,7 @@ async def submit_until(world, done):
         total += len(await world.add(*pods))
         if done.done():
             break
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.2 + n / 100)  # So that a slow machine is not given more to do.
     return total
 
 
