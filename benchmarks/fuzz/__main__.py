@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import deque
 from importlib.util import find_spec
 from pathlib import Path
 from random import Random
@@ -41,12 +42,16 @@ class _Run:
         self._name, self._target, self._out = name, target, out
         self._until_s = time.process_time() + seconds
         self._inputs = self._refused = 0
+        self.taken = deque[bytes](maxlen=100)
         self._found: dict[str, tuple[Path, int, str]] = {}
 
     def attempt(self, data: bytes) -> None:
         self._inputs += 1
         try:
-            self._refused += bool(harness.attempt(self._target, data))
+            if harness.attempt(self._target, data):
+                self._refused += 1
+            elif len(data) < 20_000:
+                self.taken.append(data)
         except (Exception, harness.Hang) as error:
             self._keep(error, data)
         if time.process_time() > self._until_s:
@@ -79,13 +84,16 @@ def _fuzz(name: str, target: harness.Target, arguments: argparse.Namespace) -> N
 
     corpus = arguments.out / f"corpus-{name}"
     corpus.mkdir(exist_ok=True)
-    for number, seed in enumerate(target.seeds()):
+    for number, seed in enumerate(seeds := target.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
 
     def mutate(data: bytes, most: int, seed: int) -> bytes:
         if seed % 8 == 0:  # libFuzzer knows the constants that the code compares with.
             return bytes(atheris.Mutate(data, min(most, len(data) + 64)))
-        return harness.mutate(target, Random(seed), data)[:most]
+        pick = Random(seed)
+        if seed % 2:  # Most of its corpus is soon invalid, and would get no further.
+            data = pick.choice(pick.choice((seeds, run.taken or seeds)))
+        return harness.mutate(target, pick, data)[:most]
 
     flags = [f"-seed={arguments.seed}", f"-max_len={mutation.MAX_BYTES}", "-mutate_depth=2"]
     flags += ["-timeout=120", f"-artifact_prefix={arguments.out}/{name}-", str(corpus)]

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 NAME = "corral-usage"
 KEY = "usage.json"
 VERSION = 1
+MAX_BYTES = 950 << 10
 _RETRY_WRITE_S = 60
 
 
@@ -75,5 +76,16 @@ class UsageStore:
             name: _Partition(usage.time_ns, {q.path: dict(q.resources) for q in usage.queues})
             for name, usage in self._cluster.usage.items()
         }
-        text = msgspec.json.encode(_History(VERSION, partitions)).decode()
-        await self._config_map.write({"data": {KEY: text}})
+        await self._config_map.write({"data": {KEY: _fitted(_History(VERSION, partitions))}})
+
+
+def _fitted(history: _History) -> str:
+    """A ConfigMap holds 1 MiB. The queues that have used least lose least by being left out."""
+    while len(data := msgspec.json.encode(history)) > MAX_BYTES:
+        queues = max((each.queues for each in history.partitions.values()), key=len)
+        if not queues:
+            break
+        least_first = sorted(queues, key=lambda path: max(queues[path].values(), default=0))
+        for path in least_first[: len(queues) // 10 + 1]:
+            del queues[path]
+    return data.decode()

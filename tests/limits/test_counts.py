@@ -2,7 +2,9 @@
 
 import asyncio
 import gzip
+import json
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,7 @@ from corral_core.server.config_file import ConfigError, parse_replacement
 from corral_core.server.engine import StreamError
 from corral_k8s.objects import ConfigMap, Meta
 from corral_k8s.settings import BadConfigError, overlay
+from corral_k8s.usage import UsageStore
 from corral_proto import pb, query, si
 from tests.http.site import serving as serving_http
 from tests.limits.test_refusals import CONFIG, MIB, objections
@@ -140,3 +143,16 @@ def test_a_packed_config_is_not_unpacked_past_the_limit(read):
         assert tracemalloc.get_traced_memory()[1] < 64 * MIB
     finally:
         tracemalloc.stop()
+
+
+async def test_the_usage_of_very_many_queues_still_fits_a_config_map():
+    class Api:
+        async def request(self, method, path, body, **_):
+            self.text = body["data"]["usage.json"]
+
+    used = [{"path": f"root.teams.{n:040}", "resources": {"vcore": n / 3}} for n in range(20_000)]
+    cluster = SimpleNamespace(usage={"default": pb.Usage(queues=used)})
+    await UsageStore(api := Api(), cluster, "default")._write()
+    kept = json.loads(api.text)["partitions"]["default"]["queues"]
+    assert MIB * 0.8 < len(api.text) < MIB
+    assert set(kept) == {each["path"] for each in used[-len(kept) :]}

@@ -135,6 +135,7 @@ ROWS = {
     ),
     "Kubernetes: Loop steps": [10_000],  # Built into the CEL library.
     "Kubernetes: A config": code("k8s:last_config", "MAX_PACKED_BYTES"),
+    "Kubernetes: The stored": code("k8s:usage", "MAX_BYTES"),
     "Webhook: A review": code("k8s:admission.server", "MAX_REVIEW_BYTES", "MAX_CONNECTIONS"),
     "Webhook: Patterns": code("k8s:admission.rules", "MAX_PATTERNS", "MAX_PATTERN_STEPS"),
     "Simulator: Jobs": code("mock:traces.model", "MAX_JOBS")
