@@ -114,6 +114,8 @@ async def _serve(
         if config_path:
             apply = keeping(core.set_config, copy) if copy else core.set_config
             tasks.create_task(watch_config(config_path, apply))
+        else:
+            log.warning("no --config: a resource manager that brings none gets no quotas")
         await core.failed()
 
 

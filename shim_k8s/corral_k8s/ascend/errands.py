@@ -101,11 +101,15 @@ async def delete_uncut_pods(client: Client, cluster: Cluster) -> None:
         path = f"/api/v1/namespaces/{named.namespace}/pods/{named.name}"
         try:
             pod = msgspec.json.decode(await client.request("GET", path), type=Pod)
-            ours = pod.spec.scheduler_name in cluster.scheduler_names
+            ours = cluster.owns(pod) and not cluster.is_outside(pod.spec.node_name)
             stopped = pod.spec.node_name and pod.status.phase in ("Pending", "Failed")
             sliced = names.CORES in dict(pod_amounts(pod))
             if ours and stopped and sliced and pod.metadata.uid == named.uid:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": named.uid}}
+                if cluster.rehearsal:
+                    if record := cluster.pods.get(named.uid):
+                        cluster.rehearsal.remove(record, "its vNPU was not cut")
+                    return
                 await client.request("DELETE", path, options)
                 log.info("deleted pod %s/%s, whose vNPU was not cut", named.namespace, named.name)
         except _FAILURES as error:

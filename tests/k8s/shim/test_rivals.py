@@ -7,6 +7,7 @@ import pytest
 from corral_k8s import rivals
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Events
+from corral_k8s.failover.lease import EPOCH
 from corral_k8s.intake import Intake
 from corral_k8s.objects import Pod
 from corral_k8s.rivals import BOUND_BY, Rivals
@@ -25,6 +26,7 @@ CASES = {
     "so might three that are far apart": ("", [0, 400, 800], {}, False),
     "our own former leader, however late": ("l", [LATER] * 3, {"mark": "ns/l"}, False),
     "the process that we have replaced": ("", [0, 1, 2], {"mark": "ns/~0"}, False),
+    "the same, before it wrote marks": ("l", [0, 1, 2], {"key": EPOCH, "mark": "7"}, False),
     "a twin that runs on": ("", [LATER] * 3, {"mark": "ns/~0"}, True),
     "a Corral with another Lease": ("l", [LATER] * 3, {"mark": "ns/m"}, True),
     "a Corral in another namespace": ("l", [0, 1, 2], {"mark": "other/l"}, True),
@@ -34,13 +36,13 @@ CASES = {
 }
 
 
-def show(intake, uid, mark="", waited=True, namespace="inside", name="corral"):
+def show(intake, uid, mark="", waited=True, namespace="inside", name="corral", key=BOUND_BY):
     body = pod(uid, schedulerName=name)
     body["metadata"] |= {"uid": uid, "namespace": namespace}
     if waited:
         intake.put_pod(msgspec.json.decode(msgspec.json.encode(body), type=Pod))
     body["spec"]["nodeName"] = "n1"
-    body["metadata"]["annotations"] = {BOUND_BY: mark} if mark else {}
+    body["metadata"]["annotations"] = {key: mark} if mark else {}
     intake.put_pod(msgspec.json.decode(msgspec.json.encode(body), type=Pod))
 
 
@@ -61,7 +63,9 @@ async def test_what_counts_as_a_rival(lease, seconds, how, want):
 @pytest.mark.slow
 async def test_a_contested_name_is_left_alone_until_a_restart(world):
     await world.add_node("n1")
-    shim = await world.start_shim()
+    canary = "--only-namespace", "default", "--only-nodes", "kubernetes.io/hostname=n1"
+    await world.add_node("n2", cpu="32")
+    shim = await world.start_shim(*canary)
     await shim.says("no queue config")
     theirs = {"schedulerName": "yunikorn"}
     await world.add(*(pod(f"t{n}", nodeSelector={"no": "such"}, **theirs) for n in range(3)))
@@ -73,7 +77,7 @@ async def test_a_contested_name_is_left_alone_until_a_restart(world):
 
     (left,) = await world.add(pod("left", **theirs))
     await world.add(pod("ours"))
-    await world.bound("ours")
+    assert await world.bound("ours") == "n1"
     await world.event("left", "RivalScheduler", "another scheduler serves the name yunikorn")
     assert (await world.pods())["left"]["metadata"] == left["metadata"]
     assert "another scheduler serves" in (await corral("why", "left", "--core", world.core)).out
