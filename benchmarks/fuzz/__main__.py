@@ -20,7 +20,7 @@ from benchmarks.fuzz import harness, mutation
 
 _MEMORY_BYTES = 4 * 2**30
 _FOUND = 3
-_PACKAGES = ["corral_core", "corral_k8s", "corral_mock", "corral_proto"]
+_PACKAGES = ["corral.volcano", "corral_core", "corral_k8s", "corral_mock", "corral_proto"]
 
 
 def _arguments() -> argparse.Namespace:
@@ -64,7 +64,7 @@ class _Run:
 
     def _keep(self, error: BaseException, data: bytes) -> None:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = [frames[-1], *(each for each in frames if "/corral_" in each.filename)][-1]
+        frame = [frames[-1], *(each for each in frames if "/corral" in each.filename)][-1]
         place = f"{Path(frame.filename).name}:{frame.lineno} {type(error).__name__}"
         place += f" {str(error)[:45]}" if frame.filename == harness.__file__ else ""
         new = self._out / f"{self._name}-{len(self._found)}", len(data) + 1, ""

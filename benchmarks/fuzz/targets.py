@@ -12,6 +12,8 @@ from zlib import compress, crc32
 from benchmarks.fuzz import shim
 from benchmarks.fuzz.harness import Target, check
 from benchmarks.fuzz.mutation import cells, lines, raw, text, tree, yaml_tree
+from corral.volcano.convert import as_yaml, convert
+from corral.volcano.source import read_files
 from corral_core.config import ConfigError, market, parse_config, values
 from corral_core.intake.checks import InvalidInputError
 from corral_core.objects import books_format
@@ -115,6 +117,16 @@ def _config(data: bytes) -> Sequence[str]:
     return config.warnings
 
 
+def _volcano(data: bytes) -> None:
+    """What it makes must be a valid config."""
+    with _saved(data) as path:
+        made = as_yaml(convert(read_files([str(path)]), {"vcore": 512_000, "memory": 2**41}))
+    try:
+        parse_replacement(made.encode(), "made")
+    except ConfigError as error:
+        raise AssertionError(error) from None
+
+
 def _job_traces() -> list[bytes]:
     rows = sacct.PLAIN, sacct.STEP, sacct.PLAIN | {"JobID": "72_3", "State": "CANCELLED by 5"}
     texts = (
@@ -204,6 +216,7 @@ def _admission(data: bytes) -> list[str]:
 
 
 _JSON = tree, tree, tree, tree, text
+_YAML = yaml_tree, yaml_tree, lines(text), raw
 _TABLE = lines(cells), lines(cells), lines(cells), text, raw
 TARGETS = {
     "values": Target(_encoded(*_WORDS, *_MORE_WORDS), (text,), _value),
@@ -220,7 +233,8 @@ TARGETS = {
         _encoded(json.dumps({"keys": _ADMISSION})), (tree,), _admission, (BadConfigError,)
     ),
     "charges": Target(_books, _JSON, _book, (ValueError,)),
-    "config": Target(_configs, (yaml_tree, yaml_tree, lines(text), raw), _config, (ConfigError,)),
+    "config": Target(_configs, _YAML, _config, (ConfigError,)),
+    "volcano": Target(lambda: _files("examples/volcano/*.yaml"), _YAML, _volcano, (ConfigError,)),
     "jobs": Target(_job_traces, _TABLE, _trace(read_jobs), (TraceError,)),
     "nodes": Target(_node_traces, _TABLE, _trace(read_nodes), (TraceError,)),
     "recording": Target(_recordings, (lines(tree),), _recording, (RecordingError,)),

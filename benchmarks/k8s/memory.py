@@ -1,6 +1,7 @@
 """100,000 pods through `corral k8s` with its own core, while its metrics are scraped."""
 
 import asyncio
+import os
 import re
 from collections.abc import Iterator, Mapping
 from time import perf_counter
@@ -45,6 +46,10 @@ async def run(plane: ControlPlane, scale: float) -> dict[str, Any]:
             http, began = await shim.says(r"serving HTTP at (http://[^/\s]+)"), perf_counter()
             async with aiohttp.ClientSession(http, raise_for_status=True) as client:
                 await asyncio.gather(sample(client), jobs.run(lambda: jobs.counts["pods"] >= total))
+            pids = {"shim": [shim.process.pid], "servers": plane.pids(), "client": [os.getpid()]}
+            for name, each in pids.items():
+                times = (sum(psutil.Process(pid).cpu_times()[:2]) for pid in each)
+                jobs.counts[f"CPU seconds of the {name}"] = round(sum(times))
         finally:
             shim.process.kill()
             shim.process.wait()

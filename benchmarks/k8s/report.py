@@ -51,6 +51,7 @@ def show(results: Mapping[str, Any]) -> None:
         for name, result in results["workloads"].items()
         for contender, figures in result["medians"].items()
     ]
-    table(["WORKLOAD", "SCHEDULER", *_FIGURES.values()], rows, range(2, 8))
-    print(_NOTES.format_map(results), end="\n\n")
+    if rows:
+        table(["WORKLOAD", "SCHEDULER", *_FIGURES.values()], rows, range(2, 8))
+        print(_NOTES.format_map(results), end="\n\n")
     show_targets(results)

@@ -23,6 +23,8 @@ CYCLE = 20  # Jobs, after which their kinds repeat.
 _PATIENCE_S = 120
 _GROUPS = f"/apis/{VOLCANO}/namespaces/default/podgroups"
 _GANG = 4
+# Events give way to binds, so a server that is never idle would fill their buffer of 200,000.
+_EVENTS_BEHIND = 1000
 
 
 class _Meta(msgspec.Struct, rename="camel"):
@@ -35,6 +37,11 @@ class _Bound(msgspec.Struct):
     metadata: _Meta
 
 
+class _Event(msgspec.Struct, rename="camel"):
+    metadata: _Meta
+    involved_object: _Meta
+
+
 class Jobs:
     """Each has an application and a size of its own. There are enough users to fill the books."""
 
@@ -43,23 +50,37 @@ class Jobs:
         self.started = 0
         self._api = api
         self._unbound: dict[str, asyncio.Event] = {}
+        self._unannounced: set[str] = set()
 
     def see(self, pod: _Bound) -> None:
         if bound := self._unbound.pop(pod.metadata.name, None):
             bound.set()
+
+    def hear(self, event: _Event) -> None:
+        self._unannounced.discard(event.involved_object.name)
+
+    async def _events_catch_up(self, behind: int) -> None:
+        async with asyncio.timeout(_PATIENCE_S):
+            while len(self._unannounced) > behind:
+                await asyncio.sleep(0.1)
 
     async def run(self, enough: Callable[[], bool]) -> None:
         async def worker() -> None:
             while not enough():
                 self.started += 1
                 await self._run_one(self.started)
+                await self._events_catch_up(_EVENTS_BEHIND)
 
         try:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(AT_ONCE):
                     tasks.create_task(worker())
+            await self._events_catch_up(0)
         except* TimeoutError:
-            raise BenchmarkError(f"never bound: {', '.join(list(self._unbound)[:5])}") from None
+            lacking, names = (
+                ("node", self._unbound) if self._unbound else ("event", self._unannounced)
+            )
+            raise BenchmarkError(f"no {lacking} for {', '.join(list(names)[:5])}") from None
 
     async def _run_one(self, number: int) -> None:
         api, kind, name = self._api, number % CYCLE, f"job-{number}"
@@ -84,6 +105,7 @@ class Jobs:
 
     async def _start(self, pod: Json) -> None:
         bound = self._unbound[pod["metadata"]["name"]] = asyncio.Event()
+        self._unannounced.add(pod["metadata"]["name"])
         await self._api.request("POST", PODS, pod)
         await asyncio.wait_for(bound.wait(), _PATIENCE_S)
 
@@ -127,12 +149,18 @@ async def jobs_on(kube: Kube) -> AsyncIterator[Jobs]:
     for n in range(NODE_COUNT):
         await kube.create(NODES, fake_node(f"node-{n}", f"zone-{n % 5}"))
     jobs = Jobs(kube.client)
-    informer: Informer[Any] = Informer(
-        kube.client, PODS, _Bound, jobs.see, lambda _: None, field_selector="spec.nodeName!="
-    )
-    task = asyncio.create_task(informer.run())
+    tasks = [
+        asyncio.create_task(
+            Informer[Any](kube.client, path, kind, put, lambda _: None, field_selector=which).run()
+        )
+        for path, kind, put, which in (
+            (PODS, _Bound, jobs.see, "spec.nodeName!="),
+            ("/api/v1/events", _Event, jobs.hear, "reason=Scheduled,involvedObject.kind=Pod"),
+        )
+    ]
     try:
         yield jobs
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

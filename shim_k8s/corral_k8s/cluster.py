@@ -5,7 +5,6 @@ intake.py writes what the API server says into it, and replies.py what the core 
 
 import asyncio
 from collections import Counter, OrderedDict, defaultdict
-from sys import intern
 from typing import TYPE_CHECKING
 
 from corral_k8s.backlog import Backlog
@@ -32,6 +31,7 @@ from corral_k8s.settings import Settings
 from corral_k8s.volumes import Volumes
 from corral_proto import pb
 from corral_proto.charge_keeper import ChargeKeeper
+from corral_proto.interning import intern
 
 if TYPE_CHECKING:
     from corral_k8s.dry_run.rehearsal import Rehearsal

@@ -25,7 +25,7 @@ def parse_quantity(resource: str, text: str) -> int:
     if match[2] != "m":
         amount *= _SCALES[match[2]] * (1000 if resource == "vcore" else 1)
     if amount > MAX_AMOUNT:
-        raise ValueError(f"{resource} is {text!r}, which does not fit in 64 bits")
+        raise ValueError(f"{resource} is {match[0][:40]!r}, which does not fit in 64 bits")
     return amount
 
 

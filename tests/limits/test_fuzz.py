@@ -13,7 +13,7 @@ from tests.scenarios.cluster import rules
 # For about a quarter of a second each.
 COUNTS = {"values": 500, "task-groups": 500, "charges": 300, "config": 200, "jobs": 300}
 COUNTS |= {"nodes": 300, "recording": 40, "recording-file": 80, "snapshot": 100}
-COUNTS |= {"brakes": 200, "tokens": 200, "admission": 100}
+COUNTS |= {"brakes": 200, "tokens": 200, "admission": 100, "volcano": 60}
 DEEP = "[" * 500_000 + "]" * 500_000  # From Python 3.14, only the size of the stack is a limit.
 
 
@@ -45,6 +45,12 @@ FOUND = {
     "deep usage": (stored("corral-usage", "usage.json", f'{{"a":{DEEP}}}'), "nested too deeply"),
     "a long word in a snapshot": (changed("snapshot", '"Running"', f'"{"x" * 30_000}"'), "xxx"),
     "a deep snapshot": (changed("snapshot", "{", '{"a":' + DEEP + ","), "nested too deeply"),
+    "a long column": (changed("jobs", "job,", f"job,{'x' * 30_000},{'x' * 30_000},"), "twice"),
+    "a long key of a ConfigMap": (
+        ("config", b"{kind: ConfigMap, data: {? %b.yaml : 'partitions: 1'}}" % (b"q" * 30_000)),
+        "qqq",
+    ),
+    "a padded quantity": (("values", b"8" + b" " * 30_000 + b"Ei"), "64 bits"),
     "an ended pod's amount": (changed("stored", '["vcore", 5]', f'["vcore", {2**63}]'), "amounts"),
 }
 

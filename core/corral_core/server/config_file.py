@@ -21,6 +21,7 @@ from corral_core.config.problems import Report, quote
 log = logging.getLogger(__name__)
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_MAX_KEY_CHARS = 253  # Kubernetes takes no more, and each message repeats it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,4 +228,5 @@ def _entries(config_map: Fields) -> Iterator[_Entry]:
             if isinstance(value, Branch):
                 section.error(key, f"{quote(key)} must be text: put ' |' after its colon")
             elif value is not None and (name == wanted or binary or "partitions" in value.text):
-                yield _Entry(key, value, binary, (name == wanted, overrides, binary))
+                rank = name == wanted, overrides, binary
+                yield _Entry(key[:_MAX_KEY_CHARS], value, binary, rank)

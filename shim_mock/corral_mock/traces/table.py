@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from corral_mock.traces.model import BadRowError, Item
+from corral_mock.traces.values import shown
 
 SEPARATORS = ",;\t|"
 MAX_COLUMNS = 256
@@ -59,7 +60,7 @@ class Table(Generic[Item]):
             raise BadRowError(f"a header may have {MAX_COLUMNS} columns")
         for column in header:
             if column and header.count(column) > 1:
-                raise BadRowError(f"the header has the column {column!r} twice")
+                raise BadRowError(f"the header has the column {shown(column)} twice")
         self._layout: Layout[Item] = layout
         self._header = header
         self._separator = separator
@@ -83,5 +84,7 @@ class Table(Generic[Item]):
             raise BadRowError("it looks like a row of totals")
         # Semicolons come from places where a point may group thousands.
         if self._separator == ";" and (grouped := next(filter(_GROUPED.fullmatch, cells), None)):
-            raise BadRowError(f"{grouped!r} is ambiguous; drop the point, or add a fourth decimal")
+            raise BadRowError(
+                f"{shown(grouped)} is ambiguous; drop the point, or add a fourth decimal"
+            )
         return self._layout.read(row)
