@@ -23,6 +23,7 @@ from benchmarks import (
     flow,
     measure,
     observe,
+    ordered,
     packing,
     quote,
     record,
@@ -51,7 +52,7 @@ def _arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{known} (default: all but memory and steady, unless a trace is given)",
+        help=f"{known} (default: all but huge, memory and steady, unless a trace is given)",
     )
     add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
@@ -95,19 +96,25 @@ async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
         # The client's own collections would count as the server's time.
         gc.collect()
         gc.disable()
-        if isinstance(work, Workload):
+        if not isinstance(work, Workload):
+            runs["corral"].append(await hardware_measure.core(work))
+        elif work.counted or work.classes:
+            runs["corral"].append(await ordered.core(work))
+        else:
             runs["corral"].append(await measure.core(work))
             runs["echo"].append(await measure.echo(work))
-        else:
-            runs["corral"].append(await hardware_measure.core(work))
         gc.enable()
-        # It is run on a fixed list of asks, and answers no release.
-        if isinstance(work, Workload) and not (work.placeholders or work.preemptors):
+        if isinstance(work, Workload) and _suits_reference(work):
             runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
     medians = {scheduler: _medians(figures) for scheduler, figures in runs.items() if figures}
     asks = work.every_ask() if isinstance(work, Workload) else work.asks
     sizes = {"nodes": len(work.nodes), "asks": len(asks)}
     return {**sizes, **medians, "yunikorn_quoted": report.YUNIKORN.get(name), "runs": runs}
+
+
+def _suits_reference(work: Workload) -> bool:
+    """It is run on a fixed list of si.v1 asks, and answers no release."""
+    return not (work.placeholders or work.preemptors or work.counted or work.classes)
 
 
 def _medians(runs: list[measure.Figures]) -> measure.Figures:
@@ -121,9 +128,8 @@ def main() -> int:
     arguments = _arguments()
     scale, repeat, names = arguments.scale, arguments.repeat, set(arguments.workloads)
     if not (names or arguments.kth or arguments.openb):
-        names = set(NAMES) - {memory.NAME, steady.NAME}
-    if "large" in names:
-        names.add("identical")  # Its target is relative to that.
+        names = set(NAMES) - {"huge", memory.NAME, steady.NAME}
+    names |= {other for name, other in targets.RELATIVE.items() if name in names}
     suites = {each: uvloop.run(_run_suite(each, scale)) for each in SUITES if each.NAME in names}
     names -= {each.NAME for each in SUITES}
     workloads = {name: uvloop.run(_run(name, scale, repeat)) for name in NAMES if name in names}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 
 from benchmarks.verify import BenchmarkError
-from benchmarks.workloads import GPU, NODE_CPU_MILLI, NODE_MEMORY, PARTITION, USER, Ask, Workload
+from benchmarks.workloads import GPU, PARTITION, USER, Ask, Workload
 from corral_proto import si
 from corral_proto.si.v1.si_pb2_grpc import SchedulerStub
 
@@ -41,7 +41,7 @@ def node_requests(work: Workload) -> Iterator[si.NodeRequest]:
         for name in batch:
             node = request.nodes.add(nodeID=name, action=si.NodeInfo.CREATE)
             node.attributes["si/node-partition"] = PARTITION
-            fill(node.schedulableResource, NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
+            fill(node.schedulableResource, *work.capacity(name))
         yield request
 
 

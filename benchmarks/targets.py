@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 RATES = {
-    "identical": 30_000,
-    "packed": 30_000,
-    "mixed": 20_000,
-    "gangs": 10_000,
-    "unique": 8_000,
+    "identical": 50_000,
+    "packed": 50_000,
+    "identical-counts": 100_000,
+    "packed-counts": 100_000,
+    "mixed": 35_000,
+    "gangs": 15_000,
+    "unique": 15_000,
     "chips": 5_000,
 }
+# Each must reach half of the other's rate.
+RELATIVE = {"large": "identical", "huge": "mixed"}
 KTH_JOBS = 28_475
 # With examples/batch.yaml.
 KTH_SLOWDOWN = 72
@@ -22,10 +26,11 @@ _CEILINGS = (
     ("preempt", "preempt_ms", "asks to releases, ms", 250),
     ("preempt-cpu", "preempt_ms", "asks to releases, ms", 250),
     *((name, "place_ms", "asks to allocations, ms", 500) for name in _LARGE_JOBS),
-    ("trickle", "p99_ms", "p99, ms", 5),
+    ("trickle", "p99_ms", "p99, ms", 2),
     ("full", "idle_percent", "idle CPU, % of a core", 1),
     ("full", "refill_ms", "refill, ms", 100),
     ("large", "peak_mib", "peak memory, MiB", 1024),
+    ("huge", "peak_mib", "peak memory, MiB", 2048),
     (None, "health_ms", "slowest health check, ms", 250),
 )
 
@@ -45,9 +50,9 @@ def for_workloads(results: Mapping[str, Any]) -> Iterator[Target]:
         rate = figures.get("per_s")
         if name in RATES:
             yield Target(name, "allocations/s", rate, f">= {RATES[name]:,}", rate >= RATES[name])
-        if name == "large":
-            percent = 100 * rate / results["identical"]["corral"]["per_s"]
-            yield Target(name, "% of identical's rate", percent, ">= 50", percent >= 50)
+        if other := RELATIVE.get(name):
+            percent = 100 * rate / results[other]["corral"]["per_s"]
+            yield Target(name, f"% of {other}'s rate", percent, ">= 50", percent >= 50)
         for workload, key, label, most in _CEILINGS:
             if workload in (name, None):
                 yield Target(name, label, figures[key], f"< {most:,}", figures[key] < most)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from benchmarks.workloads import GPU, NODE_CPU_MILLI, NODE_MEMORY, Ask, Workload
+from benchmarks.workloads import GPU, Ask, Workload
 from corral_proto import si
 
 
@@ -35,7 +35,7 @@ class _Ledger:
     def __init__(self, work: Workload, core: bool) -> None:
         self.placed = self.victims = 0
         self._core = core
-        self._capacity = (NODE_CPU_MILLI, NODE_MEMORY, work.node_gpus)
+        self._work = work
         self._unanswered = {(ask.app, ask.key): ask for ask in work.every_ask()}
         self._running: dict[tuple[str, str], tuple[str, Ask]] = {}
         self._used = {node: [0, 0, 0] for node in work.nodes}
@@ -60,6 +60,8 @@ class _Ledger:
             raise BenchmarkError(f"{ask.key!r} was given the wrong size")
         if node not in self._used:
             raise BenchmarkError(f"{ask.key!r} was placed on the unknown node {node!r}")
+        if (suited := self._work.classes.get(ask.key)) and (node in suited.names) != suited.only:
+            raise BenchmarkError(f"{ask.key!r} was placed on {node}, which its class refuses")
         if self._core and ask.task_group and not ask.placeholder:
             if not self._vacated[ask.app, node]:
                 raise BenchmarkError(f"{ask.key!r} replaced no placeholder on {node}")
@@ -69,10 +71,10 @@ class _Ledger:
         self._use(node, ask, 1)
 
     def _use(self, node: str, ask: Ask, sign: int) -> None:
-        used = self._used[node]
+        used, capacity = self._used[node], self._work.capacity(node)
         for index, amount in enumerate(_size(ask)):
             used[index] += sign * amount
-            if self._core and used[index] > self._capacity[index]:
+            if self._core and used[index] > capacity[index]:
                 raise BenchmarkError(f"{node} was overfilled")
 
 

@@ -25,6 +25,11 @@ class Ask(NamedTuple):
     may_preempt: bool = False
 
 
+class NodeSet(NamedTuple):
+    names: list[str]
+    only: bool  # Otherwise all but these.
+
+
 @dataclass(frozen=True)
 class Workload:
     config: str
@@ -38,6 +43,12 @@ class Workload:
     preemptors: list[Ask] = field(default_factory=list)  # One gang, sent once the cluster is full.
     victims: int = 0  # The fewest evictions that make room for it.
     node_gpus: int = 0
+    node_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # Where not the usual.
+    counted: bool = False  # Each application's asks go as one, with a count.
+    classes: dict[str, NodeSet] = field(default_factory=dict)  # Where each ask may go, by key.
+
+    def capacity(self, node: str) -> tuple[int, int, int]:
+        return *self.node_sizes.get(node, (NODE_CPU_MILLI, NODE_MEMORY)), self.node_gpus
 
     def every_ask(self) -> list[Ask]:
         return [*self.placeholders, *self.asks, *self.singles, *self.preemptors]
@@ -67,15 +78,42 @@ def packed(scale: float) -> Workload:
     return _one_queue(5000 * scale, 10, 5000 * scale, "binpacking")
 
 
-def mixed(scale: float) -> Workload:
-    leaves = [{"name": f"leaf{i}"} for i in range(10)]
-    config = queue_config([{"name": f"parent{i}", "queues": leaves} for i in range(10)])
+def identical_counts(scale: float) -> Workload:
+    return _counted(identical(scale))
+
+
+def packed_counts(scale: float) -> Workload:
+    return _counted(packed(scale))
+
+
+def _counted(work: Workload) -> Workload:
+    asks = [ask._replace(key="#".join(ask.key.rsplit("-", 1))) for ask in work.asks]
+    return replace(work, asks=asks, counted=True)
+
+
+def _sized(app: str, key: str, number: int) -> Ask:
+    """One of eight sizes."""
+    return Ask(app, key, 500 * (1 + number % 8), (1 + number % 4) * GIB)
+
+
+def _many_queues(nodes: float, parents: int, leaves_each: int) -> Workload:
+    """With as many applications as nodes."""
+    leaves = [{"name": f"leaf{i}"} for i in range(leaves_each)]
+    config = queue_config([{"name": f"parent{i}", "queues": leaves} for i in range(parents)])
     apps, asks = {}, []
-    for i in range(round(5000 * scale)):
-        app, k = f"app-{i}", i % 8
-        apps[app] = f"root.parent{i % 100 // 10}.leaf{i % 10}"
-        asks += [Ask(app, f"{app}-{j}", 500 * (1 + k), (1 + k % 4) * GIB) for j in range(10)]
-    return Workload(config, node_names(5000 * scale), apps, asks)
+    for i in range(round(nodes)):
+        app = f"app-{i}"
+        apps[app] = f"root.parent{i // leaves_each % parents}.leaf{i % leaves_each}"
+        asks += [_sized(app, f"{app}-{j}", i) for j in range(10)]
+    return Workload(config, node_names(nodes), apps, asks)
+
+
+def mixed(scale: float) -> Workload:
+    return _many_queues(5000 * scale, 10, 10)
+
+
+def huge(scale: float) -> Workload:
+    return _many_queues(100_000 * scale, round(100 * scale), 100)
 
 
 def gangs(scale: float) -> Workload:
@@ -148,11 +186,42 @@ def large(scale: float) -> Workload:
     return identical(10 * scale)
 
 
+def one_app(scale: float) -> Workload:
+    work = _one_queue(10_000 * scale, 1, 100_000 * scale)
+    return replace(work, asks=[_sized(ask.app, ask.key, i) for i, ask in enumerate(work.asks)])
+
+
+def tiny_apps(scale: float) -> Workload:
+    return _one_queue(5000 * scale, 100_000 * scale, 1)
+
+
+def own_classes(scale: float) -> Workload:
+    """In turn an ask may go only to ten nodes, or to all but ten."""
+    work, rng = _one_queue(5000 * scale, 10, 2000 * scale), Random(0)
+    classes = {
+        ask.key: NodeSet(rng.sample(work.nodes, 10), only=i % 2 == 0)
+        for i, ask in enumerate(work.asks)
+    }
+    return replace(work, classes=classes)
+
+
+def odd_nodes(scale: float) -> Workload:
+    """No two are of one size, and some are too small for the larger asks."""
+    work, rng = mixed(scale), Random(0)
+    sizes = {
+        node: (rng.randint(2000, 2 * NODE_CPU_MILLI), rng.randint(2 * GIB, 2 * NODE_MEMORY))
+        for node in work.nodes
+    }
+    return replace(work, node_sizes=sizes)
+
+
 WORKLOADS: dict[str, Callable[[float], Workload]] = {
     make.__name__.replace("_", "-"): make
     for make in (
         identical,
         packed,
+        identical_counts,
+        packed_counts,
         mixed,
         gangs,
         preempt,
@@ -161,5 +230,10 @@ WORKLOADS: dict[str, Callable[[float], Workload]] = {
         unique,
         trickle,
         large,
+        huge,
+        one_app,
+        tiny_apps,
+        own_classes,
+        odd_nodes,
     )
 }

@@ -6,12 +6,24 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import chargeback, dashboard, observe, quote, record, report, targets, whatif
+from benchmarks import (
+    chargeback,
+    dashboard,
+    observe,
+    ordered,
+    quote,
+    record,
+    report,
+    targets,
+    whatif,
+)
 from benchmarks.hardware import verify as hardware
 from benchmarks.hardware.workloads import WORKLOADS as HARDWARE
 from benchmarks.hardware.workloads import Running
+from benchmarks.stream import exchange, requests_for
 from benchmarks.verify import BenchmarkError, verify
-from benchmarks.workloads import GIB, WORKLOADS, Ask, Workload
+from benchmarks.workloads import GIB, WORKLOADS, Ask, NodeSet, Workload
+from corral_core.server import Core
 from corral_proto import si
 from tests.cli.process import corral
 
@@ -37,7 +49,12 @@ async def bench(*names):
 def test_the_sizes_of_the_other_workloads():
     built = {name: make(0.01) for name, make in (WORKLOADS | HARDWARE).items()}
     assert {n: (len(w.nodes), len(w.asks)) for n, w in built.items() if n not in COUNTS} == {
-        **dict.fromkeys(("identical", "packed", "mixed", "unique"), (50, 500)),
+        **dict.fromkeys(("identical", "packed", "mixed", "unique", "odd-nodes"), (50, 500)),
+        **dict.fromkeys(("identical-counts", "packed-counts"), (50, 500)),
+        "huge": (1000, 10_000),
+        "one-app": (100, 1000),
+        "tiny-apps": (50, 1000),
+        "own-classes": (50, 200),
         "preempt-cpu": (50, 1600),
         "large": (500, 5000),
         **dict.fromkeys(("rows", "sharing", "tightest"), (50, 10)),
@@ -82,6 +99,15 @@ async def test_a_suite_runs_at_a_small_scale(suite, capsys):
     assert {target.workload for target in suite.targets(result)} == {suite.NAME}
 
 
+@pytest.mark.parametrize("name", ["packed-counts", "own-classes"])
+async def test_what_needs_the_ordered_stream_runs(name):
+    work = WORKLOADS[name](0.01)
+    async with Core() as core:
+        changes = [*ordered.cluster(work), *ordered.asks(work)]
+        updates = await exchange(await core.connect(), requests_for(changes))
+    verify(work, [ordered.allocations(updates)], len(work.asks), core=True)
+
+
 def placed(key, node="n1", cpu_milli=20_000):
     amounts = {"vcore": si.Quantity(value=cpu_milli), "memory": si.Quantity(value=GIB)}
     size = si.Resource(resources=amounts)
@@ -95,13 +121,16 @@ WRONG = {
     "n1 was overfilled": [placed("a"), placed("b")],
     "unknown node": [placed("a"), placed("b", "n3")],
     "wrong size": [placed("a"), placed("b", "n2", 1)],
+    "its class refuses": [placed("a"), placed("b", "small")],
+    "small was overfilled": [placed("a", "small")],
     "1 asks were placed, not 2": [placed("a")],
 }
 
 
 @pytest.mark.parametrize(("message", "responses"), WRONG.items(), ids=list(WRONG))
 def test_a_wrong_answer_is_noticed(message, responses):
-    work = Workload("", ["n1", "n2"], {}, [Ask("app", key, 20_000, GIB) for key in "ab"])
+    work = Workload("", ["n1", "n2", "small"], {}, [Ask("app", key, 20_000, GIB) for key in "ab"])
+    work.node_sizes["small"], work.classes["b"] = (1000, GIB), NodeSet(["small"], only=False)
     with pytest.raises(BenchmarkError, match=message):
         verify(work, responses, 2, core=True)
 
@@ -164,7 +193,7 @@ def test_only_the_batch_config_is_held_to_the_waiting_targets():
 
 def test_targets_tell_met_from_missed():
     results = {
-        "identical": {"corral": {"per_s": 40_000, "health_ms": 251}},
+        "identical": {"corral": {"per_s": 50_000, "health_ms": 251}},
         "large": {"corral": {"per_s": 19_000, "health_ms": 249, "peak_mib": 1000}},
     }
     assert [(t.workload, t.figure) for t in targets.for_workloads(results) if not t.met] == [

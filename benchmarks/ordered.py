@@ -1,0 +1,76 @@
+"""One run of a workload that needs corral.v1: for its ask counts, or its predicate classes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from time import perf_counter
+
+from benchmarks import client as wire
+from benchmarks.measure import Figures
+from benchmarks.processes import CORE, probing, serving
+from benchmarks.stream import exchange, requests_for
+from benchmarks.verify import verify
+from benchmarks.workloads import NodeSet, Workload
+from corral_proto import pb, rules, si
+from corral_proto.connection import grpc_connector
+
+
+async def core(work: Workload) -> Figures:
+    async with serving(CORE) as server, probing(server.address) as probe:
+        connection = await grpc_connector(server.address)()
+        try:
+            await exchange(connection, requests_for(cluster(work)))
+            requests, cpu_start, start = requests_for(asks(work)), server.cpu_s(), perf_counter()
+            updates = await exchange(connection, requests)
+            seconds, cpu_s = perf_counter() - start, server.cpu_s() - cpu_start
+        finally:
+            await connection.close()
+        await probe.tell("pause")
+        peak_mib = server.peak_mib()
+    placed = allocations(updates)
+    verify(work, [placed], len(work.asks), core=True)
+    return {
+        "per_s": len(placed.new) / seconds,
+        "allocations": len(placed.new),
+        "cpu_s": cpu_s,
+        "peak_mib": peak_mib,
+        "health_checks": probe.checks,
+        "health_ms": 1000 * probe.slowest_s,
+    }
+
+
+def allocations(updates: Iterable[pb.Update]) -> si.AllocationResponse:
+    events = chain.from_iterable(update.events for update in updates)
+    return si.AllocationResponse(new=[e.allocated for e in events if e.HasField("allocated")])
+
+
+def cluster(work: Workload) -> Iterator[pb.Change]:
+    registration = si.RegisterResourceManagerRequest(rmID=wire.RM, config=work.config)
+    yield pb.Change(register=pb.Register(request=registration))
+    for nodes in wire.node_requests(work):
+        yield from (pb.Change(node=node) for node in nodes.nodes)
+    for apps in wire.application_requests(work):
+        yield from (pb.Change(application=pb.Application(request=app)) for app in apps.new)
+    yield pb.Change(synced=pb.Synced())
+
+
+def asks(work: Workload) -> Iterator[pb.Change]:
+    sent = work.asks
+    if work.counted:
+        counts = Counter(ask.app for ask in sent)
+        sent = list({ask.app: ask._replace(key=ask.app) for ask in sent}.values())
+    messages = chain.from_iterable(request.allocations for request in wire.ask_requests(sent))
+    for number, allocation in enumerate(messages, 1):
+        ask = pb.Ask(allocation=allocation)
+        if work.counted:
+            ask.count = counts[allocation.applicationID]
+        if nodes := work.classes.get(allocation.allocationKey):
+            ask.constraints.class_id = number
+            yield pb.Change(predicate_class=_class(number, nodes))
+        yield pb.Change(ask=ask)
+
+
+def _class(id: int, nodes: NodeSet) -> rules.ClassChange:
+    yes, no = rules.Verdict(), rules.Verdict(refusal="do not match")
+    named = rules.NodeVerdicts(verdict=yes if nodes.only else no, node_ids=nodes.names)
+    return rules.ClassChange(id=id, otherwise=no if nodes.only else yes, nodes=[named])
