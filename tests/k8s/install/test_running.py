@@ -262,3 +262,14 @@ async def test_a_separate_core_with_mutual_tls_is_scraped_as_its_monitors_say(wo
             )
         assert found["corral_leader"] == found["corral_resource_managers{state=scheduling}"] == 1
     await undefine(world.kube, kind)
+
+
+async def test_a_dry_run_of_a_canary_needs_no_right_to_write(world, control_plane):
+    only = {"namespaces": ["default"], "nodes": "kubernetes.io/hostname in (b, c)"}
+    await world.add_node("a")
+    await world.add_node("b")
+    await world.add(pod("hello"))
+    async with installed(world, control_plane, {"dryRun": True, "only": only}) as host:
+        container = await serving(host)
+        await world.kube.wait_until(lambda: "would bind default/hello to b" in container.log)
+        assert "hello" not in await world.placements()

@@ -74,7 +74,7 @@ async def test_evictions_that_the_shim_has_queued_or_is_retrying_are_called_off(
 
     await full_cluster(batch, 3, guaranteed=3)
     await batch.add(*(job(f"vip{n}", "vip") for n in range(3)))
-    async with proxy(batch.kube.client, batch.directory, overloaded) as kubeconfig:
+    async with proxy(batch.kube.account, batch.directory, overloaded) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.kube.wait_until(lambda: tried)
         await brake(batch, "evictions")
