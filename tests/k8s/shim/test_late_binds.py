@@ -7,6 +7,7 @@ import pytest
 from corral_k8s.failover.terms import Replica
 from tests.k8s.dra import builders as dra
 from tests.k8s.gpu_sharing import hami
+from tests.k8s.shim.accounts import the_charts
 from tests.k8s.shim.batch import job, leaf, queues
 from tests.k8s.shim.proxy import proxy, refusal
 from tests.k8s.shim.world import NODES, PODS
@@ -73,7 +74,7 @@ async def test_a_former_leaders_bind_is_evicted_only_if_it_does_harm(batch):
     }
     await batch.add(job("rival", "small", **tolerant), *(pod for pod, _ in late.values()))
     await batch.add(hami.user("sharer", hami.box(mib=6000), notes={"use-gpuuuid": "A"}, **tolerant))
-    await batch.start(replica=Replica("late-binds"))
+    await batch.start(await the_charts(batch, sharedGpus=True), replica=Replica("late-binds"))
     await batch.all_bound("rival", "sharer")
     for name, (_, notes) in late.items():
         metadata = {"name": name, "annotations": {"corral.io/epoch": "1", **notes}}
