@@ -6,6 +6,7 @@ import re
 import signal
 from contextlib import contextmanager, suppress
 
+from tests.k8s.faults.history import LEASES, unless_overtaken
 from tests.k8s.faults.wire import ANY_WRITE, BIND, Trap
 
 # The steps of gangs, evictions, volumes and devices, at which a blow does most harm.
@@ -14,8 +15,9 @@ _AIM_S = 1.5
 
 
 class Faults:
-    def __init__(self, rig, facts, random, longest_s):
-        self._rig, self._facts, self._random, self._longest_s = rig, facts, random, longest_s
+    def __init__(self, kube, rig, facts, random, plan):
+        self._kube, self._rig, self._facts = kube, rig, facts
+        self._random, self._plan = random, plan
         core, server = rig.core, rig.server
         # Each has its share of a long run.
         self.kinds = {
@@ -29,11 +31,11 @@ class Faults:
             "leader cut off": (1, self._cut_off),
             "core traffic delayed": (2, lambda: self._delay(rig.core_wire)),
             "core connection cut": (2, lambda: self._cut(rig.core_wire)),
-            "leader killed": (3, lambda: self._restart(self._leader())),
+            "leader killed": (3, self._kill_leader),
             "leader stopped": (1, lambda: self._restart(self._leader(), signal.SIGTERM)),
-            "leader paused": (2, lambda: self._pause(self._leader(), 1.5 * rig.lease_s)),
+            "leader paused": (2, lambda: self._pause(self._leader(), plan.stall_s)),
             "core killed": (2, lambda: self._restart(core)),
-            "core paused": (2, lambda: self._pause(core, longest_s)),
+            "core paused": (2, lambda: self._pause(core, plan.longest_s)),
             "API server killed": (1, lambda: self._hit_server(server, kill=True)),
             "API server paused": (1, lambda: self._hit_server(server, kill=False)),
         }
@@ -42,7 +44,7 @@ class Faults:
         return self._rig.replicas.get(self._rig.leader(self._facts))
 
     async def _a_while(self, longest_s=0):
-        await asyncio.sleep(self._random.uniform(0.3, 1) * (longest_s or self._longest_s))
+        await asyncio.sleep(self._random.uniform(0.3, 1) * (longest_s or self._plan.longest_s))
 
     @contextmanager
     def _set(self, action, pattern, times):
@@ -70,7 +72,7 @@ class Faults:
             epoch = self._facts.epoch
             if not await _within(_AIM_S, trap.sprung):
                 return False
-            if not await self._restart(self._leader(), aim=False):
+            if not await self._kill_leader(aim=False):
                 return False
             trap.left = 0
             for _ in range(100 * self._rig.lease_s):
@@ -102,9 +104,18 @@ class Faults:
         if not (wire and wire.flowing.is_set()):
             return False
         wire.flowing.clear()
-        await self._a_while(1.5 * self._rig.lease_s)
+        await self._a_while(self._plan.stall_s)
         wire.flowing.set()
         return True
+
+    async def _kill_leader(self, aim=True):
+        holder = self._facts.objects["leases"]["corral"]["spec"]["holderIdentity"]
+        struck = await self._restart(self._leader(), aim=aim)
+        if struck and self._random.random() < self._plan.hurry:
+            field = {"path": "/spec/holderIdentity"}
+            body = [field | {"op": "test", "value": holder}, field | {"op": "replace", "value": ""}]
+            await unless_overtaken(self._kube.patch(f"{LEASES}/corral", body, "json"))
+        return struck
 
     async def _restart(self, program, how=signal.SIGKILL, aim=True):
         if not program or program.busy:
@@ -141,7 +152,7 @@ class Faults:
             await self._aim()
             await asyncio.to_thread(server.restart_apiserver)
         else:
-            await self._freeze(*server.pids(), self._longest_s)
+            await self._freeze(*server.pids(), self._plan.longest_s)
         self._rig.server_busy = False
         return True
 

@@ -40,8 +40,10 @@ class Plan:
     faults: int  # At least so many strike, and every kind does.
     kinds: tuple = ()  # These come first, in this order, and are all that have to strike.
     per_round: int = 8
-    lease_s: int = 4
-    longest_s: float = 2.0  # Of a fault that is not meant to outlast the Lease.
+    lease_s: int = 6
+    hurry: float = 0.7  # The odds that a killed leader's Lease is freed, to save the wait.
+    stall_s: float = 9.0  # The longest that the leader is paused or cut off.
+    longest_s: float = 2.0  # Of any other fault.
     overlap: float = 0.3  # The odds that the next fault does not wait for this one to heal.
     mend_s: int = 20
 
@@ -101,7 +103,7 @@ class _Run:
             await kube.create(PODS, pod(name, schedulerName="other"))
         await starting
         await self._rig.start_replicas()
-        self._faults = Faults(self._rig, self._facts, self._random, plan.longest_s)
+        self._faults = Faults(kube, self._rig, self._facts, self._random, plan)
         kinds = list(self._faults.kinds)
         self._kinds = plan.kinds or self._random.sample(kinds, len(kinds))
         self._deck = list(reversed(self._kinds))

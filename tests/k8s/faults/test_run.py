@@ -21,7 +21,8 @@ KINDS = (
 
 @pytest.mark.slow
 async def test_nothing_is_violated(tmp_path):
-    plan = Plan(1, len(KINDS), KINDS, per_round=len(KINDS), lease_s=3, longest_s=0.4)
+    brief = {"lease_s": 15, "hurry": 1, "stall_s": 0.4, "longest_s": 0.4}
+    plan = Plan(1, len(KINDS), KINDS, per_round=len(KINDS), **brief)
     with ControlPlane(tmp_path) as plane:
         outcome = await run(plane, plan, print)
     assert not outcome.violations
