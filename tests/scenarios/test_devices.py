@@ -256,6 +256,18 @@ async def test_a_placeholder_hands_over_its_devices(equip):
     assert await seats(cluster) == ["n1:23"]
 
 
+async def test_placeholders_that_share_a_device_each_hand_over_their_slice(equip):
+    cluster, half = await equip(n1="."), request(pick(mem=4))
+    cluster.app("x", placeholder_ask=size(2))
+    cluster.ask("x", "held", size(1), count=2, task_group="g", placeholder=True, devices=half)
+    assert await seats(cluster) == ["n1:0", "n1:0"]
+    cluster.ask("x", "real", size(1), count=2, task_group="g", devices=half)
+    released = (await cluster.sync()).released
+    assert [each.message for each in released] == ["replaced by real"] * 2
+    cluster.confirm()
+    assert await seats(cluster) == ["n1:0", "n1:0"]
+
+
 async def test_an_ask_does_not_inherit_a_device_that_has_failed(equip):
     cluster = await equip(n1="..")
     cluster.app("x", placeholder_ask=size(1))
