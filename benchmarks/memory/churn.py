@@ -104,7 +104,7 @@ def _node(number: int) -> Iterator[pb.Change]:
             nodeID=name, action=si.NodeInfo.CREATE, schedulableResource=room, attributes=attributes
         )
     )
-    cards = [devices.Device(id=f"{name}-{n}") for n in range(2 if number % 4 == 0 else 0)]
+    cards = [devices.Device(id=f"gpu-{n}") for n in range(2 if number % 4 == 0 else 0)]
     yield pb.Change(devices=devices.NodeDevices(node_id=name, devices=cards))
 
 

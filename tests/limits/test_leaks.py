@@ -1,5 +1,8 @@
 """What passes through leaves nothing behind. Live objects and entries are counted, not bytes."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from benchmarks.memory import core, flatness
@@ -82,3 +85,11 @@ def test_a_slow_leak_is_told_from_buffers_that_fill(bytes_each, flat):
     ]
     (target,) = flatness.targets("", flatness.judge(samples, 0.4))
     assert target.met == flat
+
+
+def test_nothing_interns_strings_that_python_3_12_would_keep_for_ever():
+    root, use = Path(__file__).parents[2], re.compile(r"sys\.intern|from sys import .*intern")
+    sources = [
+        path for part in ("core", "proto", "shim_k8s") for path in (root / part).rglob("*.py")
+    ]
+    assert [path.name for path in sources if use.search(path.read_text())] == ["interning.py"]
