@@ -44,7 +44,7 @@ def admission(
         str | None,
         typer.Option(
             metavar="NAME",
-            show_default="corral-NAMESPACE-admission",
+            show_default="zz-corral-NAMESPACE-admission",
             help="The two webhook configurations whose CA bundles it keeps.",
         ),
     ] = None,
@@ -106,7 +106,7 @@ def admission(
             raise UserError(str(error)) from None
         with _bind(listen, anywhere=insecure or client_ca is not None) as listener:
             credentials, home = sign_in(kubeconfig, namespace)
-            webhooks = webhooks or f"corral-{home}-admission"
+            webhooks = webhooks or f"zz-corral-{home}-admission"
             tokens = Tokens(issue_tokens, cluster_id) if issue_tokens else None
             options = Options(home, names, name, webhooks, others, tokens, not no_routing, trusted)
             run(_serve(credentials, listener, options))

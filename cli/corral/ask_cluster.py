@@ -48,5 +48,5 @@ def _advice(error: ApiError) -> str:
         return error.message
     return (
         f"{error}\nIs Corral's APIService {VERSION}.{GROUP} installed, available and open to you? "
-        "Without it, 'kubectl describe pod' gives the reason."
+        "The chart's why.enabled adds it. Without it, 'kubectl describe pod' gives the reason."
     )

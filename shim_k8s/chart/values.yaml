@@ -49,8 +49,9 @@ admission:
   extraArgs: []
 
 # Lets users ask why their pods wait, through the API server. One release in a cluster can.
+# While Corral is down, Kubernetes then finishes deleting no namespace.
 why:
-  enabled: true
+  enabled: false
 
 access:
   # A Secret of yours with tls.crt, tls.key and ca.crt. Otherwise Corral makes and renews one.
@@ -89,7 +90,8 @@ log:
 # For every pod of the chart.
 pods:
   listenOn: 0.0.0.0  # "[::]" where pods have IPv6 addresses
-  labels: {}
+  labels:
+    app: yunikorn  # Or YuniKorn's webhook, where it still runs, has Corral's pods wait for Corral.
   annotations: {}
   env: []
   priorityClassName: ""

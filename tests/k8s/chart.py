@@ -12,7 +12,7 @@ from tests.k8s.control_plane import install
 
 CHART = Path(__file__).parents[2] / "shim_k8s" / "chart"
 # With no pods behind them, these would get in the way of every other test.
-WITHOUT_HOOKS = {"admission": {"enabled": False}, "why": {"enabled": False}}
+WITHOUT_HOOKS = {"admission": {"enabled": False}}
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 

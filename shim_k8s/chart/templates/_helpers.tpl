@@ -3,6 +3,11 @@
 corral-{{ .Release.Namespace }}
 {{- end }}
 
+{{/* Webhooks are called in the order of their names, and YuniKorn's refuses a pod to which ours has added a user. */}}
+{{- define "corral.webhooksName" -}}
+zz-{{ include "corral.clusterName" . }}-admission
+{{- end }}
+
 {{- define "corral.labels" -}}
 app.kubernetes.io/name: corral
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

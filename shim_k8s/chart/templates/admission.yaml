@@ -19,7 +19,7 @@
 # To keep caBundle filled in
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [{{ include "corral.clusterName" . }}-admission]
+  resourceNames: [{{ include "corral.webhooksName" . }}]
   verbs: [get, list, watch, patch]
 {{- end }}
 

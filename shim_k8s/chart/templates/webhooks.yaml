@@ -48,7 +48,7 @@ namespaceSelector:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: corral-{{ $namespace }}-admission
+  name: {{ include "corral.webhooksName" . }}
   labels: {{- include "corral.labels" . | nindent 4 }}
 webhooks:
   - name: route.admission.corral.io
@@ -64,7 +64,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: corral-{{ $namespace }}-admission
+  name: {{ include "corral.webhooksName" . }}
   labels: {{- include "corral.labels" . | nindent 4 }}
 webhooks:
   - name: config.admission.corral.io

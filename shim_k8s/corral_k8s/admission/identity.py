@@ -13,7 +13,7 @@ from corral_k8s.objects import Pod
 def stamp(item: Submission, site: Site) -> str:
     """What the annotation should become, or "" to leave it."""
     rules, caller, claim = site.rules, item.caller, _claim(item.new)
-    if rules.bypass_auth or (item.old and item.is_pod):
+    if rules.bypass_auth or (item.old and item.is_pod) or _is_anothers(item, site):
         return ""
     # A Deployment that does not find its template in a ReplicaSet makes another, without end.
     if item.kind == "ReplicaSet" and rules.is_controller(caller):
@@ -31,6 +31,8 @@ def stamp(item: Submission, site: Site) -> str:
 
 def check(item: Submission, site: Site) -> None:
     """In every namespace, since a pod anywhere can name the scheduler. Raises RefusedError."""
+    if _is_anothers(item, site):
+        return
     claim = _claim(item.new)
     if item.old and item.is_pod:
         if claim != _claim(item.old):
@@ -58,6 +60,11 @@ def check(item: Submission, site: Site) -> None:
             f"{item.caller.username} may not set annotation {USER_INFO}: leave it out, or ask to be"
             " listed in admissionController.accessControl.externalUsers"
         )
+
+
+def _is_anothers(item: Submission, site: Site) -> bool:
+    """That scheduler may trust other callers. Only a template can still change its scheduler."""
+    return item.is_pod and not (site.routing or item.names_us(site))
 
 
 def _is_moved(item: Submission, site: Site) -> bool:

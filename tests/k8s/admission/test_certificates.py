@@ -20,7 +20,7 @@ from tests.k8s.admission.conftest import HOME, NAME
 
 pytestmark = pytest.mark.slow
 
-WEBHOOKS = f"corral-{HOME}-admission"
+WEBHOOKS = f"zz-corral-{HOME}-admission"
 
 
 async def secret(world, path=None):

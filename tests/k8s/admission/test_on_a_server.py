@@ -6,8 +6,11 @@ import gzip
 import json
 import logging
 import signal
+import ssl
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from corral_k8s.admission.facts import Facts
 from tests.k8s.admission.builders import (
@@ -36,6 +39,7 @@ partitions:
       - {name: root, queues: [{name: secret, submitacl: alice}, {name: open, submitacl: '*'}]}
 """
 REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
+MUTATORS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 DOWN = "failed calling webhook"
 
 
@@ -120,6 +124,57 @@ async def test_submissions_while_it_is_up_and_while_it_is_down(hooked):
     # A name that reads as another in JSON must not pass for the caller's own.
     odd = pod(annotations={USER: claim("alice").replace("alice", r"\u0061lice")})
     assert DOWN in await (await hooked.user(r"\u0061lice")).create(odd, dry=True)
+
+
+async def as_yunikorn(request):
+    """Its webhook sends each pod to its scheduler, and refuses one that has a user already."""
+    review = await request.json()
+    asked = review.pop("request")
+    answer = {"uid": asked["uid"], "allowed": user_of(asked["object"]) is None}
+    if answer["allowed"]:
+        patch = [
+            {"op": "add", "path": "/spec/schedulerName", "value": "yunikorn"},
+            {"op": "add", "path": "/metadata/annotations", "value": {USER: claim("alice")}},
+        ]
+        answer |= {"patchType": "JSONPatch", "patch": encoded(json.dumps(patch).encode())}
+    return web.json_response(review | {"response": answer})
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+async def test_beside_yunikorns_webhook(hooked):
+    await hooked.serve()
+    authority, tls = hooked.plane.ca, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    app = web.Application()
+    app.router.add_post("/", as_yunikorn)
+    server = TestServer(app)
+    await server.start_server(ssl=tls)
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    where = {"url": str(server.make_url("/")), "caBundle": encoded(authority.cert_pem.bytes())}
+    hook = {
+        "name": "mutate-pods.yunikorn.example",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": where,
+        "rules": [rule | {"operations": ["CREATE"]}],
+    }
+    theirs = {"metadata": {"name": "yunikorn-admission-controller-mutations"}, "webhooks": [hook]}
+    await hooked.kube.create(MUTATORS, theirs)
+    alice = await hooked.user("alice")
+
+    async def seen_by_both():
+        made = await alice.create(pod(schedulerName="corral"), dry=True)
+        return (isinstance(made, str) or made["spec"]["schedulerName"] == "yunikorn") and made
+
+    try:
+        made = await hooked.kube.wait_until(seen_by_both)
+    finally:
+        await server.close()
+    assert not isinstance(made, str), made
+    assert user_of(made) == "alice"
 
 
 async def test_acls_hold_through_the_real_controllers_and_scheduler(hooked):

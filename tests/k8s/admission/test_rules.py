@@ -177,6 +177,13 @@ def test_every_kind_of_workload(kind):
     assert FORGED in submit(workload(kind, BOBS))
 
 
+def test_without_routing_the_user_of_another_schedulers_pod_is_not_ours_to_judge():
+    theirs, ours = (pod(user="bob", schedulerName=name) for name in ("volcano", "corral"))
+    assert submit(theirs, routing=False) == (theirs, [])
+    assert FORGED in submit(ours, routing=False)
+    assert FORGED in submit(workload("Deployment", theirs), routing=False)
+
+
 def test_a_template_without_metadata():
     item = workload("Job")
     del pod_of(item)["metadata"]

@@ -16,6 +16,7 @@ EVERYTHING = {
     "config": {"queues.yaml": {"partitions": []}, "event.requestCapacity": 1_000_000, "x": True},
     "core": {"separate": True, "extraArgs": ["--seed", "1"]},
     "admission": {"routeAll": True, "failurePolicy": "Fail"},
+    "why": {"enabled": True},
     "access": {"mutualTls": True},
     "recording": {"claim": "recordings", "sizeMiB": 1_000_000},
     "rbac": {"sharedGpus": True, "ascend": True, "ascendJobNamespaces": ["default", "*"]},
@@ -90,8 +91,17 @@ def test_by_default_pods_are_confined_and_the_rights_are_few():
     assert not [each for each in of_kind(items, "ClusterRole") if "configmaps" in str(each)]
 
 
+def test_by_default_nothing_outside_corral_waits_for_it_and_nor_do_its_own_pods():
+    items = render({"core": {"separate": True}, "pods": {"labels": {"team": "a"}}})
+    assert not of_kind(items, "APIService")
+    pods = [each["spec"]["template"] for each in of_kind(items, "Deployment")]
+    # The label by which YuniKorn's webhook leaves a pod to the default scheduler.
+    assert [each["metadata"]["labels"]["app"] for each in pods] == ["yunikorn"] * 3
+
+
 def test_a_dry_run_may_only_read_and_with_your_own_secrets_runs_alone():
-    items = render({"dryRun": True, "access": {"tlsSecret": "mine", "tokensSecret": "mine"}})
+    own = {"tlsSecret": "mine", "tokensSecret": "mine"}
+    items = render({"dryRun": True, "why": {"enabled": True}, "access": own})
     assert {verb for verb, _ in granted(items)} == {"get", "list", "watch"}
     assert [each["metadata"]["name"] for each in of_kind(items, "Deployment")] == ["corral"]
     assert not [each for each in items if re.search("Webhook|APIService", each["kind"])]

@@ -123,7 +123,7 @@ async def kept(host):
             if not name.startswith(("sh.helm.", "corral-usage", "corral-charges")):
                 found[name] = each["metadata"]["uid"], each.get("data"), each.get("binaryData")
     for kind in "mutating", "validating":
-        path = f"{HOOKS}/{kind}webhookconfigurations/corral-{host.namespace}-admission"
+        path = f"{HOOKS}/{kind}webhookconfigurations/zz-corral-{host.namespace}-admission"
         found[kind] = [
             hook["clientConfig"]["caBundle"] for hook in (await host.kube.get(path))["webhooks"]
         ]
@@ -150,7 +150,7 @@ async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash
     kube = world.kube
     for n in range(8):
         await world.add_node(f"n{n}", cpu="8")
-    values = ONE_WEBHOOK | {"config": queues(leaf("from-values"))}
+    values = ONE_WEBHOOK | {"config": queues(leaf("from-values")), "why": {"enabled": True}}
     async with installed(world, control_plane, values) as host:
         # Both replicas are ready, and the Service answers from the leader, to those with a token.
         first = await leader(host)
