@@ -93,6 +93,9 @@ class Site(Offline):
                 claim["metadata"]["finalizers"] = [b.FINALIZER] * bool(kept)
                 self.write(claim)
 
+    def drops(self, path):
+        return False
+
     async def request(self, method, path, body=None, **_):
         plural, name, *_ = path.partition("/default/")[2].split("/")
         item = (self.pods if plural == "pods" else self.claims).get(name)
