@@ -14,6 +14,11 @@ def _no_fault_is_contained(request, monkeypatch):
         monkeypatch.setattr(faults, "contain", raise_it)
 
 
+@pytest.fixture(autouse=True)
+def _a_busy_machine_ends_no_page(monkeypatch):
+    monkeypatch.setattr("corral_core.server.query_service._PAGE_SECONDS", 60)
+
+
 @pytest.fixture
 def containing():
     """Exceptions in planning are dealt with as they are in production."""

@@ -226,9 +226,7 @@ def random_change(rm, rng):
 
 
 @pytest.mark.parametrize("seed", range(5))
-async def test_the_record_and_the_core_agree_on_what_takes_room(core, rm, clock, seed, monkeypatch):
-    # On a busy machine, a page could end after the first node.
-    monkeypatch.setattr("corral_core.server.query_service._PAGE_SECONDS", 60)
+async def test_the_record_and_the_core_agree_on_what_takes_room(core, rm, clock, seed):
     rng, evictions = random.Random(seed), 0
     await rm.reconfigure(CONFIG.replace("10s", "10s, corral.completing.timeout: 24h"))
     for node in "nm":
