@@ -17,6 +17,7 @@ _PATIENCE_S = 1800  # After which a user gives up on a job, and submits another.
 _BACKLOG_PER_NODE = 1.0  # Jobs.
 _RACK, _ZONES, _POOLS, _CLASSES = 20, 5, 10, 300
 _NODES_PER_TEAM = 50
+_CPUS_PER_GPU = 9  # Nodes have 12. Small jobs take most of the rest.
 # By rack: the model, CPUs and GPUs.
 _KINDS = (("none", 32, 0), ("a", 96, 8), ("none", 64, 0), ("b", 96, 8), ("c", 48, 4))
 _IN_ONE_RACK = topology.Topology(levels=["zone", "rack"], required="rack")
@@ -102,9 +103,9 @@ class Site:
             selector = {**selector, "model": ["none"]} if cpus > 2 else selector
         elif kind < 0.95:
             gpus, members = pick.choice((1, 1, 1, 2, 4)), pick.choice((1, 1, 1, 2, 4))
-            cpus = 8 * gpus
+            cpus = _CPUS_PER_GPU * gpus
         else:
-            cpus, gpus, members = 64, 8, pick.choice((2, 2, 4, 8, 16))
+            cpus, gpus, members = _CPUS_PER_GPU * 8, 8, pick.choice((2, 2, 4, 8, 16))
             selector = {"model": [pick.choice("ab")]}
             terms["topology"] = _IN_ONE_RACK if members <= 4 else _IN_ONE_ZONE
         size = {"vcore": 1000 * cpus, "memory": pick.choice((2, 4, 8)) * cpus * GIB}

@@ -76,7 +76,7 @@ class Hold(Claim):
     @property
     def roams(self) -> bool:
         """Whether it plans again when room comes free anywhere. An ask stays with its node."""
-        return not self.ask or bool(self.quota and not self.needs)
+        return bool(self.quota and not self.needs) if self.ask else self.purpose is not FREED
 
 
 class Right:

@@ -76,7 +76,7 @@ class Holds:
         self._owner_changed(hold)
         if not ask:
             app.lane.wake_all()
-        self.turns.nodes_eased(nodes)
+        self.turns.nodes_eased(nodes, only=True)
         if hold.purpose is FREED:
             self._end_round(hold, used)
 
@@ -95,6 +95,7 @@ class Holds:
             for node in claim.needs:
                 self._nodes.note(node)
         old, kept = claim.needs, needs if kept is None else kept
+        before = list(old)
         for node in [node for node in old if node not in needs]:
             self.leave(claim, node)
             eased = True
@@ -107,7 +108,7 @@ class Holds:
         # In the order given, whatever it held before, so that a restored core agrees.
         claim.needs, claim.kept = dict(needs), dict(kept)
         if eased:
-            self.turns.holds_eased()
+            self.turns.holds_eased(before)
 
     def put(self, claim: Claim, node: Node, amounts: Amounts) -> None:
         """Sets what it needs on one node."""

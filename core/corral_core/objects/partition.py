@@ -346,6 +346,7 @@ class Partition:
         """Gives back the room and quota of allocations that have been disowned."""
         freed: Totals = {}
         nodes: dict[Node, None] = {}
+        in_groups = False  # Then rules may have eased on other nodes too.
         for allocation in allocations:
             node = self.nodes.by_id[allocation.node_id]
             nodes[node] = None
@@ -358,6 +359,7 @@ class Partition:
                 add((free,), allocation.seat.room, 1)
             if allocation.memberships:
                 self.nodes.filters.counters.count(allocation.memberships, node.id, -1)
+                in_groups = True
             if allocation.end_ns or allocation.traits.tags:
                 self.index(allocation, node, -1)
         for node in nodes:
@@ -368,7 +370,7 @@ class Partition:
                     self.holds.put(claim, node, claim.needs[node])
             if node.standing is standing:
                 self.nodes.changed(node)
-        self.turns.nodes_eased(nodes)
+        self.turns.nodes_eased(nodes, only=not in_groups)
         if app:
             app.past_peak = app.peak()
             add(app.used_totals, freed.items(), -1)

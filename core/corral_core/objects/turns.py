@@ -1,18 +1,21 @@
 """A partition's order of turns, and what wakes the entries that lack a node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
-from corral_core.messages import Membership
+from corral_core.messages import Amounts, Membership
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Gang
+from corral_core.objects.demand import Demand, has_room, has_room_to_hold
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import GangShape, Shape, Totals
-from corral_core.objects.vacancies import Vacancies, room_now, room_to_hold
+from corral_core.objects.vacancies import Suitability, Vacancies, room_now, room_to_hold
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
+
+_MAX_NEEDS = 64
 
 
 class Turns:
@@ -23,19 +26,38 @@ class Turns:
             Line(), ()
         )  # Holds, then swaps of placeholders. They go before the queues.
         # What lacks a node sleeps behind these.
-        self._free, self._unheld = (Vacancies(nodes, now, of) for of in (room_now, room_to_hold))
-        self.room = Gate(self._can_place, eased, by_size=True, rules_out=self._free.rules_out)
+        suits = Suitability(nodes)
+        self._free, self._unheld = (Vacancies(suits, now, of) for of in (room_now, room_to_hold))
+        self._demands = [Demand(suits, self._has_room) for _ in range(3)]
+        self._demands.append(Demand(suits, has_room_to_hold))
+        of_holds, of_runs, of_gangs, to_hold = self._demands
+        self.room_for_holds, self.room = (
+            Gate(self._can_place, eased, by_size=True, rules_out=self._free.rules_out, demand=each)
+            for each in (of_holds, of_runs)
+        )
         self.required_room = Gate(self._can_place, eased, by_size=False)
         self.gang_room = Gate(
-            self._can_place_gang, eased, by_size=False, rules_out=self._no_member_fits
+            self._can_place_gang,
+            eased,
+            by_size=False,
+            rules_out=self._no_member_fits,
+            demand=of_gangs,
         )
-        self.holdable = Gate(self._could_hold, eased, by_size=True, rules_out=self._cannot_hold)
+        self.holdable = Gate(
+            self._could_hold, eased, by_size=True, rules_out=self._cannot_hold, demand=to_hold
+        )
         self.required_holdable = Gate(nodes.could_hold, eased, by_size=False)
         self.gang_holdable = Gate(self._could_hold_gang, eased, by_size=False)
-        self._gates = (
-            self.room, self.required_room, self.gang_room, self.holdable, self.required_holdable,
-            self.gang_holdable,
-        )  # fmt: skip
+        self._blind_gates = self.required_room, self.required_holdable, self.gang_holdable
+        self._gates = self.room_for_holds, self.room, self.gang_room, self.holdable
+        # Nodes that have gained room. The holds hear of them first, and the queues of what is left.
+        self._for_holds: dict[Node, None] = {}
+        self._for_queues: dict[Node, None] = {}
+        self._unsettled = False
+        # Gangs that were passed over since they exceed all that is free, by their need.
+        self._beyond_root: dict[Amounts, Shape] = {}
+        # Holds of gangs with equal members, and whether each exceeded all that is free.
+        self._gang_holds: dict[Hold, tuple[GangShape, bool]] = {}
         # To wake whenever room comes free, since no gate can tell if it would help.
         self.restless: dict[Application, None] = {}
         self.restless_holds: dict[Hold, None] = {}
@@ -59,12 +81,63 @@ class Turns:
             self._root.touch_busy()
         if self._counted_on and self._root_falls_short():
             self.setback()
+        if self._for_holds:
+            self._tell_holds()
         if self._eased:
+            self._unsettled = True
             for gate in self._eased:
                 gate.stir()
             self._eased.clear()
         held = self.held.line
-        return held if held.ready.first or held.stirred.first else self._root.first_line()
+        if held.ready.first or held.stirred.first:
+            return held
+        if self._for_queues:
+            self._tell_queues()
+        line = self._root.first_line()
+        if line is None and self._unsettled:
+            self._unsettled = False
+            for demand in self._demands:
+                demand.settle()
+        return line
+
+    def _tell_holds(self) -> None:
+        nodes, self._for_holds = self._for_holds, {}
+        self._for_queues.update(nodes)
+        if not (self.held.line.stirred.first or self.room_for_holds in self._eased):
+            self._demands[0].settle()
+        self._stir_for(self.room_for_holds, nodes)
+        root = self._root.quota
+        for hold, (shape, beyond_root) in list(self._gang_holds.items()):
+            if root.admits(shape) if beyond_root else self._any_takes(nodes, shape.member):
+                del self._gang_holds[hold]
+                self.held.offer(hold)
+
+    def _tell_queues(self) -> None:
+        nodes, self._for_queues = self._for_queues, {}
+        for gate in self._gates[1:]:
+            self._stir_for(gate, nodes)
+        # Root's room is less than the nodes' if one is overcommitted, so any release may help.
+        needs = self._beyond_root.values()
+        if len(needs) > _MAX_NEEDS or any(map(self._root.quota.admits, needs)):
+            self._beyond_root.clear()
+            self._demands[2].everywhere = self._unsettled = True
+            self.gang_room.stir()
+
+    def _stir_for(self, gate: Gate, nodes: Iterable[Node]) -> None:
+        if gate.wards and gate.demand and gate.demand.gained(nodes):
+            self._unsettled = True
+            gate.stir()
+
+    def _has_room(self, node: Node, need: Amounts, limit_ns: int) -> bool:
+        return has_room(node, need, limit_ns and self._now() + limit_ns)
+
+    def _any_takes(self, nodes: Iterable[Node], shape: Shape) -> bool:
+        end_ns, wish = shape.limit_ns and self._now() + shape.limit_ns, shape.filtered
+        for node in nodes:
+            roomy = node.schedulable and has_room(node, shape.need, end_ns)
+            if roomy and not (wish and self._nodes.refused(wish, node.id)):
+                return True
+        return False
 
     def holds(self) -> list[Hold]:
         entries = (*self.held.ready.items, *self.held.asleep)
@@ -73,6 +146,7 @@ class Turns:
     def forget(self, hold: Hold) -> None:
         self.held.withdraw(hold)
         self.restless_holds.pop(hold, None)
+        self._gang_holds.pop(hold, None)
         self.planned.pop(hold, None)
         self.preemptors.pop(hold, None)
 
@@ -81,6 +155,11 @@ class Turns:
         self.held.sleep(hold, None)
         self.restless_holds[hold] = None
         self.watchers.add(hold)
+
+    def await_member(self, hold: Hold, gang: GangShape, *, beyond_root: bool) -> None:
+        """Puts a gang's hold to sleep until a node gains room for one of its equal members."""
+        self.held.sleep(hold, None)
+        self._gang_holds[hold] = gang, beyond_root
 
     def stick(self, gang: Gang) -> None:
         """Its members did not fit, and no gate can tell when they will."""
@@ -93,8 +172,11 @@ class Turns:
         for hold in app.all_holds():
             self.held.offer(hold)
 
-    def nodes_eased(self, roomier: Iterable[Node] = ()) -> None:
-        """The nodes may take something now that they would not before."""
+    def nodes_eased(self, roomier: Collection[Node] = (), *, only: bool = False) -> None:
+        """The nodes may take something now that they would not before.
+
+        With `only`, all that has changed is that these have more room.
+        """
         self.version += 1
         for node in roomier:
             for hold in node.holds:
@@ -105,15 +187,26 @@ class Turns:
             hold, _ = self.planned.popitem()
             hold.stale = True
             self.held.offer(hold)
-        self.holds_eased()
+        self.holds_eased(roomier if only else None)
 
-    def holds_eased(self) -> None:
+    def holds_eased(self, only: Collection[Node] | None = None) -> None:
         """A hold has moved. That makes no other stale, or two could keep each other moving."""
         self._free.forget()
         self._unheld.forget()
-        for gate in self._gates:
+        for gate in self._blind_gates:
             if gate.wards:
                 gate.ease()
+        if only is None or self._nodes.windows:
+            for gate in self._gates:
+                gate.ease()
+            while self._gang_holds:
+                self.held.offer(self._gang_holds.popitem()[0])
+        elif self.held.asleep or self.room.wards or self.gang_room.wards or self.holdable.wards:
+            for node in only:
+                self._for_holds[node] = None
+                for hold in node.holds:
+                    if isinstance(hold, Hold) and self._gang_holds.pop(hold, None):
+                        self.held.offer(hold)
         while self.restless:
             app, _ = self.restless.popitem()
             app.gang_stuck = False
@@ -178,7 +271,11 @@ class Turns:
 
     def _can_place_gang(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
-        if shape.member in self.spoken_for or not self._root.quota.admits(shape):
+        if shape.member in self.spoken_for:
+            return False
+        if not self._root.quota.admits(shape):
+            if shape.need not in self._beyond_root:
+                self._beyond_root[shape.need] = Shape(shape.need)
             return False
         right = Right(shape.member, self._now())
         if not (count := room_for(self._nodes, shape.member, shape.count, right)):

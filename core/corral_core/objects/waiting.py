@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from sortedcontainers import SortedList
 
+from corral_core.objects.demand import Demand
 from corral_core.objects.ranking import Key, Ranking, tickets
 from corral_core.objects.resource import Shape
 
@@ -26,9 +27,10 @@ class Gate:
 
     `admits` must not refuse what would pass. It may admit what is then refused again, provided
     that all sleepers of that shape would be. `rules_out` is a far quicker way to refuse some.
+    One with a `demand` can also be eased on single nodes.
     """
 
-    __slots__ = ("_eased", "admits", "by_size", "rules_out", "wards")
+    __slots__ = ("_eased", "admits", "by_size", "demand", "rules_out", "wards")
 
     def __init__(
         self,
@@ -37,8 +39,10 @@ class Gate:
         *,
         by_size: bool,
         rules_out: Callable[[Shape], bool] | None = None,
+        demand: Demand | None = None,
     ) -> None:
         self.admits = admits
+        self.demand = demand
         self.rules_out = rules_out
         self.by_size = by_size  # Whatever it refuses, it refuses everything larger too.
         self.wards: dict[Line, Ward] = {}
@@ -48,6 +52,8 @@ class Gate:
         # Only noted, so that a thousand releases stir each ward once.
         if self.wards:
             self._eased[self] = None
+            if self.demand:
+                self.demand.everywhere = True
 
     def stir(self) -> None:
         for ward in self.wards.values():
@@ -179,6 +185,8 @@ class Ward:
         if bunk is None:
             bunk = self._bunks[shape] = _Bunk(self, shape)
             self._lower_floor(shape)
+            if self._gate.demand:
+                self._gate.demand.count(shape, 1)
         bunk.sleepers.put(entry, (lane.key, entry.rank))
         bunk.lanes[entry] = lane
         if bunk.sleepers.first is entry:
@@ -202,6 +210,9 @@ class Ward:
     def look(self) -> None:
         """Wakes the next sleeper if the gate admits it, and otherwise passes over its shape."""
         gate = self._gate
+        if gate.demand and gate.demand.spent():
+            self._move_to(None)
+            return
         filed = self._next_from((self.cursor, self._ticket))
         if filed and gate.rules_out and gate.rules_out(filed[-1].shape):
             self._move_to(self._skip(filed, gate.rules_out))
@@ -242,6 +253,8 @@ class Ward:
         if first is None:
             bunk.filed = ()
             del self._bunks[bunk.shape]
+            if self._gate.demand:
+                self._gate.demand.count(bunk.shape, -1)
         else:
             bunk.filed = (bunk.sleepers.items[first][:2], next(tickets), bunk)
             self._order.add(bunk.filed)

@@ -1,10 +1,12 @@
 """What the nodes will have free as run-time limits end."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Column, Columns
-from corral_core.objects.partition import Partition
+from corral_core.objects.columns import Column, Columns, Mask
+from corral_core.objects.endings import Ending
 
 Room = dict[str, Column]
 
@@ -12,11 +14,13 @@ Room = dict[str, Column]
 class Future:
     """Times go by their index: 0 is now, and the rest are read only as far as needed."""
 
-    def __init__(self, partition: Partition, columns: Columns, unused: Room, horizon: int) -> None:
+    def __init__(
+        self, endings: Iterator[Ending], columns: Columns, unused: Room, horizon: int
+    ) -> None:
         """It stops reading once it has seen `horizon` allocations end."""
         self.steps = 0
         self._horizon = horizon
-        self._endings = iter(partition.endings)
+        self._endings = endings
         self._row = columns.row
         self._unused = unused
         self._times: list[int] = [0]
@@ -63,6 +67,23 @@ class Future:
             index += 1
             for name, amounts in self._amounts.items():
                 short[name] -= sum(amounts[self._upto[index - 1] :])
+        return index
+
+    def enough_on_one(self, need: Amounts, among: Mask) -> int:
+        """No time before this can do for a single ask, unless one of these nodes will do now."""
+        left: dict[int, list[int]] = {}  # What each row is still short of.
+        index = 0
+        while self.reach(index + 1) > index:
+            index += 1
+            for at in range(self._upto[index - 1], self._upto[index]):
+                if not among[row := self._rows[at]]:
+                    continue
+                short = left.get(row) or [n - int(self._unused[name][row]) for name, n in need]
+                left[row] = [
+                    n - self._amounts[name][at] for n, (name, _) in zip(short, need, strict=True)
+                ]
+                if max(left[row]) <= 0:
+                    return index
         return index
 
     def room(self, index: int) -> Room:

@@ -8,11 +8,11 @@ from corral_core.messages import Amounts, Seat
 from corral_core.objects import lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang
-from corral_core.objects.hold import FREED, MENDING, MINIMUM, Hold, Right
+from corral_core.objects.hold import FREED, MENDING, MINIMUM, WAITING, Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
-from corral_core.objects.resource import Shape, summed
+from corral_core.objects.resource import GangShape, Shape, summed
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, faults, fit, mending, packing, preemptors, reservations
@@ -87,16 +87,31 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         partition.holds.drop(hold)
         partition.app_changed(app)
         return attempt.steps
-    turns.fidget(hold)
+    if not no_slot and (gang := _lacks_only_nodes(hold, options, attempt.refused_by)):
+        turns.await_member(hold, gang, beyond_root=attempt.refused_by is not None)
+    else:
+        turns.fidget(hold)
     if app.gang:
         turns.watchers.add(app.gang)
     if no_slot:
         turns.held.watch(hold, no_slot.slots, NO_SHAPE)
-    if not hold.stale:
+    if hold.roams and not hold.stale:
         turns.planned[hold] = None
         if moves and options:  # On the nodes that it holds now, it passes later holds.
             turns.held.offer(hold)
     return attempt.steps + len(hold.needs) // 8
+
+
+def _lacks_only_nodes(
+    hold: Hold, options: Sequence[Members], refused_by: Quota | None
+) -> GangShape | None:
+    """A waiting gang's members, if they are equal and only room for more of them can help."""
+    if hold.purpose not in (WAITING, FREED) or len(options) != 1 or hold.app.placeholders:
+        return None
+    gang = options[0].total
+    if not isinstance(gang, GangShape) or gang.member.required_node:
+        return None
+    return gang if refused_by in (None, hold.app.quotas[-1]) else None
 
 
 def _plan_again(partition: Partition, hold: Hold, options: Sequence[Members]) -> bool:

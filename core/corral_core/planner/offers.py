@@ -21,6 +21,9 @@ from corral_core.planner.victims import Cost, Victim, Victims, combined
 # are. Then nodes with the cheapest kind are looked for: one for each member, and this many more.
 _SURVEY_STEPS = 1000
 _SAMPLE = 32
+# While more than so many victims are leaving, many plans are being made, and each does with less.
+RUSH_VICTIMS = 32
+_RUSH_DIVISOR = 8
 _PATIENCE = 4  # Nodes with dearer victims that are weighed for each one that is looked for.
 _REJECTS_PER_STEP = 8
 _GOLDEN = 0.618  # As a stride, it spreads any number of picks evenly.
@@ -35,6 +38,7 @@ class Clearing:
         self.rule = rule
         self.right = right
         self.only: Sequence[Node] = ()  # If there are any, no other nodes are offered.
+        self.rushed = False
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
 
@@ -87,12 +91,15 @@ class Offers:
         self._last: Node | None = None
         nodes = self._by_promise()
         self._unseen = iter(nodes)
-        self._survey(nodes, count + _SAMPLE)
+        self._survey(nodes, count)
 
-    def _survey(self, nodes: Sequence[Node], wanted: int) -> None:
+    def _survey(self, nodes: Sequence[Node], count: int) -> None:
         """The latest job can fill the most promising nodes, and may be the worst of victims."""
+        divisor = _RUSH_DIVISOR if self._clearing.rushed else 1
+        sample = _SAMPLE // divisor
+        wanted = count + sample
         trial, kinds = self._clearing.trial, Counter[tuple[float, ...]]()
-        stop_at, stride = trial.budget - _SURVEY_STEPS, int(len(nodes) * _GOLDEN) or 1
+        stop_at, stride = trial.budget - _SURVEY_STEPS // divisor, int(len(nodes) * _GOLDEN) or 1
         while gcd(stride, len(nodes)) > 1:
             stride += 1
         for index in range(len(nodes)):
@@ -103,7 +110,7 @@ class Offers:
                 kinds[cost[:-1]] += 1
         best, patience = min(kinds, default=None), _PATIENCE * wanted
         # Those that are least short of room are weighed whatever the survey has found.
-        left = max(_SAMPLE, wanted - kinds[best]) if best else wanted
+        left = max(sample, wanted - kinds[best]) if best else wanted
         while left and patience and (node := next(self._unseen, None)):
             if cost := self._weigh(node):
                 best = min(best or cost[:-1], cost[:-1])

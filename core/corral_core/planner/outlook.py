@@ -48,8 +48,14 @@ class Outlook:
 
     def timed(self, horizon: int) -> Promise | None:
         """At the first end of a run-time limit by which they fit, among so many allocations."""
-        future = Future(self._partition, self._columns, self._unused, horizon)
-        start_ns, then = self._earliest(future)
+        useful = np.zeros(len(self._columns.nodes), bool)
+        for rows in self._suited.values():
+            useful[rows] = True
+        members, needs = self._members, [shape.need for shape in self._suited]
+        one = members.count == 1 and not members.vetoes
+        endings = self._partition.endings.on(self._columns, useful, needs, one)
+        future = Future(endings, self._columns, self._unused, horizon)
+        start_ns, then = self._earliest(future, useful)
         if start_ns and (needs := self._pack(then, timed=True)):
             return Promise(needs, self._kept(needs, then), start_ns, self.steps)
         self.cut_short = future.cut_short()
@@ -111,13 +117,17 @@ class Outlook:
         np.minimum(np.maximum(each, 0, out=each), self._members.shapes[shape], out=each)
         return each
 
-    def _earliest(self, future: Future) -> tuple[int, Room]:
+    def _earliest(self, future: Future, useful: Mask) -> tuple[int, Room]:
         """The first end of a run-time limit by which there is room, and that room.
 
         Work that has overrun may end at any moment, or never, so waiting for it has no known end.
         """
-        low = high = future.enough_in_all(self._members.total.need)
-        step = 1
+        need = self._members.total.need
+        if self._members.count == 1 and not self._counts_suffice(self._unused):
+            low = future.enough_on_one(need, useful)
+        else:
+            low = future.enough_in_all(need)
+        high, step = low, 1
         while not self._suffices(room := future.room(high)):
             if step == 1 and not self._counts_suffice(self._ever):
                 return 0, room

@@ -41,6 +41,8 @@ class SeatedOutlook:
         self._count = members.count
         self._budget = _STEPS + _STEPS_PER_MEMBER * members.count
         self._formations = members.formations(partition.nodes, loose_too=True)
+        # Whether work on other nodes can be in the way, by its groups or marks.
+        self._by_groups = members.vetoes or any(each.one_a_node for each in self._formations)
 
     def timed(self, horizon: int) -> Promise | None:
         if not all(formation.could_ever_fit(self._holdable) for formation in self._formations):
@@ -123,10 +125,14 @@ class SeatedOutlook:
     def _endings(self, horizon: int) -> Iterator[tuple[int, list[Allocation]]]:
         """Work is put off until enough has ended on its node for a member. Most never is."""
         nodes = self._partition.nodes
-        row, useful = nodes.columns().row, self._useful().tolist()
+        columns, useful = nodes.columns(), self._useful()
+        row, endings = columns.row, self._partition.endings
         needs = {shape.need for formation in self._formations for shape in formation.shapes}
         put_off: dict[str, tuple[Totals, list[Allocation]]] = {}  # With the room that it leaves.
-        for end_ns, allocations in self._partition.endings:
+        one = self._count == 1
+        for end_ns, allocations in (
+            endings if self._by_groups else endings.on(columns, useful, needs, one)
+        ):
             if horizon <= 0:
                 self.cut_short = True
                 return

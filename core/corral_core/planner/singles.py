@@ -85,8 +85,9 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     elif shape.arranged():
         partition.turns.fidget(hold)
     else:
-        lane.sleep(hold, partition.turns.required_room if right.required else partition.turns.room)
-        partition.turns.watchers.add(hold)
+        turns = partition.turns
+        lane.sleep(hold, turns.required_room if right.required else turns.room_for_holds)
+        turns.watchers.add(hold)
 
 
 def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> list[Gate] | None:

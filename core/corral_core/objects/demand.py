@@ -1,0 +1,124 @@
+"""What the sleepers behind a gate want, in sum, and the nodes that have gained room meanwhile.
+
+Most releases are of no use to any of them, and what one can use is gone after the first few. Asking
+here takes a look at each size, however many sleep and in however many queues.
+"""
+
+from collections.abc import Callable, Iterable
+
+from corral_core.messages import Amounts
+from corral_core.objects.node import Node
+from corral_core.objects.resource import GangShape, Shape, fits
+from corral_core.objects.vacancies import Suitability, Wish
+
+_MAX_SIZES = 256  # With more, any node is taken to be of use.
+
+# Whether the node has room for this need, with this run-time limit.
+HasRoom = Callable[[Node, Amounts, int], bool]
+
+
+class _Size:
+    """Shapes whose amounts are within a factor of two. It stands for the least choosy of them."""
+
+    __slots__ = ("limit_ns", "lost", "need", "nodes", "version", "wishes")
+
+    def __init__(self, need: Amounts) -> None:
+        self.need = need
+        self.limit_ns = 0  # The shortest, if any has one.
+        self.wishes: dict[Wish | None, int] = {}
+        self.nodes = 0  # The rows that suit some wish, or one that it has lost, as bits.
+        self.lost = 0
+        self.version = -1  # Of the suitability by which `nodes` is right.
+
+
+class Demand:
+    def __init__(self, suitability: Suitability, has_room: HasRoom) -> None:
+        self.everywhere = False  # Something has eased that is not a matter of single nodes.
+        self._suitability = suitability
+        self._has_room = has_room
+        self._sizes: dict[tuple[tuple[str, int], ...], _Size] = {}
+        self._required = 0  # Shapes that need one node. They may take room that others may not.
+        self._nodes: list[Node] = []
+        self._listed: set[Node] = set()
+
+    def count(self, shape: Shape, sign: int) -> None:
+        """A shape has begun to sleep in some ward, or has stopped."""
+        shape = shape.member if isinstance(shape, GangShape) else shape
+        if shape.required_node:
+            self._required += sign
+            return
+        key = tuple([(name, amount.bit_length()) for name, amount in shape.need])
+        size = self._sizes.get(key) or self._sizes.setdefault(key, _Size(shape.need))
+        wish = (shape.filtered.class_id, shape.filtered.selectors) if shape.filtered else None
+        if count := size.wishes.get(wish, 0) + sign:
+            size.wishes[wish] = count
+        else:
+            del size.wishes[wish]
+            size.lost += 1
+        if not size.wishes:
+            del self._sizes[key]
+        elif sign > 0:
+            if shape.need != size.need:
+                size.need = tuple(map(min, size.need, shape.need))
+            if shape.limit_ns:
+                size.limit_ns = min(size.limit_ns or shape.limit_ns, shape.limit_ns)
+            if wish and count == 1 and size.version >= 0:
+                size.nodes |= self._suitability.of(wish)
+
+    def gained(self, nodes: Iterable[Node]) -> bool:
+        """Notes nodes that have more room. False if no sleeper can use any of them."""
+        useful = False
+        for node in nodes:
+            if (useful := useful or self._wants(node)) and node not in self._listed:
+                self._listed.add(node)
+                self._nodes.append(node)
+        return useful
+
+    def spent(self) -> bool:
+        """Whether all that has come free is gone, or is of no use to those who still sleep."""
+        if self.everywhere:
+            return False
+        while self._nodes and not self._wants(self._nodes[-1]):
+            self._listed.remove(self._nodes.pop())
+        return not self._nodes
+
+    def settle(self) -> None:
+        """Every sleeper has been looked at."""
+        self.everywhere = False
+        self._nodes.clear()
+        self._listed.clear()
+
+    def _wants(self, node: Node) -> bool:
+        if self._required or len(self._sizes) > _MAX_SIZES:
+            return True
+        for size in self._sizes.values() if node.schedulable else ():
+            if self._has_room(node, size.need, size.limit_ns) and self._suits(size, node):
+                return True
+        return False
+
+    def _suits(self, size: _Size, node: Node) -> bool:
+        if None in size.wishes:
+            return True
+        suitability = self._suitability
+        row = suitability.columns().row[node.id]
+        if size.version != suitability.version or size.lost > len(size.wishes):
+            size.version, size.lost, size.nodes = suitability.version, 0, 0
+            for wish in filter(None, size.wishes):
+                size.nodes |= suitability.of(wish)
+        return bool(size.nodes >> row & 1)
+
+
+def has_room(node: Node, need: Amounts, end_ns: int) -> bool:
+    """Free, or held for something that starts after this end."""
+    if fits(need, node.free):
+        return True
+    if not (end_ns and node.kept):
+        return False
+    for name, amount in need:
+        if amount > node.free.get(name, 0) + node.kept.get(name, 0):
+            return False
+    return any(end_ns <= claim.start_ns for claim in node.holds)
+
+
+def has_room_to_hold(node: Node, need: Amounts, _: int) -> bool:
+    return not node.holds and fits(need, node.reachable)
