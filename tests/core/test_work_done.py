@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from corral_core.planner import mending, offers, packing, preemptors, victims
+from corral_core.planner import future, gangs, mending, offers, packing, preemptors, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
 pytestmark = pytest.mark.slow
@@ -157,6 +157,53 @@ def test_a_release_looks_at_the_nodes_once_for_a_size_however_many_classes_want_
     assert scans(20) == scans(200)
 
 
+@pytest.mark.parametrize("members", [0, 2])
+@pytest.mark.parametrize("freed", [{"memory": 1}, {"vcore": 4}], ids=["by size", "by class"])
+def test_room_that_no_sleeper_can_use_costs_the_same_however_many_queues_wait(members, freed):
+    def steps(queues):
+        driver = Driver()
+        driver.run(*nodes(100, vcore=4), node("side", vcore=100, memory=1), app("big"))
+        driver.run(m.SetAttributes("", "side", {"pool": "side"}))
+        where = m.Constraints(selectors=(m.Selector(m.SelectorKind.NOT_IN_SET, "pool", ("side",)),))
+        driver.run(ask("big", "full", count=100, where=where, vcore=4))
+        driver.run(ask("big", "r", on="side", **freed))
+        for i in range(queues):
+            driver.run(app(f"a{i}", f"q{i}", members), ask(f"a{i}", "k", 2, where=where, vcore=4))
+        driver.run(m.Release("", "big", "r"))
+        return driver.steps
+
+    assert steps(2) == steps(40) == 0
+
+
+def test_a_gang_that_holds_room_sleeps_on_when_other_holds_move(calls):
+    driver, turns = Driver(), calls(gangs, "take_held_turn")
+    driver.run(*nodes(4, vcore=4), node("side", memory=9), app("big"), app("g", "other", 2))
+    driver.run(ask("big", "r", count=4, vcore=4), ask("big", "s", count=9, memory=1))
+    driver.run(ask("g", "k", count=2, vcore=4))
+    driver.run(after_s=3)
+    driver.partition.apps["g"].gang_hold.planned_ns = driver.now_ns + 10**12  # After a long plan.
+    driver.run(m.Release("", "big", "s#0"))
+    turns.clear()
+    for index in range(1, 9):
+        driver.run(m.Release("", "big", f"s#{index}"))
+    assert not turns
+    assert len(driver.run(m.Release("", "big", "r#0"), m.Release("", "big", "r#1"))) == 2
+
+
+@pytest.mark.parametrize("suited", [1, 600], ids=["on one node", "anywhere"])
+def test_a_hold_for_one_ask_reads_few_of_the_endings(calls, suited):
+    driver, futures = Driver(), calls(future.Future, "room")
+    driver.run(*nodes(600, vcore=4), app("big"), app("new"))
+    driver.run(*(m.SetAttributes("", f"n{599 - i:04}", {"pool": "a"}) for i in range(suited)))
+    driver.run(ask("big", "r", count=2400, traits=traits(limit_s=100), vcore=1))
+    where = m.Constraints(selectors=(m.Selector(m.SelectorKind.IN_SET, "pool", ("a",)),))
+    driver.run(node("side", vcore=9), ask("new", "k", where=where, vcore=4))
+    driver.run(after_s=3)
+    (hold,) = driver.partition.apps["new"].all_holds()
+    assert hold.start_ns == driver.now_ns + 97 * 10**9
+    assert [len(each._rows) for each in futures] == [4]
+
+
 def unpackable(driver, pairs):
     """A gang that counting cannot refuse: no node has room for three of its members."""
     driver.run(*(node(f"n{i}", vcore=1000 + i) for i in range(pairs)), node("side", memory=9))
@@ -202,6 +249,18 @@ def test_victims_are_compared_on_a_bounded_number_of_nodes(calls):
         return len(looks)
 
     assert nodes_looked_at(1000) == nodes_looked_at(2000) < 300
+
+
+def test_a_rush_of_preemptors_compares_fewer_nodes(calls):
+    driver, looks = contended(1000), calls(victims.Victims, "candidates")
+    counts = []
+    for i in range(10):
+        looks.clear()
+        driver.run(app(f"a{i}", "a"), ask(f"a{i}", "k", traits=traits(), memory=4))
+        driver.run(after_s=30)
+        assert len(driver.evicted()) == 4
+        counts.append(len(looks))
+    assert 6 * counts[9] < min(counts[:9])
 
 
 def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes(calls):

@@ -205,7 +205,8 @@ class Turns:
             for node in only:
                 self._for_holds[node] = None
                 for hold in node.holds:
-                    if isinstance(hold, Hold) and self._gang_holds.pop(hold, None):
+                    if isinstance(hold, Hold) and hold in self._gang_holds:
+                        del self._gang_holds[hold]
                         self.held.offer(hold)
         while self.restless:
             app, _ = self.restless.popitem()

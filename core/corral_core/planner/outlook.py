@@ -51,9 +51,9 @@ class Outlook:
         useful = np.zeros(len(self._columns.nodes), bool)
         for rows in self._suited.values():
             useful[rows] = True
-        members, needs = self._members, [shape.need for shape in self._suited]
+        members, sizes = self._members, [shape.need for shape in self._suited]
         one = members.count == 1 and not members.vetoes
-        endings = self._partition.endings.on(self._columns, useful, needs, one)
+        endings = self._partition.endings.on(self._columns, useful, sizes, one)
         future = Future(endings, self._columns, self._unused, horizon)
         start_ns, then = self._earliest(future, useful)
         if start_ns and (needs := self._pack(then, timed=True)):

@@ -32,7 +32,7 @@ class SeatedOutlook:
     def __init__(
         self, partition: Partition, members: Members, right: Right, holdable: Mask, own: Mask
     ) -> None:
-        self.steps = 0
+        self.steps = len(holdable) // 16
         self.cut_short = False
         self._partition = partition
         self._right = right
@@ -141,6 +141,7 @@ class SeatedOutlook:
                 if each.traits.tags and each.traits.pinned():
                     continue
                 horizon -= 1
+                self.steps += 1
                 id = each.node_id
                 if each.memberships:  # It may be in the way by a rule, from any node.
                     ending.append(each)
