@@ -1,23 +1,20 @@
-"""`corral k8s`: the Kubernetes shim, with a core of its own or a remote one."""
+"""`corral k8s`: its flags, and which of them go together."""
 
-import logging
 import re
-from contextlib import AsyncExitStack, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from contextlib import suppress
+from typing import Annotated
 
 import typer
 
 from corral import moving
-from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens, core_credentials
+from corral.access import ClientCa, Insecure, Protection, TlsCert, TlsKey, Tokens
+from corral.k8s_process import Options, schedule
 from corral.kube import (
     DEFAULT_NAMES,
     DNS_LABEL,
     Kubeconfig,
     Namespace,
     check_namespace,
-    config_fault,
-    sign_in,
 )
 from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import (
@@ -28,16 +25,7 @@ from corral.options import (
     destination,
     require_unicode,
 )
-from corral.serve import running_core, serving_http
 from corral.terminal import Interrupted, UserError, plain, run
-
-if TYPE_CHECKING:
-    from corral_core.server.recording.format import Destination
-    from corral_k8s.dry_run.report import Report
-    from corral_k8s.failover.terms import Replica
-    from corral_k8s.scope import Scope
-
-log = logging.getLogger("corral")
 
 
 def k8s(
@@ -132,84 +120,21 @@ def k8s(
         report = Report() if dry_run else None
         replica = Replica(lease, lease_duration, pod_name) if leader_elect else None
         log_to_stderr(log_level, log_format)
-        protection = Protection(tls_cert, tls_key, client_ca, tokens, insecure)
-        run(
-            _schedule(
-                kubeconfig,
-                core,
-                listen or DEFAULT_ADDRESS,
-                http,
-                namespace,
-                names,
-                replica,
-                to,
-                protection,
-                api_service,
-                scope,
-                report,
-                duration,
-            )
+        options = Options(
+            kubeconfig=kubeconfig,
+            namespace=namespace,
+            names=names,
+            scope=scope,
+            replica=replica,
+            remote=core,
+            listen=listen or DEFAULT_ADDRESS,
+            http=http,
+            api_service=api_service,
+            protection=Protection(tls_cert, tls_key, client_ca, tokens, insecure),
+            record=to,
+            report=report,
+            duration_s=duration,
         )
+        run(schedule(options))
     if report:
         moving.print_report(report, as_json)
-
-
-async def _schedule(
-    kubeconfig: Path | None,
-    remote: str | None,
-    listen: str,
-    http: str | None,
-    namespace: str | None,
-    names: list[str],
-    replica: "Replica | None",
-    record: "Destination | None",
-    protection: Protection,
-    api_service: str | None,
-    scope: "Scope",
-    report: "Report | None",
-    duration_s: int | None,
-) -> None:
-    import asyncio
-
-    from corral.api_service import serving_why
-    from corral_core.server import tune_garbage_collector
-    from corral_k8s.api import Client
-    from corral_k8s.shim import run_shim
-    from corral_k8s.status import Status
-    from corral_proto.connection import grpc_connector
-
-    gate = protection.gate(listen, http)
-    credentials, namespace = sign_in(kubeconfig, namespace)
-    tune_garbage_collector()
-    await asyncio.sleep(0)  # A signal during the imports lands here, not in gRPC's start-up.
-    async with AsyncExitStack() as stack:
-        core, status = None, Status()
-        await stack.enter_async_context(gate)
-        if not remote:
-            core = await stack.enter_async_context(
-                running_core(listen, http, record=record, shim=status, gate=gate)
-            )
-        elif http is not None:  # The default port would be that of a core on this machine.
-            await stack.enter_async_context(serving_http(None, http, status, gate))
-        if api_service is not None:
-            await stack.enter_async_context(
-                serving_why(api_service, gate, credentials, status, core or remote or "")
-            )
-        connect = core.connect if core else grpc_connector(remote or "", core_credentials())
-        client = await stack.enter_async_context(Client(credentials))
-        tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        if core:
-            stack.callback(tasks.create_task(core.failed()).cancel)
-        log.info("serving scheduler names %s; ConfigMaps in %s", ", ".join(names), namespace)
-        shim = run_shim(
-            client,
-            connect,
-            namespace=namespace,
-            scheduler_names=names,
-            check_config=config_fault,
-            replica=replica,
-            status=status,
-            scope=scope,
-            dry_run=report,
-        )
-        await moving.for_at_most(duration_s, shim)

@@ -65,3 +65,11 @@ def config_fault(text: str, name: str) -> str:
     for warning in config.warnings:
         log.warning("%s", warning)
     return ""
+
+
+def without_secrets(text: str) -> str:
+    """The config as the core keeps it."""
+    from corral_core.config import parse_config
+    from corral_core.config.secrets import may_hold_one
+
+    return parse_config(text).text if may_hold_one(text) else text

@@ -9,12 +9,13 @@ from typing import NoReturn
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.events import Events, Subject
-from corral_k8s.last_config import LastConfig
+from corral_k8s.last_config import LastConfig, Redact
 from corral_k8s.objects import ConfigMap
 from corral_k8s.settings import (
     CONFIG_MAPS,
     BadConfigError,
     Settings,
+    keys_in_use,
     overlay,
     queue_config,
     read_settings,
@@ -32,14 +33,16 @@ ConfigCheck = Callable[[str, str], str]
 
 
 class Configuration:
-    def __init__(self, client: Client, namespace: str, events: Events, check: ConfigCheck) -> None:
+    def __init__(
+        self, client: Client, namespace: str, events: Events, check: ConfigCheck, redact: Redact
+    ) -> None:
         self.settings = Settings()
         self.queues = ""  # Empty for the core's own.
         self.loaded = asyncio.Event()
         self.on_change: Callable[[], None] | None = None
         self._accepted: str | None = None
         self._keys: dict[str, str] = {}  # Those that `settings` and `queues` were read from.
-        self._last = LastConfig(client, namespace)
+        self._last = LastConfig(client, namespace, redact)
         self._namespace = namespace
         self._events = events
         self._check = check
@@ -132,7 +135,7 @@ class Configuration:
             log.warning("a changed setting in the ConfigMaps waits for a restart")
         if not queues.strip() and (self.queues or not running):
             log.warning(_NO_CONFIG, self._namespace, " or ".join(CONFIG_MAPS), name)
-        self.queues, self._keys = queues, keys
+        self.queues, self._keys = queues, keys_in_use(keys, group)
         self._keep_if_accepted()
         self.loaded.set()
         if self.on_change:

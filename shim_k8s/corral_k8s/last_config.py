@@ -4,13 +4,14 @@ import asyncio
 import base64
 import gzip
 import logging
+from collections.abc import Callable
 from typing import Literal, NoReturn
 
 import msgspec
 
 from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.own_config_maps import OwnConfigMap
-from corral_k8s.settings import BadConfigError, overlay
+from corral_k8s.settings import BadConfigError, overlay, queue_config, read_settings
 from corral_proto.json_text import decode
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,9 @@ KEY = "config.json"
 MAX_PACKED_BYTES = 1000 << 10
 _RETRY_S = 10
 
+# Given a valid queue config, the same without what looks like a secret. It runs in a thread.
+Redact = Callable[[str], str]
+
 
 class _Copy(msgspec.Struct):
     version: Literal[1]
@@ -27,9 +31,10 @@ class _Copy(msgspec.Struct):
 
 
 class LastConfig:
-    def __init__(self, client: Client, namespace: str) -> None:
-        self.keys: dict[str, str] | None = None  # Those of both ConfigMaps, overlaid.
+    def __init__(self, client: Client, namespace: str, redact: Redact) -> None:
+        self.keys: dict[str, str] | None = None  # Those in use, of both ConfigMaps.
         self._config_map = OwnConfigMap(client, namespace, NAME)
+        self._redact = redact
         self._changed = asyncio.Event()
 
     async def load(self) -> None:
@@ -59,9 +64,14 @@ class LastConfig:
                 await asyncio.sleep(_RETRY_S)
 
     async def _write(self, keys: dict[str, str]) -> None:
-        packed = await asyncio.to_thread(gzip.compress, msgspec.json.encode(_Copy(1, keys)))
+        packed = await asyncio.to_thread(self._pack, keys)
         content = {f"{KEY}.gz": base64.b64encode(packed).decode()}
         if len(packed) > MAX_PACKED_BYTES:
             log.warning("this config is too large to keep a copy of in ConfigMap %s", NAME)
             content = {}  # Waiting for a good one is better than going back to an outdated one.
         await self._config_map.write({"binaryData": content})
+
+    def _pack(self, keys: dict[str, str]) -> bytes:
+        name, queues = queue_config(keys, read_settings(keys, []).policy_group, [])
+        keys = keys | {name: self._redact(queues)}
+        return gzip.compress(msgspec.json.encode(_Copy(1, keys)))

@@ -16,6 +16,7 @@ MAX_UNPACKED_BYTES = 16 * 2**20
 
 _MAX_VALUE_CHARS = 253
 _FAMILIES = ("ascend.", "dra.", "gpu.", "recovery.", "topology.")
+_FOR_CORE = "event."
 
 
 class BadConfigError(Exception):
@@ -67,7 +68,7 @@ def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
             except ValueError as error:
                 warnings.append(f"{key} is ignored: {error}")
     hardware = [(k, text.strip()) for k, text in keys.items() if k.lower().startswith(_FAMILIES)]
-    for_core = [(key, text) for key, text in keys.items() if key.lower().startswith("event.")]
+    for_core = [(key, text) for key, text in keys.items() if key.lower().startswith(_FOR_CORE)]
     return Settings(**values, for_core=tuple(sorted(for_core)), hardware=tuple(sorted(hardware)))
 
 
@@ -83,6 +84,14 @@ def queue_config(
             if key.lower().endswith((".yaml", ".yml"))
         ]
     return name, keys.get(name, "")
+
+
+def keys_in_use(keys: Mapping[str, str], policy_group: str) -> dict[str, str]:
+    """The settings, and the queues of this group, even if the keys name another by now."""
+    name, queues = queue_config(keys, policy_group, [])
+    prefixes = (*_FAMILIES, _FOR_CORE)
+    used = {k: text for k, text in keys.items() if k in _KEYS or k.lower().startswith(prefixes)}
+    return used | {"service.policyGroup": policy_group, name: queues}
 
 
 def _unpack(packed: bytes, room: int, where: str) -> bytes:

@@ -1,6 +1,8 @@
 """Brakes and the last good config, on a real API server."""
 
 import asyncio
+import base64
+import gzip
 import json
 import signal
 
@@ -27,6 +29,11 @@ def brake(batch, *what, **more):
     return call(ControlService(batch._core.engine).SetBrake, request(*what, **more))
 
 
+def keys_of(copy):
+    packed = base64.b64decode(copy["binaryData"]["config.json.gz"])
+    return json.loads(gzip.decompress(packed))["keys"]
+
+
 async def stored(world):
     found = await world.kube.get(f"{CONFIG_MAPS}/corral-brakes")
     return [each["kind"] for each in json.loads(found["data"]["brakes.json"])["brakes"]]
@@ -34,7 +41,8 @@ async def stored(world):
 
 async def test_a_standby_takes_over_the_brakes_and_the_last_good_config(world, replica):  # noqa: F811
     good = queues(leaf("default"), leaf("vip", 1, **SOON), leaf("slow"))
-    await world.configure(good | {"service.clusterId": "ours"})
+    good["queues.yaml"] += "\n# password: hunter2\n"
+    await world.configure(good | {"service.clusterId": "ours", "ldap.bind": "hunter2"})
     await world.add_node("n0", cpu="1")
     await world.add(job("low", nodeName="n0"))
     one = await replica("one", 2)
@@ -43,7 +51,8 @@ async def test_a_standby_takes_over_the_brakes_and_the_last_good_config(world, r
         assert done.out.startswith("The brake is on, and that is stored.\n"), done.err
     assert await stored(world) == ["evictions", "queue"]
     await replica("two", 2)
-    await world.kube.wait_until(lambda: world.kube.get(f"{CONFIG_MAPS}/corral-last-config"))
+    copy = await world.kube.wait_until(lambda: world.kube.get(f"{CONFIG_MAPS}/corral-last-config"))
+    assert "hunter2" not in str(keys_of(copy))
     await one.stop(signal.SIGKILL)
 
     await world.configure({"queues.yaml": "partitions: ["})
@@ -59,6 +68,20 @@ async def test_a_standby_takes_over_the_brakes_and_the_last_good_config(world, r
     await world.event("low", "Preempted")
     await world.kube.delete(f"{CONFIG_MAPS}/corral-brakes")
     await world.bound("later")
+
+
+async def test_the_copy_is_of_the_queues_in_force_though_another_group_has_been_named(batch):
+    good = queues(leaf("kept"))
+    await batch.configure(good)
+    await batch.start()
+    await batch.configure(good | {"service.policyGroup": "new", "new.yaml": "[", "dra.x": "1"})
+
+    async def copied():
+        found = await batch.kube.get(f"{CONFIG_MAPS}/corral-last-config")
+        return found and "dra.x" in (keys := keys_of(found)) and keys
+
+    keys = await batch.kube.wait_until(copied)
+    assert keys == good | {"service.policyGroup": "queues", "dra.x": "1"}
 
 
 async def test_evictions_that_the_shim_has_queued_or_is_retrying_are_called_off(batch, monkeypatch):

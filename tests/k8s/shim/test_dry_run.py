@@ -13,7 +13,8 @@ from tests.k8s.chart import collection_of, render
 from tests.k8s.shim import yunikorn
 from tests.k8s.shim.accounts import kubeconfig_of
 from tests.k8s.shim.batch import CLASSES, job, leaf, members, queues, task_group, tasks
-from tests.k8s.shim.world import Y
+from tests.k8s.shim.test_brakes import brake
+from tests.k8s.shim.world import CONFIG_MAPS, Y
 
 READING = {"get", "list", "watch"}
 EAGER = {"corral_preemption_priority": "enabled", "preemption_delay": "1ms"}
@@ -64,6 +65,14 @@ async def test_it_follows_the_scheduler_in_charge(batch):
     assert report.same_node + report.other_node + report.would_wait + report.undecided == 3
     assert (report.pods, report.evictions.total) == (3, 0)
     assert report.other_node >= 1
+
+
+@pytest.mark.slow
+async def test_a_brake_is_not_said_to_be_stored(batch):
+    await rehearse(batch)
+    state = (await brake(batch, "evictions")).state
+    assert (len(state.brakes), state.stored) == (1, False)
+    assert not await batch.kube.get(f"{CONFIG_MAPS}/corral-brakes")
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ async def test_a_bind_that_had_no_answer_cannot_land_once_its_room_is_given_away
             landed.append(await held[0]())
         return await forward()
 
-    monkeypatch.setattr("corral_k8s.shim.write_conditions", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr("corral_k8s.term.write_conditions", lambda *_: asyncio.sleep(0))
     await batch.add_nodes(1)
     await batch.add(job("stray"))
     async with proxy(batch.kube.account, batch.directory, intercept) as kubeconfig:
