@@ -31,6 +31,7 @@ from corral_k8s.admission.rules import read_rules
 from corral_k8s.brakes import format as brakes
 from corral_k8s.gangs.task_groups import read_task_groups
 from corral_k8s.gpu_sharing.register import read_register
+from corral_k8s.scope import read_selector
 from corral_k8s.settings import BadConfigError
 from corral_mock import quantities as mock_quantities
 from corral_mock.traces import TraceError, read_jobs, read_nodes
@@ -48,6 +49,7 @@ _VALUES: list[Callable[[str], object]] = [
     times.maintenance_window,
     parse_selector,
     read_register,
+    read_selector,
 ]
 _WORDS = ("500m", "8Gi", "+1.5e3", "1h30m0.5s", "12.5", "2030-01-02T03:04:05.1Z/1900000000")
 _MORE_WORDS = ("a=b,c in (d, e),!f,g!=h", "GPU-0,10,16000,100,T4,0,true,0,hami-core:")

@@ -42,6 +42,10 @@ class _Event(msgspec.Struct, rename="camel"):
     involved_object: _Meta
 
 
+class _Watch(Informer[Any]):
+    """A class of our own, so that a census does not take what it remembers for the shim's."""
+
+
 class Jobs:
     """Each has an application and a size of its own. There are enough users to fill the books."""
 
@@ -151,7 +155,7 @@ async def jobs_on(kube: Kube) -> AsyncIterator[Jobs]:
     jobs = Jobs(kube.client)
     tasks = [
         asyncio.create_task(
-            Informer[Any](kube.client, path, kind, put, lambda _: None, field_selector=which).run()
+            _Watch(kube.client, path, kind, put, lambda _: None, field_selector=which).run()
         )
         for path, kind, put, which in (
             (PODS, _Bound, jobs.see, "spec.nodeName!="),

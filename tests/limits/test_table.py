@@ -136,6 +136,8 @@ ROWS = {
     "Kubernetes: Loop steps": [10_000],  # Built into the CEL library.
     "Kubernetes: A config": code("k8s:last_config", "MAX_PACKED_BYTES"),
     "Kubernetes: The stored": code("k8s:usage", "MAX_BYTES"),
+    "Kubernetes: The selector": code("k8s:scope", "MAX_SELECTOR_CHARS"),
+    "Kubernetes: Rows": code("k8s:dry_run.report", "MAX_ROWS"),
     "Webhook: A review": code("k8s:admission.server", "MAX_REVIEW_BYTES", "MAX_CONNECTIONS"),
     "Webhook: Patterns": code("k8s:admission.rules", "MAX_PATTERNS", "MAX_PATTERN_STEPS"),
     "Simulator: Jobs": code("mock:traces.model", "MAX_JOBS")
