@@ -21,8 +21,7 @@ from benchmarks.memory import flatness
 from benchmarks.memory.churn import WAVE, Churn
 from benchmarks.targets import Target
 from benchmarks.verify import BenchmarkError
-from corral_core.server import Core, listen
-from corral_core.server.core import tune_garbage_collector
+from corral_core.server import Core, listen, tune_garbage_collector
 from corral_core.server.http import listen_http
 from corral_proto.connection import grpc_connector
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from corral_core.config import market
@@ -136,7 +137,14 @@ _NOT_INHERITED = {
 
 def queue_settings(properties: Mapping[str, str]) -> QueueSettings:
     """A bad value gives the default."""
-    return QueueSettings(**_settings(_QUEUE, properties))
+    known = [pair for pair in properties.items() if pair[0] in _QUEUE] if properties else ()
+    return _queue_settings(tuple(known))
+
+
+@lru_cache(maxsize=256)
+def _queue_settings(properties: tuple[tuple[str, str], ...]) -> QueueSettings:
+    """Thousands of queues may inherit the same."""
+    return QueueSettings(**_settings(_QUEUE, dict(properties)))
 
 
 def partition_settings(root_properties: Mapping[str, str]) -> PartitionSettings:

@@ -182,6 +182,9 @@ class Application:
         self.recount()
         for quota in self.quotas:
             quota.members -= 1
+        # These refer back to it, and would keep it until a full garbage collection.
+        self.gang = self.placeholders = None
+        self.holder_gates = ()
 
     def all_holds(self) -> list[Hold]:
         holds = [hold for holds in self.holds.values() for hold in holds]

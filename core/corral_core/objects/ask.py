@@ -75,10 +75,12 @@ class AskOrder:
             self._find_first()
 
     def remove(self, ask: Ask) -> None:
+        self._in_order.pop(ask, None)
         if self._stragglers:
             self._stragglers.discard(ask)
-        self._in_order.pop(ask, None)
-        self._find_first()
+            self._find_first()
+        else:
+            self.first = next(iter(self._in_order), None)
 
     def _find_first(self) -> None:
         first = next(iter(self._in_order), None)

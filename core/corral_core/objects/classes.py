@@ -1,23 +1,26 @@
 """Predicate classes: what the resource manager has said of each node, for a kind of ask."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corral_core.messages import Verdict
-from corral_core.objects.columns import Columns, Mask
+from corral_core.objects.columns import Columns, Mask, Rows
+
+_NONE: Rows = np.zeros(0, np.intp)
 
 
 class PredicateClass:
-    __slots__ = ("_column", "_layout", "_palette", "exceptions", "otherwise", "scored")
+    __slots__ = ("_layout", "_numbers", "_palette", "_rows", "exceptions", "otherwise", "scored")
 
     def __init__(self, otherwise: Verdict) -> None:
         self.otherwise = otherwise
         self.exceptions: dict[str, Verdict] = {}  # By node id. The node need not exist.
         self.scored = False  # Some node may have another score than the rest.
-        # Each row's verdict, as a number in the palette. Made when first needed.
-        self._column: NDArray[np.int32] = np.zeros(0, np.int32)
+        # The exceptions' rows, and their verdicts as numbers in the palette. Made when needed.
+        self._rows = self._numbers = _NONE
         self._palette: dict[Verdict, int] = {}
         self._layout = -1
 
@@ -27,36 +30,41 @@ class PredicateClass:
     def set(self, verdict: Verdict, node_ids: Iterable[str]) -> None:
         self._layout = -1
         self.scored = self.scored or verdict.score != self.otherwise.score
-        for id in node_ids:
-            if verdict == self.otherwise:
+        if verdict == self.otherwise:
+            for id in node_ids:
                 self.exceptions.pop(id, None)
-            else:
-                self.exceptions[id] = verdict
+        else:
+            self.exceptions.update(dict.fromkeys(node_ids, verdict))
 
     def passes(self, columns: Columns) -> Mask:
-        column = self._rows(columns)
-        return np.array([not verdict.refusal for verdict in self._palette])[column]
+        return self._column(columns, lambda verdict: not verdict.refusal)
 
     def scores(self, columns: Columns) -> NDArray[np.float64]:
-        column = self._rows(columns)
-        return np.array([float(verdict.score) for verdict in self._palette])[column]
+        return self._column(columns, lambda verdict: float(verdict.score))
 
     def refusals(self, columns: Columns, among: Mask) -> dict[str, int]:
         """How many of these nodes it refuses, for each cause."""
-        counts = np.bincount(self._rows(columns)[among]).tolist()
+        numbers = self._column(columns, lambda verdict: self._palette[verdict])
+        counts = np.bincount(numbers[among]).tolist()
         found: dict[str, int] = {}
         for verdict, count in zip(self._palette, counts, strict=False):
             if count and verdict.refusal:
                 found[verdict.refusal] = found.get(verdict.refusal, 0) + count
         return found
 
-    def _rows(self, columns: Columns) -> NDArray[np.int32]:
+    def _column(self, columns: Columns, value: Callable[[Verdict], float]) -> NDArray[Any]:
+        """Only the exceptions are kept, since there may be a class for every ask."""
         if self._layout != columns.layout:
             self._layout = columns.layout
             palette = self._palette = {self.otherwise: 0}
-            numbers = [0] * len(columns.nodes)
-            for id, verdict in self.exceptions.items():
-                if (row := columns.row.get(id)) is not None:
-                    numbers[row] = palette.setdefault(verdict, len(palette))
-            self._column = np.array(numbers, np.int32)
-        return self._column
+            numbers = {
+                row: palette.setdefault(verdict, len(palette))
+                for id, verdict in self.exceptions.items()
+                if (row := columns.row.get(id)) is not None
+            }
+            self._rows = np.fromiter(numbers, np.intp, len(numbers))
+            self._numbers = np.fromiter(numbers.values(), np.intp, len(numbers))
+        values = np.array([value(verdict) for verdict in self._palette])
+        column = values[:1].repeat(len(columns.nodes))
+        column[self._rows] = values[self._numbers]
+        return column

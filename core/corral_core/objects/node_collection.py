@@ -17,6 +17,7 @@ from corral_core.objects.resource import Shape, Totals, add, fits
 from corral_core.objects.shortlists import JOURNAL, Shortlists
 
 _HUGE_WEIGHT = 1e100  # Larger ones are scaled down, or a score could overflow.
+_FEW_NODES = 32  # Looking at each is quicker than a scan.
 
 
 class NodeCollection:
@@ -36,6 +37,7 @@ class NodeCollection:
         self._columns = Columns(self.by_id, self.capacity)
         self.ranking = NodeRanking(self.filters, self.columns)
         self._steered = False  # The ranking has a say for every ask.
+        self._first_is_best = True  # It has none, and every search starts at the front.
         self._shortlists = Shortlists(self.filters, self.columns)
         self._journal = self._shortlists.journal
         # The last search's answer, for as long as nothing else changes and it does not fall back.
@@ -70,7 +72,9 @@ class NodeCollection:
             self.changed(node)
 
     def set_packing(self, settings: PartitionSettings) -> None:
+        """To follow `set_policy`."""
         self._steered = self.ranking.configure(settings)
+        self._first_is_best = not self._steered and type(self._iterator) is DefaultIterator
 
     def add(self, node: Node) -> None:
         self.by_id[node.id] = node
@@ -146,10 +150,14 @@ class NodeCollection:
 
     def find(self, shape: Shape) -> Node | None:
         """The node that the shape goes to now: the best by the ranking, and then the first."""
+        if shape.plain and self._first_is_best:
+            return self.best_with_room(shape)
         if shape.required_node:
             node = self.by_id.get(shape.required_node)
             usable = node and node.takes(shape, node.free) and self.allows(shape, node)
             return node if usable else None
+        if self._first_is_best and (named := self._few_named(shape)) is not None:
+            return self._best_among(shape, named)
         if self._steered and shape.devices and self._iterator.heap:
             return self._best_of_all(shape, self._iterator.start(self.turn))
         best = self.best_with_room(shape)
@@ -166,6 +174,23 @@ class NodeCollection:
             if fits(shape.need, first.free) and self.allows(shape, first):
                 return first
         return self._best_of_all(shape, start)
+
+    def _few_named(self, shape: Shape) -> Iterable[str] | None:
+        """The only nodes that its class may allow, if they are few and nothing else has a say."""
+        if not shape.filtered or shape.devices or _has_rules(shape.filtered):
+            return None
+        known = self.filters.predicate_class(shape.filtered.class_id)
+        few = known.otherwise.refusal and len(known.exceptions) <= _FEW_NODES
+        return known.exceptions if few else None
+
+    def _best_among(self, shape: Shape, ids: Iterable[str]) -> Node | None:
+        wanted, found = self.filters.wanted(shape.filtered), []
+        for node in filter(None, map(self.by_id.get, ids)):
+            if node.standing and fits(shape.need, node.free):
+                verdict = wanted.verdict(node.id)
+                if not verdict.refusal:
+                    found.append((-verdict.score, node.standing))
+        return min(found)[1][2] if found else None
 
     def _best_of_all(self, shape: Shape, start: Standing | None) -> Node | None:
         columns = self.columns()

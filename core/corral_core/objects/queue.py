@@ -74,10 +74,12 @@ class Queue:
         # Decayed resource-seconds, if its parent orders by those.
         self.history: dict[str, float] | None = None
         self.eased = eased
-        self.reset()
 
     def reset(self) -> None:
-        """Forgets all that follows from the config and the applications, which then join anew."""
+        """Forgets all that follows from the config and the applications, which then join anew.
+
+        A new queue is of no use before this.
+        """
         self.quota = Quota(Holder.QUEUE, "", self.path, self.eased)
         remembers = self.parent and self.parent.settings.half_life_ns
         self.history = (self.history or {}) if remembers else None
@@ -108,16 +110,14 @@ class Queue:
         self.quota.max, self.quota.max_running = config.max, config.max_applications
         # What a share is measured against: the guarantee, else the nearest max.
         self._entitled: Totals = {}
+        guaranteed = False
         for queue in reversed(self.chain):
             self._entitled.update(queue.config.max)
+            guaranteed = guaranteed or bool(queue.config.guaranteed)
         self._entitled.update(config.guaranteed)
         parent = self.parent
         self.market: bool = (parent or partition_settings(config.properties)).market
-        self.may_preempt = (
-            self.market
-            or self.settings.priority_preemption
-            or any(queue.config.guaranteed for queue in self.chain)
-        )
+        self.may_preempt = self.market or self.settings.priority_preemption or guaranteed
 
     def ranked(self, priority: int, traits: Traits) -> int:
         """The priority that an ask waits with here."""

@@ -8,12 +8,15 @@ from corral_core.objects.placement import RECOVERY_QUEUE
 from corral_core.objects.queue import Queue
 from corral_core.objects.waiting import Gate
 
+_BLANK = {leaf: QueueConfig("", leaf) for leaf in (False, True)}
+
 
 class QueueTree:
     def __init__(self, root: QueueConfig, eased: dict[Gate, None], journal: Journal) -> None:
         self._eased = eased
         self._journal = journal
         self.root = Queue(root, None, True, eased)
+        self.root.reset()
         self._note_new(self.root)
         # A path sorts before all that extend it, so parents come before their children.
         self.by_path: SortedDict[str, Queue] = SortedDict({self.root.path: self.root})
@@ -24,6 +27,11 @@ class QueueTree:
         self._configure(self.root, root)
 
     def add(self, parent: Queue, config: QueueConfig, *, managed: bool) -> Queue:
+        queue = self._attach(parent, config, managed=managed)
+        queue.reset()
+        return queue
+
+    def _attach(self, parent: Queue, config: QueueConfig, *, managed: bool) -> Queue:
         queue = Queue(config, parent, managed, self._eased)
         parent.children[config.name] = self.by_path[queue.path] = queue
         self._note_new(queue)
@@ -55,9 +63,7 @@ class QueueTree:
         if self._journal.open:
             what = What.QUEUE_ADDED if queue.managed else What.QUEUE_CREATED
             self._journal.add(what, Owner(queue=queue.path))
-            self._journal.queue_changed(
-                queue.path, QueueConfig("", queue.config.leaf), queue.config
-            )
+            self._journal.queue_changed(queue.path, _BLANK[queue.config.leaf], queue.config)
 
     def _create(self, path: str, *, leaf: bool) -> Queue:
         above, _, name = path.rpartition(".")
@@ -77,7 +83,8 @@ class QueueTree:
         return self.add(parent, config, managed=False)
 
     def _configure(self, queue: Queue, config: QueueConfig) -> None:
-        self._journal.queue_changed(queue.path, queue.config, config)
+        if config is not queue.config:
+            self._journal.queue_changed(queue.path, queue.config, config)
         queue.config, queue.managed, queue.draining = config, True, False
         listed = {child.name for child in config.children}
         for name, child in queue.children.items():
@@ -85,7 +92,7 @@ class QueueTree:
                 self._unlist(child, draining=config.leaf and child.path != RECOVERY_QUEUE)
         for entry in config.children:
             known = queue.children.get(entry.name)
-            self._configure(known or self.add(queue, entry, managed=True), entry)
+            self._configure(known or self._attach(queue, entry, managed=True), entry)
 
     def _unlist(self, queue: Queue, *, draining: bool) -> None:
         # A dynamic queue drains with its parent, or new work could keep that parent alive for ever.

@@ -66,8 +66,8 @@ class Shape:
 
     __slots__ = (
         "__weakref__", "_bare", "amounts", "checked", "constraints", "devices", "filtered",
-        "limit_ns", "memberships", "need", "required_node", "seated", "too_big_at", "topology",
-        "weight",
+        "limit_ns", "memberships", "need", "plain", "required_node", "seated", "too_big_at",
+        "topology", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -97,6 +97,7 @@ class Shape:
             constraints.class_id or constraints.selectors or constraints.rules or self.topology
         )
         self.filtered = constraints if picky else None
+        self.plain = not (picky or required_node or self.devices)  # It wants nothing but room.
         self._bare: Shape | None = None
         self.checked = False  # Intake has found it valid, and need not look again.
         # When it was last found too large to hold any node, in NodeCollection.openings.

@@ -1,7 +1,6 @@
 """A running core, for whoever wires it to a listener or a shim."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Callable
 from typing import NoReturn, Self
@@ -83,10 +82,3 @@ class Core:
         finally:
             for connection in list(self._connections):
                 await connection.close()
-
-
-def tune_garbage_collector() -> None:
-    """For a process that serves. The default walks all live objects far too often as they grow."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 20)

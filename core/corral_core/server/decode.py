@@ -1,8 +1,10 @@
 """From protobuf to the scheduler's inputs. Whether they make sense is for the scheduler to say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from math import isfinite
+
+from msgspec.structs import replace
 
 from corral_core.intake.checks import MAX_SPAN_NS
 from corral_core.messages import (
@@ -39,7 +41,7 @@ from corral_core.messages import (
     Usage,
     Verdict,
 )
-from corral_core.server import device_codec
+from corral_core.server import device_codec, wire
 from corral_proto import charges, pb, rules, si
 from corral_proto.interning import intern
 
@@ -52,6 +54,7 @@ _MOST_ROUNDS = 1000
 _CACHED_BYTES = 512
 _CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
+_LONGEST_SHORT_KEY = 127  # Its length takes one byte.
 _known_amounts: dict[bytes, Amounts] = {}
 
 
@@ -278,8 +281,22 @@ def application_request(request: si.ApplicationRequest) -> Iterator[Input]:
     yield from map(removal, request.remove)
 
 
+def _asks(messages: Iterable[si.Allocation]) -> Iterator[PutAsk]:
+    """Many differ only in their key, and comparing bytes is quicker than reading each field."""
+    known: dict[bytes, PutAsk] = {}
+    for message in messages:
+        data = message.SerializeToString()
+        if data[:1] != wire.KEY or data[1] > _LONGEST_SHORT_KEY or len(known) > _CACHED_SIZES:
+            yield ask(message)
+        elif like := known.get(rest := data[2 + data[1] :]):
+            yield replace(like, key=message.allocationKey)
+        else:
+            put = known[rest] = ask(message)
+            yield put
+
+
 def allocation_request(request: si.AllocationRequest) -> Iterator[Input]:
-    yield from map(ask, request.allocations)
+    yield from _asks(request.allocations)
     yield from map(release, request.releases.allocationsToRelease)
 
 

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from corral_core.messages import (
-    NO_TRAITS,
     Accepted,
     Allocation,
-    Amounts,
     Cause,
     Effect,
     GangAllocated,
@@ -18,6 +16,7 @@ from corral_core.messages import (
     StateChanged,
     Usage,
 )
+from corral_core.server import wire
 from corral_core.server.device_codec import write_seat
 from corral_proto import pb, si
 
@@ -29,38 +28,11 @@ _CAUSES = {
     Cause.PREEMPTED: si.PREEMPTED_BY_SCHEDULER,
     Cause.REPLACED: si.PLACEHOLDER_REPLACED,
 }
-
-
-@lru_cache(maxsize=4096)
-def _template(
-    amounts: Amounts,
-    task_group: str = "",
-    placeholder: bool = False,
-    originator: bool = False,
-    preemption: tuple[bool, bool] | None = None,
-) -> bytes:
-    """What allocations that are alike have in common. Merging that in beats filling a map."""
-    message = si.Allocation(
-        taskGroupName=task_group, placeholder=placeholder, originator=originator
-    )
-    for name, amount in amounts:
-        message.resourcePerAlloc.resources[name].value = amount
-    if preemption:
-        policy = message.preemptionPolicy
-        policy.allowPreemptSelf, policy.allowPreemptOther = preemption
-    return message.SerializeToString()
-
-
-def _allocation(message: si.Allocation, allocation: Allocation) -> None:
-    t = allocation.traits
-    message.MergeFromString(
-        _template(allocation.amounts)
-        if t is NO_TRAITS
-        else _template(allocation.amounts, t.task_group, t.placeholder, t.originator, t.preemption)
-    )
-    message.allocationKey = allocation.key
-    message.applicationID = allocation.app_id
-    message.nodeID = allocation.node_id
+_NEW = wire.tag(si.AllocationResponse.NEW_FIELD_NUMBER)
+_EVENT = wire.tag(pb.Update.EVENTS_FIELD_NUMBER)
+_PARTITION = wire.tag(pb.Event.PARTITION_FIELD_NUMBER)
+_ALLOCATED = wire.tag(pb.Event.ALLOCATED_FIELD_NUMBER)
+_MEMBER = wire.tag(pb.GangAllocated.MEMBERS_FIELD_NUMBER)
 
 
 def _release(message: si.AllocationRelease, released: Released, rm_id: str) -> None:
@@ -116,21 +88,30 @@ def application_response(replies: Iterable[Reply], rm_id: str) -> si.Application
 
 def allocation_response(replies: Iterable[Reply], rm_id: str) -> si.AllocationResponse:
     response = si.AllocationResponse()
-    new = response.new.add
+    new = []
     for reply in replies:
-        if isinstance(reply, Allocation):
-            _allocation(new(), reply)
+        if type(reply) is Allocation:
+            new.append(reply)
         elif isinstance(reply, Released):
             _release(response.released.add(), reply, rm_id)
         elif isinstance(reply, Rejected):
             response.rejectedAllocations.append(_rejected_allocation(reply))
+    response.MergeFromString(b"".join(wire.fields(_NEW, wire.allocations(new))))
     return response
 
 
 def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
     message = pb.Update()
     events = message.events
+    plain: list[Allocation] = []  # In a row, and of one partition.
     for reply in replies:
+        if type(reply) is Allocation and reply.seat is None:
+            if plain and plain[0].partition != reply.partition:
+                _move_allocations(message, plain)
+            plain.append(reply)
+            continue
+        if plain:
+            _move_allocations(message, plain)
         if type(reply) is Released:
             event = events.add()
             event.MergeFromString(_released(rm_id, reply.partition, reply.cause, reply.message))
@@ -142,21 +123,30 @@ def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
             _event(event, reply)
         else:
             events.append(reply)
+    if plain:
+        _move_allocations(message, plain)
     return message
+
+
+def _move_allocations(message: pb.Update, made: list[Allocation]) -> None:
+    start = wire.field(_PARTITION, made[0].partition.encode()) + _ALLOCATED
+    events = wire.fields(start, wire.allocations(made))
+    message.MergeFromString(b"".join(wire.fields(_EVENT, events)))
+    made.clear()
 
 
 def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
         case Allocation():
-            _allocation(event.allocated, effect)
+            event.allocated.MergeFromString(wire.allocations((effect,))[0])
             if effect.seat:
                 write_seat(event.seats.add(), effect.key, effect.seat)
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():
-            add = event.gang_allocated.members.add
+            members = wire.fields(_MEMBER, wire.allocations(effect.members))
+            event.gang_allocated.MergeFromString(b"".join(members))
             for member in effect.members:
-                _allocation(add(), member)
                 if member.seat:
                     write_seat(event.seats.add(), member.key, member.seat)
         case Accepted(what="node"):

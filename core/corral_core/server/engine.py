@@ -19,6 +19,7 @@ from corral_core.messages import AddApplication, Effect, Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
+from corral_core.server import collector
 from corral_core.server.charges import log_bills
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
@@ -33,6 +34,7 @@ STEP_BUDGET = 256
 INPUT_SLICE = 500
 _SLICE_EFFECTS = 2000
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
+_STEPS_PER_COUNT = 16
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
 _QUICK_LOOKUP_S = 0.1
@@ -115,6 +117,8 @@ class Engine:
             if self.observer.watching:
                 self.observer.stepped(perf_counter() - began)
             steps += 1
+            if not steps % _STEPS_PER_COUNT:
+                collector.allow_for(scheduler)
             while scheduler.problems:
                 task = asyncio.create_task(self._solve(scheduler.problems.pop(0)))
                 solving.add(task)

@@ -11,6 +11,7 @@ from grpc.aio import ServicerContext
 from corral_core.intake.checks import quote
 from corral_core.messages import (
     Accepted,
+    Allocation,
     Effect,
     GangAllocated,
     Input,
@@ -57,7 +58,9 @@ class _Session:
         lists = {kind: channel.outbox.replies for kind, channel in self.channels.items()}
         applications, allocations = lists["application"], lists["allocation"]
         for effect in effects:
-            if type(effect) is StateChanged:
+            if type(effect) is Allocation:
+                allocations.append(effect)
+            elif type(effect) is StateChanged:
                 applications.append(effect)
             elif type(effect) is Accepted or type(effect) is Rejected:
                 if effect.what in lists:  # si.v1 has no way to reject other changes.
