@@ -32,7 +32,10 @@ async def core(work: Workload) -> Figures:
     ):
         placeable = len(work.asks) - work.waiting
         figures = await _ask(server, client, work, placeable)
-        if work.preemptors:  # What came before only filled the cluster.
+        if work.singles:  # What came before only filled the cluster.
+            await probe.tell("pause")  # Fifty checks a second would be what the p99 measures.
+            figures = await _ask_singly(server, client, work)
+        if work.preemptors:
             figures = await _preempt(server, client, work)
         await client.catch_up()  # Also brings in any allocation too many.
         if work.releases:
@@ -56,6 +59,8 @@ async def echo(work: Workload) -> Figures:
     """
     async with serving(ECHO) as server, wire.connect(server.address, work) as client:
         figures = await _ask(server, client, work, len(work.asks))
+        if work.singles:
+            figures = await _ask_singly(server, client, work)
         if work.preemptors:
             requests = list(wire.release_requests(_allocations(client)[: work.victims]))
             figures = {"preempt_ms": 1000 * await client.await_releases(requests, work.victims)}
@@ -87,14 +92,14 @@ def reference(work: Workload, seconds: float) -> Figures:
 async def _ask(server: Server, client: Client, work: Workload, expected: int) -> Figures:
     requests = list(wire.ask_requests(work.asks))
     placeholders = list(wire.ask_requests(work.placeholders))
-    singles = [list(wire.ask_requests([ask])) for ask in work.singles]
     cpu_start = server.cpu_s()
     seconds = await client.exchange(placeholders, len(work.placeholders)) if placeholders else 0
     seconds += await client.exchange(requests, expected)
-    if not singles:
-        return {"per_s": expected / seconds, "cpu_s": server.cpu_s() - cpu_start}
-    # What came before only filled the cluster.
-    cpu_start = server.cpu_s()
+    return {"per_s": expected / seconds, "cpu_s": server.cpu_s() - cpu_start}
+
+
+async def _ask_singly(server: Server, client: Client, work: Workload) -> Figures:
+    singles, cpu_start = [list(wire.ask_requests([ask])) for ask in work.singles], server.cpu_s()
     waits = sorted([await client.exchange(single, 1) for single in singles])
     return {
         "per_s": len(waits) / sum(waits),

@@ -1,7 +1,7 @@
 """Sums of resources, and the shapes that asks share."""
 
 from collections.abc import Iterable, Mapping
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from msgspec.structs import replace
 
@@ -131,13 +131,20 @@ class GangShape(Shape):
         self.count = count
 
 
+_Key = tuple[Amounts, str, Constraints | None, int]
+
+
+class _Known(ref[Shape]):
+    __slots__ = ("key",)
+    key: _Key
+
+
 class Shapes:
     """Interns shapes for as long as something refers to them."""
 
     def __init__(self) -> None:
-        self.known: WeakValueDictionary[tuple[Amounts, str, Constraints | None, int], Shape] = (
-            WeakValueDictionary()
-        )
+        # A WeakValueDictionary is too slow for asks that all differ.
+        self.known: dict[_Key, _Known] = {}
         self._last_key: object = None
         self._last: Shape | None = None
         self._gangs: WeakValueDictionary[tuple[Shape, int], GangShape] = WeakValueDictionary()
@@ -150,12 +157,18 @@ class Shapes:
         limit_ns: int = 0,
     ) -> Shape:
         key = amounts, required_node, constraints, limit_ns
-        # Asks come in runs, and a weak dictionary is slow.
-        if key != self._last_key:
-            self._last_key, self._last = key, self.known.get(key)
+        if key != self._last_key:  # Asks come in runs.
+            known = self.known.get(key)
+            self._last_key, self._last = key, known() if known else None
         if self._last is None:
-            self._last = self.known[key] = Shape(*key)
+            self._last = Shape(amounts, required_node, constraints, limit_ns)
+            known = self.known[key] = _Known(self._last, self._forget)
+            known.key = key
         return self._last
+
+    def _forget(self, gone: _Known) -> None:
+        if self.known.get(gone.key) is gone:
+            del self.known[gone.key]
 
     def gang_of(self, member: Shape, count: int) -> GangShape:
         shape = self._gangs.get((member, count))

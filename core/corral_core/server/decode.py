@@ -54,6 +54,7 @@ _MOST_ROUNDS = 1000
 _CACHED_BYTES = 512
 _CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
+_MOST_KINDS = 128  # Of asks in a request. With more, comparing them does not pay.
 _LONGEST_SHORT_KEY = 127  # Its length takes one byte.
 _known_amounts: dict[bytes, Amounts] = {}
 
@@ -284,15 +285,19 @@ def application_request(request: si.ApplicationRequest) -> Iterator[Input]:
 def _asks(messages: Iterable[si.Allocation]) -> Iterator[PutAsk]:
     """Many differ only in their key, and comparing bytes is quicker than reading each field."""
     known: dict[bytes, PutAsk] = {}
+    messages = iter(messages)
     for message in messages:
         data = message.SerializeToString()
-        if data[:1] != wire.KEY or data[1] > _LONGEST_SHORT_KEY or len(known) > _CACHED_SIZES:
+        if data[:1] != wire.KEY or data[1] > _LONGEST_SHORT_KEY:
             yield ask(message)
         elif like := known.get(rest := data[2 + data[1] :]):
             yield replace(like, key=message.allocationKey)
         else:
-            put = known[rest] = ask(message)
-            yield put
+            known[rest] = ask(message)
+            yield known[rest]
+            if len(known) > _MOST_KINDS:
+                break
+    yield from map(ask, messages)
 
 
 def allocation_request(request: si.AllocationRequest) -> Iterator[Input]:

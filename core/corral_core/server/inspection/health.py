@@ -100,7 +100,7 @@ def _plain(totals: Mapping[str, int]) -> Totals:
 def _check_sums(partition: Partition, health: Health) -> Steps[None]:
     nodes = values_now(partition.nodes.by_id)
     capacity, capacities = dict(partition.nodes.capacity), [node.capacity for node in nodes]
-    allocations = list(chain.from_iterable([node.allocations.values() for node in nodes]))
+    allocations = list(chain.from_iterable(node.allocations.values() for node in nodes))
     apps = dict(dict.items(cast("dict[str, Application]", partition.apps)))
     booked = {queue: dict(queue.quota.used) for queue in values_now(partition.queues.by_path)}
     yield
