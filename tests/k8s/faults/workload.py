@@ -178,7 +178,9 @@ def _pods(name, spec):
     if spec.form == "tasks":
         group = task_group("w", spec.members, spec.cpu, **place)
         group["minResource"] |= share | ({dra.GPUS: 1} if spec.extra == "claim" else {})
-        pods = tasks(name, "w", spec.members, group, **options)
+        # Placeholders hold no volumes, so only mending makes such a gang all or nothing.
+        mending = {"corral.io/gang-mending": "true"} if spec.extra == "volume" else None
+        pods = tasks(name, "w", spec.members, group, annotations=mending, **options)
     else:
         link = {GROUP: name} if spec.form == "PodGroup" else None
         pods = [
