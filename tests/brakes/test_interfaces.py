@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from corral_core.server import listen, ordered_stream
+from corral_core.server.http import guard
 from corral_proto import brakes, pb
 from corral_proto.brake_rules import MAX_BRAKES
 from corral_proto.corral.v1.brakes_pb2_grpc import ControlStub
@@ -72,6 +73,14 @@ async def test_http_metrics_events_and_the_dashboard(containing, monkeypatch):
 
 
 @pytest.mark.slow
+async def test_readers_cannot_crowd_out_a_brake(monkeypatch):
+    async with serving() as site:
+        await site.rm.sync()
+        monkeypatch.setattr(guard, "MAX_REQUESTS", 0)
+        await site.get("/api/v1/queues", 503)
+        assert (await site.post("/api/v1/brakes", json={"brake": {"kind": "EVICTIONS"}}))["changed"]
+
+
 async def test_a_preview_keeps_to_the_brakes():
     async with serving(config(q("a"), q("b"))) as site:
         site.rm.add_node("n1", size(1))

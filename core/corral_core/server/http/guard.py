@@ -58,9 +58,10 @@ def application(host: str, engine: Engine | None, gate: Gate | None = None) -> w
             if request.path in _PROBES:
                 return await handler(request)
             async with _admitting(gate, request):
-                if active > MAX_REQUESTS:
-                    raise HttpError(503, f"more than {MAX_REQUESTS} requests are being answered")
                 if _need(request) is not rules.Need.CHANGE:  # Readers must not hold up a brake.
+                    if active > MAX_REQUESTS:
+                        text = f"more than {MAX_REQUESTS} requests are being answered"
+                        raise HttpError(503, text)
                     await rate.admit(request.remote or "")
                 if engine:
                     await Pace(engine).give_way()
