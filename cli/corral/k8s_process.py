@@ -79,6 +79,8 @@ async def schedule(options: Options) -> None:
             check_config=config_fault,
             redact_config=without_secrets,
             replica=options.replica,
+            # Or the standby's metrics would tell of that moment for ever, and raise alerts.
+            on_lease_lost=core.engine.forget_disconnected if core else lambda: None,
             status=status,
             scope=options.scope,
             dry_run=options.report,

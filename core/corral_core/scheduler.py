@@ -76,8 +76,9 @@ class Scheduler:
         self.tenants[rm_id].journal.open = self._journalling
         self.reconfigure(now_ns, rm_id, config)
         if known:
-            self.tenants[rm_id].take_over_books(self.now_ns, known)
+            # Brakes first, since the books of a tenant that is broken may not be readable.
             self.tenants[rm_id].take_over_brakes(self.now_ns, known)
+            self.tenants[rm_id].take_over_books(self.now_ns, known)
 
     def set_synced(self, rm_id: str, synced: bool) -> None:
         self.tenants[rm_id].set_synced(self.now_ns, synced)

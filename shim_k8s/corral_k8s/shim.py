@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from corral_k8s import watches
@@ -30,6 +30,7 @@ async def run_shim(
     check_config: ConfigCheck,
     redact_config: Redact = str,
     replica: Replica | None = None,
+    on_lease_lost: Callable[[], None] = lambda: None,
     status: Status | None = None,
     scope: Scope = EVERYTHING,
     dry_run: Report | None = None,
@@ -62,7 +63,10 @@ async def run_shim(
     # The events' writer outlives the rest, so that the last binds get theirs.
     writing = asyncio.create_task(events.run())
     try:
-        await (serve_terms(client, namespace, replica, events, lead, shown) if replica else lead())
+        if replica:
+            await serve_terms(client, namespace, replica, events, lead, shown, on_lease_lost)
+        else:
+            await lead()
     finally:
         writing.cancel()
         await asyncio.wait([writing])

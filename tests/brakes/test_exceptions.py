@@ -5,11 +5,13 @@ from collections import Counter
 import pytest
 
 from corral_core import messages as m
+from corral_core.intake.tenant import Tenant
 from corral_core.objects.holds import Holds
 from corral_core.objects.partition import Partition
-from corral_core.planner import gangs, packing, preemptors, singles
+from corral_core.planner import cycle, gangs, packing, preemptors, singles
 from corral_core.scheduler import BrokenTenantError, Scheduler
-from corral_core.server import views
+from corral_core.server import encode, engine, views
+from corral_core.server.ordered_stream import OrderedStream
 from corral_proto import rules as wire
 from corral_proto.connection import ConnectionLostError
 from tests.brakes.switches import brake, failing_at, release
@@ -146,6 +148,41 @@ async def test_what_cannot_be_mended_is_replayed_once(start, monkeypatch):
     c.job("other")
     assert [each.key for each in (await c.reconnect()).allocated] == ["other"]
     assert await c.kind("x") == "SET_ASIDE"
+
+
+AROUND_PLANNING = {
+    "whether it has settled": (cycle, "has_work"),
+    "the next timer": (Scheduler, "next_timer_ns"),
+    "the bills": (engine, "log_bills"),
+    "handing effects over": (OrderedStream, "deliver"),
+    "writing a reply": (encode, "update"),
+}
+
+
+@pytest.mark.parametrize(("owner", "name"), **rules(AROUND_PLANNING))
+async def test_one_around_planning_costs_a_replay_and_not_the_process(start, owner, name):
+    c = await start(n1=2)
+    await brake(c, "evictions")
+    c.job("x")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, lambda *_: 1 / 0)
+        with pytest.raises(ConnectionLostError, match="internal error"):
+            await c.sync()
+    assert [each.key for each in (await c.reconnect()).allocated] == ["x"]
+    assert c.scheduler.tenants["mock"].brakes
+
+
+async def test_books_that_cannot_be_read_keep_no_broken_state_alive(start):
+    c = await start(n1=2)
+    await brake(c, "evictions")
+    c.job("x")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cycle, "has_work", lambda *_: 1 / 0)
+        patch.setattr(Tenant, "take_over_books", lambda *_: 1 / 0)
+        with pytest.raises(ConnectionLostError, match="internal error"):
+            await c.sync()
+    assert [each.key for each in (await c.reconnect()).allocated] == ["x"]
+    assert c.scheduler.tenants["mock"].brakes
 
 
 async def test_a_reason_that_cannot_be_worked_out_ends_no_listing(start, monkeypatch):

@@ -52,19 +52,25 @@ class LocalConnection:
             await self._stream.handle(request)
         except StreamError as error:
             raise _lost(error) from None
-        except Exception:  # As over gRPC. Its reader would otherwise wait for ever.
-            log.exception("ending a stream after an internal error")
-            self._stream.end(failure := StreamError(*INTERNAL_ERROR))
-            raise _lost(failure) from None
+        except Exception:
+            raise self._failed() from None
 
     async def receive(self) -> pb.Update:
         try:
             return await self._stream.next_update()
         except StreamError as error:
             raise _lost(error) from None
+        except Exception:
+            raise self._failed() from None
 
     async def close(self) -> None:
         self._stream.end(StreamError(*_CLOSED))
+
+    def _failed(self) -> ConnectionLostError:
+        """As over gRPC, a fault of ours ends the stream, and not the shim."""
+        log.exception("ending a stream after an internal error")
+        self._stream.end(failure := StreamError(*INTERNAL_ERROR))
+        return _lost(failure)
 
 
 def _lost(error: StreamError) -> ConnectionLostError:

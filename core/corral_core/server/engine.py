@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
-from corral_core.messages import AddApplication, Effect, Input
+from corral_core.messages import AddApplication, Effect, Input, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
@@ -126,14 +126,24 @@ class Engine:
             if not more or not steps % _STEPS_PER_BATCH:
                 for rm_id in scheduler.tenants:
                     self.flush(rm_id)
-            for session in self.sessions.values():
-                if session not in self._receiving:
-                    session.stepped()
+            self._tell_of_step()
             if more:
                 await asyncio.sleep(0)
                 continue
-            self._set_alarm(scheduler.next_timer_ns(self.paused()))
+            try:
+                self._set_alarm(scheduler.next_timer_ns(self.paused()))
+            except Exception:
+                for rm_id in scheduler.tenants:
+                    self._discard(rm_id)
             await self._work.wait()
+
+    def _tell_of_step(self) -> None:
+        for session in list(self.sessions.values()):
+            try:
+                if session not in self._receiving:
+                    session.stepped()
+            except Exception:
+                self._discard(session.rm_id)
 
     def _set_alarm(self, due_ns: int | None) -> None:
         """One that is set already for no later is left alone. Waking early does no harm."""
@@ -173,9 +183,24 @@ class Engine:
         """After an internal error, since what it has left cannot be trusted."""
         log.exception("discarding the state of %r after an internal error", rm_id)
         self.observer.tally.failed(self.clock())
-        self.scheduler.register(self.clock(), rm_id, epoch=self.scheduler.tenants[rm_id].epoch)
+        self._empty(rm_id)
         if session := self.sessions.pop(rm_id, None):
             session.end(StreamError(*INTERNAL_ERROR))
+
+    def _empty(self, rm_id: str) -> None:
+        try:
+            self.scheduler.register(self.clock(), rm_id, epoch=self.scheduler.tenants[rm_id].epoch)
+        except Exception:  # The old state has been replaced by then.
+            log.exception("the charges of %r could not be carried over", rm_id)
+
+    def forget_disconnected(self) -> None:
+        """Drops all that those resource managers would replay."""
+        for rm_id in self.scheduler.tenants:
+            if rm_id not in self.sessions:
+                self._empty(rm_id)
+                if rm_id in self.keep_brakes:
+                    self.tell(rm_id, SetBrakes(()))
+        self.poke()
 
     def busy(self) -> bool:
         return self._more or bool(self._receiving)
@@ -188,12 +213,15 @@ class Engine:
         return paused
 
     def flush(self, rm_id: str) -> None:
-        effects = self.scheduler.take_effects(rm_id)
-        self.observer.read(self.scheduler.tenants[rm_id])
-        log_bills(rm_id, self.scheduler.tenants[rm_id].partitions.values())
-        # With no session they are dropped: the resource manager replays when it returns.
-        if effects and (session := self.sessions.get(rm_id)):
-            session.deliver(effects)
+        try:
+            effects = self.scheduler.take_effects(rm_id)
+            self.observer.read(self.scheduler.tenants[rm_id])
+            log_bills(rm_id, self.scheduler.tenants[rm_id].partitions.values())
+            # With no session they are dropped: the resource manager replays when it returns.
+            if effects and (session := self.sessions.get(rm_id)):
+                session.deliver(effects)
+        except Exception:
+            self._discard(rm_id)
 
     async def register(self, session: Session, config_text: str, epoch: int) -> None:
         arrival = next(self._arrivals)

@@ -128,7 +128,8 @@ class OrderedStream:
 
     def _reply(self, event: pb.Event) -> None:
         self._engine.flush(self.rm_id)
-        self._outbox.add([event])
+        if not self.ended:  # Else the effects before it have been lost.
+            self._outbox.add([event])
 
     async def _register(self, change: pb.Change) -> None:
         if not change.HasField("register"):

@@ -34,6 +34,7 @@ async def serve_terms(
     events: Events,
     lead: Callable[[int, watches.Warm], Awaitable[None]],
     status: Status,
+    on_loss: Callable[[], None],
 ) -> NoReturn:
     """`lead` is given the term's epoch, and is cancelled when the term ends."""
     async with Client(client.credentials) as own_client:
@@ -60,6 +61,7 @@ async def serve_terms(
                         client.may_write = None  # Only the last events are left.
             log.warning("lost lease %s, and stopped writing", replica.lease)
             events.drop_all()
+            on_loss()
 
 
 async def _end(tasks: list[asyncio.Task[None]]) -> None:

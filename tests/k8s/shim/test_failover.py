@@ -6,12 +6,14 @@ from itertools import count
 
 import pytest
 
+from corral.client import connect
 from tests.k8s.shim.proxy import proxy
 from tests.k8s.shim.world import PODS, pod
 
 pytestmark = pytest.mark.slow
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+A_BRAKE = '{"version": 1, "brakes": [{"kind": "evictions"}]}'
 _names = count()
 
 
@@ -41,7 +43,8 @@ async def labelled(world, name):
 
 async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(world, replica):
     await world.add_node("n1", cpu="2")
-    one, two = await replica("one"), await replica("two")
+    await world.configure({"brakes.json": A_BRAKE}, "corral-brakes")
+    one, its_core, two = await replica("one"), world.core, await replica("two")
     await world.add(pod("first", "1"))
     await world.bound("first")
     await labelled(world, "one")
@@ -53,6 +56,10 @@ async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(
     one.process.send_signal(signal.SIGCONT)
     await one.says("lost lease")
     await one.says("standing by")
+    async with connect(its_core) as client:  # What is left there would raise alerts for ever.
+        assert [list(each.brakes) for each in (await client.list_brakes()).states] == [[]]
+    world.core = its_core
+    assert await world.ask("nodes") == []
     epochs = {
         name: int(each["metadata"]["annotations"]["corral.io/epoch"])
         for name, each in (await world.pods()).items()
