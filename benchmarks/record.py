@@ -100,7 +100,7 @@ async def run(scale: float) -> dict[str, Any]:
             "rotation": {},
         }
         thresholds = gc.get_threshold()
-        gc.set_threshold(20_000, 10, 20)  # As a core that serves has them.
+        gc.set_threshold(20_000, 1, 10**6)  # As a core that serves has them.
         for applications in APPLICATIONS:
             half_fits = _workload(scale, applications, 3200)
             result["rotation"][str(len(half_fits.apps))] = _rotation(half_fits, path)

@@ -74,14 +74,40 @@ def test_a_removed_gang_is_freed_without_a_collection(inputs):
         gc.enable()
 
 
-def test_full_collections_are_put_off_in_step_with_the_cluster(monkeypatch):
-    driver, set_to = cluster(1000), []
-    monkeypatch.setattr(gc, "set_threshold", lambda *limits: set_to.append(limits))
-    monkeypatch.setattr(gc, "get_threshold", lambda: (700, 10, 10))
-    collector.allow_for(driver.core)
-    assert not set_to  # A program that has not asked for tuning keeps its own settings.
-    monkeypatch.setattr(gc, "get_threshold", lambda: (20_000, 2, 60))
-    collector.allow_for(driver.core)
-    driver.core.register(driver.now_ns, "rm")
-    collector.allow_for(driver.core)
-    assert set_to == [(20_000, 2, 61), (20_000, 2, 60)]
+@pytest.fixture
+def collections(monkeypatch):
+    """A tuned collector, and the generation of each collection since."""
+    monkeypatch.setattr(collector, "_GARBAGE", 1000)
+    monkeypatch.setattr(collector, "_WORK", 100)
+    limits, callbacks, seen = gc.get_threshold(), gc.callbacks[:], []
+    gc.callbacks[:] = [lambda phase, info: phase == "start" and seen.append(info["generation"])]
+    tuned = collector.Collector()
+    tuned.tune()
+    seen.clear()
+    yield tuned, seen
+    gc.callbacks[:] = callbacks
+    gc.set_threshold(*limits)
+    gc.unfreeze()
+
+
+def test_a_full_collection_is_for_growth_that_the_cluster_does_not_explain(collections):
+    (tuned, seen), driver = collections, cluster(1)
+
+    def work(round):
+        driver.run(*(app(f"a{round}-{i}") for i in range(100)))
+        tuned.keep_up(driver.core)
+
+    for round in range(5):
+        work(round)
+    assert seen == [1] * 5  # Though too few objects have come for Python to look.
+    for _ in range(100_000):
+        cycle = []
+        cycle.append(cycle)
+    work(5)
+    assert 2 in seen
+
+
+def test_a_process_that_was_not_tuned_is_left_alone(monkeypatch):
+    monkeypatch.setattr(collector, "_WORK", 0)
+    monkeypatch.setattr(gc, "collect", pytest.fail)
+    collector.Collector().keep_up(cluster(1).core)

@@ -1,29 +1,53 @@
-"""Keeps Python's garbage collector from stopping a large core for seconds."""
+"""Keeps Python's garbage collector from stopping a large core for long.
+
+Left alone, it goes by how many more objects have come than gone. That is wrong twice over. While
+new objects replace old ones, the young pile up unseen. And a cluster that grows looks like garbage.
+"""
 
 import gc
 
 from corral_core.scheduler import Scheduler
 
 _YOUNG = 20_000  # Objects between two collections.
-_MIDDLE = 2
-_OLD = 60  # A full collection comes after about five million more objects have come than gone.
-_PER_ROUND = _YOUNG * (_MIDDLE + 2)
+_WORK = 5000  # Or else so many asks and allocations.
+_GARBAGE = 5_000_000  # Objects that may come, beyond the cluster's own, before a full collection.
 _PER_ITEM = 80  # Twice what an application takes, which is more than a node or a shape.
+_NEVER = 2**31 - 1
 
 
-def tune_garbage_collector() -> None:
-    """For a process that serves. The default walks all live objects far too often as they grow."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(_YOUNG, _MIDDLE, _OLD)
+class Collector:
+    def __init__(self) -> None:
+        self._growth = 0  # Since the last full collection.
+        self._allowed = _GARBAGE
+        self._work = 0  # At the last collection of ours.
+
+    def tune(self) -> None:
+        """For a process that serves. Any other keeps Python's settings."""
+        if self._count not in gc.callbacks:
+            gc.callbacks.append(self._count)
+        gc.collect()
+        gc.freeze()
+
+    def keep_up(self, scheduler: Scheduler) -> None:
+        """To be called every few steps."""
+        if self._count not in gc.callbacks or not gc.isenabled():
+            return
+        items = work = 0
+        for tenant in scheduler.tenants.values():
+            for p in tenant.partitions.values():
+                items += len(p.nodes.by_id) + len(p.queues.by_path)
+                items += len(p.apps) + len(p.shapes.known)
+                work += p.seq
+        self._allowed = _GARBAGE + items * _PER_ITEM
+        if abs(work - self._work) >= _WORK:
+            self._work = work
+            gc.collect(2 if self._growth > self._allowed else 1)
+
+    def _count(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            self._growth = 0 if info["generation"] == 2 else self._growth + gc.get_count()[0]
+            gc.set_threshold(_YOUNG, 1, 0 if self._growth > self._allowed else _NEVER)
 
 
-def allow_for(scheduler: Scheduler) -> None:
-    """Objects that the cluster's size explains are no sign of garbage, and bring no collection."""
-    if gc.get_threshold()[0] == _YOUNG:
-        items = sum(
-            len(p.nodes.by_id) + len(p.queues.by_path) + len(p.apps) + len(p.shapes.known)
-            for tenant in scheduler.tenants.values()
-            for p in tenant.partitions.values()
-        )
-        gc.set_threshold(_YOUNG, _MIDDLE, _OLD + items * _PER_ITEM // _PER_ROUND)
+COLLECTOR = Collector()
+tune_garbage_collector = COLLECTOR.tune

@@ -19,8 +19,8 @@ from corral_core.messages import AddApplication, Effect, Input, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
-from corral_core.server import collector
 from corral_core.server.charges import log_bills
+from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
 from corral_core.server.observer import Observer
@@ -118,7 +118,7 @@ class Engine:
                 self.observer.stepped(perf_counter() - began)
             steps += 1
             if not steps % _STEPS_PER_COUNT:
-                collector.allow_for(scheduler)
+                COLLECTOR.keep_up(scheduler)
             while scheduler.problems:
                 task = asyncio.create_task(self._solve(scheduler.problems.pop(0)))
                 solving.add(task)
