@@ -1,6 +1,7 @@
 """A partition's order of turns, and what wakes the entries that lack a node."""
 
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from corral_core.messages import Amounts, Membership
 from corral_core.objects.application import Application
@@ -16,6 +17,7 @@ from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
 _MAX_NEEDS = 64
+_MAX_NODES = 512  # When more gain room at once, it is quicker to ask the sleepers than each node.
 
 
 class Turns:
@@ -25,35 +27,11 @@ class Turns:
         self.held = Lane(
             Line(), ()
         )  # Holds, then swaps of placeholders. They go before the queues.
-        # What lacks a node sleeps behind these.
-        suits = Suitability(nodes)
-        self._free, self._unheld = (Vacancies(suits, now, of) for of in (room_now, room_to_hold))
-        self._demands = [Demand(suits, self._has_room) for _ in range(3)]
-        self._demands.append(Demand(suits, has_room_to_hold))
-        of_holds, of_runs, of_gangs, to_hold = self._demands
-        self.room_for_holds, self.room = (
-            Gate(self._can_place, eased, by_size=True, rules_out=self._free.rules_out, demand=each)
-            for each in (of_holds, of_runs)
-        )
-        self.required_room = Gate(self._can_place, eased, by_size=False)
-        self.gang_room = Gate(
-            self._can_place_gang,
-            eased,
-            by_size=False,
-            rules_out=self._no_member_fits,
-            demand=of_gangs,
-        )
-        self.holdable = Gate(
-            self._could_hold, eased, by_size=True, rules_out=self._cannot_hold, demand=to_hold
-        )
-        self.required_holdable = Gate(nodes.could_hold, eased, by_size=False)
-        self.gang_holdable = Gate(self._could_hold_gang, eased, by_size=False)
-        self._blind_gates = self.required_room, self.required_holdable, self.gang_holdable
-        self._gates = self.room_for_holds, self.room, self.gang_room, self.holdable
+        self._build_gates(nodes, eased, now)
         # Nodes that have gained room. The holds hear of them first, and the queues of what is left.
         self._for_holds: dict[Node, None] = {}
         self._for_queues: dict[Node, None] = {}
-        self._unsettled = False
+        self._unsettled = False  # Some demand may still list room.
         # Gangs that were passed over since they exceed all that is free, by their need.
         self._beyond_root: dict[Amounts, Shape] = {}
         # Holds of gangs with equal members, and whether each exceeded all that is free.
@@ -73,6 +51,29 @@ class Turns:
         self._eased = eased
         self._now = now
         self._capacity_changed = False
+
+    def _build_gates(
+        self, nodes: NodeCollection, eased: dict[Gate, None], now: Callable[[], int]
+    ) -> None:
+        """What lacks a node sleeps behind these."""
+        suits = Suitability(nodes)
+        self._free, self._unheld = (Vacancies(suits, now, of) for of in (room_now, room_to_hold))
+        self._of_holds, of_runs, of_gangs = (Demand(suits, self._has_room) for _ in range(3))
+        to_hold = Demand(suits, has_room_to_hold)
+        self._demands = self._of_holds, of_runs, of_gangs, to_hold
+        gate = partial(Gate, eased=eased, by_size=False)
+        room = partial(gate, self._can_place, by_size=True, rules_out=self._free.rules_out)
+        self.room_for_holds, self.room = room(demand=self._of_holds), room(demand=of_runs)
+        self.gang_room = gate(self._can_place_gang, rules_out=self._no_member_fits, demand=of_gangs)
+        self.holdable = gate(
+            self._could_hold, by_size=True, rules_out=self._cannot_hold, demand=to_hold
+        )
+        self._queues_gates = self.room, self.gang_room, self.holdable
+        self.required_room = gate(self._can_place)
+        self.required_holdable = gate(nodes.could_hold)
+        self.gang_holdable = gate(self._could_hold_gang)
+        # These cannot tell which nodes matter to their sleepers.
+        self._blind_gates = self.required_room, self.required_holdable, self.gang_holdable
 
     def first_line(self) -> Line | None:
         """The line whose turn it is, or None if everything sleeps."""
@@ -104,29 +105,35 @@ class Turns:
         nodes, self._for_holds = self._for_holds, {}
         self._for_queues.update(nodes)
         if not (self.held.line.stirred.first or self.room_for_holds in self._eased):
-            self._demands[0].settle()
+            self._of_holds.settle()
         self._stir_for(self.room_for_holds, nodes)
-        root = self._root.quota
+        root, many = self._root.quota, len(nodes) > _MAX_NODES
         for hold, (shape, beyond_root) in list(self._gang_holds.items()):
-            if root.admits(shape) if beyond_root else self._any_takes(nodes, shape.member):
+            if root.admits(shape) if beyond_root else many or self._any_takes(nodes, shape.member):
                 del self._gang_holds[hold]
                 self.held.offer(hold)
 
     def _tell_queues(self) -> None:
         nodes, self._for_queues = self._for_queues, {}
-        for gate in self._gates[1:]:
+        for gate in self._queues_gates:
             self._stir_for(gate, nodes)
         # Root's room is less than the nodes' if one is overcommitted, so any release may help.
         needs = self._beyond_root.values()
         if len(needs) > _MAX_NEEDS or any(map(self._root.quota.admits, needs)):
             self._beyond_root.clear()
-            self._demands[2].everywhere = self._unsettled = True
-            self.gang_room.stir()
+            self._stir_whole(self.gang_room)
 
-    def _stir_for(self, gate: Gate, nodes: Iterable[Node]) -> None:
-        if gate.wards and gate.demand and gate.demand.gained(nodes):
+    def _stir_for(self, gate: Gate, nodes: Collection[Node]) -> None:
+        if len(nodes) > _MAX_NODES:
+            self._stir_whole(gate)
+        elif gate.wards and gate.demand and gate.demand.gained(nodes):
             self._unsettled = True
             gate.stir()
+
+    def _stir_whole(self, gate: Gate) -> None:
+        assert gate.demand
+        gate.demand.everywhere = self._unsettled = True
+        gate.stir()
 
     def _has_room(self, node: Node, need: Amounts, limit_ns: int) -> bool:
         return has_room(node, need, limit_ns and self._now() + limit_ns)
@@ -197,7 +204,7 @@ class Turns:
             if gate.wards:
                 gate.ease()
         if only is None or self._nodes.windows:
-            for gate in self._gates:
+            for gate in (self.room_for_holds, *self._queues_gates):
                 gate.ease()
             while self._gang_holds:
                 self.held.offer(self._gang_holds.popitem()[0])
