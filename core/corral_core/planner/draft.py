@@ -17,6 +17,7 @@ from corral_core.planner.victims import Victim
 
 REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
 REPACK_STEPS = 5000
+_SURVEY_STEPS = 10_000
 
 
 class Draft:
@@ -183,9 +184,8 @@ class Draft:
 class Evictable:
     """A draft's victims, as those who may leave for a formation."""
 
-    survey_steps = 10_000
-
     def __init__(self, draft: Draft) -> None:
+        self.survey_steps = _SURVEY_STEPS // draft.clearing.haste
         self._draft = draft
         self._counts: list[int] = []  # Of the draft's victims, before each rung.
 

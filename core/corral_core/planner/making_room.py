@@ -26,7 +26,8 @@ def open_nodes(clearing: Clearing, members: Members) -> None:
             clearing.open(nodes.by_id[leaving.allocation.node_id])
     if members.in_sets:  # Their search undoes what it does not need.
         columns = nodes.columns()
-        opening = [columns.nodes[row] for row in columns.held.nonzero()[0].tolist()]
+        held = columns.held & members.possible_nodes()
+        opening = [columns.nodes[row] for row in held.nonzero()[0].tolist()]
         opening += [nodes.by_id[each.allocation.node_id] for each in going]
         trial.budget += 2 * len(opening)
         for node in opening:

@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from itertools import islice
 
+import numpy as np
+
 from corral_core.messages import NO_TRAITS, Amounts, Constraints, Strategy, Topology
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.columns import Mask
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import GangShape, Shape, Totals, fits, lacking, summed, total
@@ -73,6 +76,15 @@ class Members:
                 loose.setdefault(pick[0].shape, []).append(pick)
         found = [Formation(nodes, topology, picks) for topology, picks in sets.values()]
         return found + [Formation(nodes, None, picks) for picks in loose.values()]
+
+    def possible_nodes(self) -> Mask:
+        """Those that are large enough for some member, and that its class allows."""
+        columns, filters = self._partition.nodes.columns(), self._partition.nodes.filters
+        found = np.zeros(len(columns.nodes), bool)
+        for shape in self.shapes:
+            suited = filters.wanted(shape.filtered).passes(columns)
+            found[columns.having(columns.reachable, shape.need, suited)] = True
+        return found
 
     def loose(self) -> "Members | None":
         """Those that are in no set."""

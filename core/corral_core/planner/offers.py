@@ -22,8 +22,8 @@ from corral_core.planner.victims import Cost, Victim, Victims, combined
 _SURVEY_STEPS = 1000
 _SAMPLE = 32
 # While more than so many victims are leaving, many plans are being made, and each does with less.
-RUSH_VICTIMS = 32
-_RUSH_DIVISOR = 8
+_RUSH_VICTIMS = 32
+_RUSH_HASTE = 8
 _PATIENCE = 4  # Nodes with dearer victims that are weighed for each one that is looked for.
 _REJECTS_PER_STEP = 8
 _GOLDEN = 0.618  # As a stride, it spreads any number of picks evenly.
@@ -38,9 +38,13 @@ class Clearing:
         self.rule = rule
         self.right = right
         self.only: Sequence[Node] = ()  # If there are any, no other nodes are offered.
-        self.rushed = False
+        self.haste = 1  # Surveys are so many times smaller.
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
+
+    def hurry_in_a_rush(self) -> None:
+        if len(self.partition.departures.by_seq) > _RUSH_VICTIMS:
+            self.haste = _RUSH_HASTE
 
     def open(self, node: Node) -> bool:
         """False if it is promised to work that has the better right."""
@@ -95,11 +99,11 @@ class Offers:
 
     def _survey(self, nodes: Sequence[Node], count: int) -> None:
         """The latest job can fill the most promising nodes, and may be the worst of victims."""
-        divisor = _RUSH_DIVISOR if self._clearing.rushed else 1
-        sample = _SAMPLE // divisor
+        haste = self._clearing.haste
+        sample = _SAMPLE // haste
         wanted = count + sample
         trial, kinds = self._clearing.trial, Counter[tuple[float, ...]]()
-        stop_at, stride = trial.budget - _SURVEY_STEPS // divisor, int(len(nodes) * _GOLDEN) or 1
+        stop_at, stride = trial.budget - _SURVEY_STEPS // haste, int(len(nodes) * _GOLDEN) or 1
         while gcd(stride, len(nodes)) > 1:
             stride += 1
         for index in range(len(nodes)):

@@ -19,7 +19,7 @@ from corral_core.planner import fit, packing
 from corral_core.planner.draft import REPACK_STEPS, Draft
 from corral_core.planner.making_room import make_room, make_room_for_sets
 from corral_core.planner.members import Members
-from corral_core.planner.offers import RUSH_VICTIMS, Clearing, Offers
+from corral_core.planner.offers import Clearing, Offers
 from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
 from corral_core.planner.victims import ForAsk, Victim
 
@@ -66,7 +66,7 @@ class Planner:
         with Trial(self._partition, budget) as trial:
             clearing = Clearing(self._partition, trial, self._rule, self._right)
             clearing.only = only
-            clearing.rushed = len(self._partition.departures.by_seq) > RUSH_VICTIMS
+            clearing.hurry_in_a_rush()
             draft = Draft(clearing, self._members, lambda: not self._short_of(self._app.quotas))
             try:
                 found = self._worth_trying() and self._find_nodes(draft) and self._find_quota(draft)

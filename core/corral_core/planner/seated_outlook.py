@@ -41,6 +41,7 @@ class SeatedOutlook:
         self._count = members.count
         self._budget = _STEPS + _STEPS_PER_MEMBER * members.count
         self._formations = members.formations(partition.nodes, loose_too=True)
+        self._useful = holdable & members.possible_nodes()
         # Whether work on other nodes can be in the way, by its groups or marks.
         self._by_groups = members.vetoes or any(each.one_a_node for each in self._formations)
 
@@ -125,7 +126,7 @@ class SeatedOutlook:
     def _endings(self, horizon: int) -> Iterator[tuple[int, list[Allocation]]]:
         """Work is put off until enough has ended on its node for a member. Most never is."""
         nodes = self._partition.nodes
-        columns, useful = nodes.columns(), self._useful()
+        columns, useful = nodes.columns(), self._useful
         row, endings = columns.row, self._partition.endings
         needs = {shape.need for formation in self._formations for shape in formation.shapes}
         put_off: dict[str, tuple[Totals, list[Allocation]]] = {}  # With the room that it leaves.
@@ -160,18 +161,9 @@ class SeatedOutlook:
             if ending:
                 yield end_ns, ending
 
-    def _useful(self) -> Mask:
-        """The nodes that could ever take a member."""
-        columns, filters = self._partition.nodes.columns(), self._partition.nodes.filters
-        useful = np.zeros(len(columns.nodes), bool)
-        for shape in {shape for formation in self._formations for shape in formation.shapes}:
-            suited = self._holdable & filters.wanted(shape.filtered).passes(columns)
-            useful[columns.having(columns.reachable, shape.need, suited)] = True
-        return useful
-
     def _open(self, trial: Trial) -> None:
         columns = self._partition.nodes.columns()
-        for row in np.flatnonzero(self._holdable & columns.held).tolist():
+        for row in np.flatnonzero(self._useful & columns.held).tolist():
             trial.open(columns.nodes[row], self._right)
 
     def _end_swaps(self, trial: Trial) -> None:
