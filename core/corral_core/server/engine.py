@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
-from corral_core.messages import AddApplication, Effect, Input, SetBrakes
+from corral_core.messages import AddApplication, Effect, Input, RemoveApplication, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 STEP_BUDGET = 256
 INPUT_SLICE = 500
 _SLICE_EFFECTS = 2000
+_SLICE_APPLICATIONS = 125  # That come or go.
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 _STEPS_PER_COUNT = 16
 # Timers follow the wall clock, which can jump.
@@ -288,9 +289,12 @@ class Engine:
 
     def _within_bounds(self, rm_id: str, inputs: deque[Input]) -> Iterator[Input]:
         """Stops early after inputs that do much, such as the removal of a large application."""
-        effects = self.scheduler.tenants[rm_id].effects
-        while inputs and len(effects) < _SLICE_EFFECTS:
-            yield inputs.popleft()
+        effects, applications = self.scheduler.tenants[rm_id].effects, 0
+        while inputs and len(effects) < _SLICE_EFFECTS and applications < _SLICE_APPLICATIONS:
+            item = inputs.popleft()
+            if type(item) is AddApplication or type(item) is RemoveApplication:
+                applications += 1
+            yield item
 
     async def _look_up_groups(self, session: Session, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""
