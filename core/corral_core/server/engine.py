@@ -36,6 +36,7 @@ _SLICE_EFFECTS = 2000
 _SLICE_APPLICATIONS = 125  # That come or go.
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 _STEPS_PER_COUNT = 16
+_TURNS_PER_SLICE = 5
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
 _QUICK_LOOKUP_S = 0.1
@@ -129,7 +130,7 @@ class Engine:
                     self.flush(rm_id)
             self._tell_of_step()
             if more:
-                await asyncio.sleep(0)
+                await let_others_run()
                 continue
             try:
                 self._set_alarm(scheduler.next_timer_ns(self.paused()))
@@ -275,7 +276,7 @@ class Engine:
                     return
                 self.flush(rm_id)
                 if left or len(batch) == INPUT_SLICE:
-                    await asyncio.sleep(0)
+                    await let_others_run()
 
     def tell(self, rm_id: str, item: Input) -> None:
         """Applies one input at once, whoever it is from."""
@@ -327,6 +328,16 @@ class Engine:
         finally:
             alarm.cancel()
             self._stalled.discard(session)
+
+
+async def let_others_run() -> None:
+    """Between two slices of work. One turn of the event loop is too few.
+
+    gRPC signals each event with a byte on a socket, and reads one byte a turn. Once that socket is
+    full, no call moves for some two hundred turns.
+    """
+    for _ in range(_TURNS_PER_SLICE):
+        await asyncio.sleep(0)
 
 
 async def read_sent_config(text: str) -> Config | None:

@@ -1,11 +1,10 @@
 """Long work that only reads, done a slice at a time so that scheduling goes on."""
 
-import asyncio
 from collections.abc import Generator, Mapping
 from time import perf_counter
 from typing import TypeVar, cast
 
-from corral_core.server.engine import Engine
+from corral_core.server.engine import Engine, let_others_run
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]  # Anything may change between two of its steps.
@@ -36,7 +35,7 @@ class Pace:
     async def give_way(self) -> None:
         self.worked_s += perf_counter() - self._since
         async with self._turnstile:
-            await asyncio.sleep(0)
+            await let_others_run()
         self._since = perf_counter()
 
     async def finish(self, steps: Steps[T]) -> T:
