@@ -1,7 +1,7 @@
 """The steady state of a full site, in virtual time, at two sizes.
 
 The core runs in this process with events on. Only its own CPU time counts, and a pause is the
-longest that it takes over one slice of inputs or one step.
+longest that it takes over one slice of inputs or one step, the warm-up included.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -47,15 +47,16 @@ async def measure(nodes: int, seconds: int = _MEASURED_S) -> dict[str, float]:
         Core(clock=clock) as core,
         ResourceManager(core.connect, config=site.config(nodes), clock=clock) as rm,
     ):
-        core.engine.observer.watch()
+        engine, scheduler = core.engine, core.engine.scheduler
+        engine.observer.watch()
+        for owner, name in (scheduler, "apply"), (scheduler, "step"), (engine, "flush"):
+            setattr(owner, name, watch.around(getattr(owner, name)))
         jobs = site.Site(rm, nodes)
         while jobs.submit(0) > nodes // 100:
             jobs.take(await rm.sync(), 0)
         for now_s in range(1, _WARM_UP_S + seconds + 1):
             if now_s == _WARM_UP_S + 1:
-                engine, scheduler, placed, evicted = core.engine, core.engine.scheduler, 0, 0
-                for owner, name in (scheduler, "apply"), (scheduler, "step"), (engine, "flush"):
-                    setattr(owner, name, watch.around(getattr(owner, name)))
+                watch.total_s, placed, evicted = 0.0, 0, 0
             clock.advance(start_ns + now_s * 10**9)
             jobs.finish(now_s)
             jobs.submit(now_s)
