@@ -31,6 +31,7 @@ FEATURES = (
 # Longer than any pause of Corral's, but for the five minutes after an eviction is refused.
 PATIENCE_S = 120
 _STILL_S = 0.3
+_SERVED_WITHIN_S = 12
 _MOST_MISSES = 30
 
 
@@ -167,7 +168,7 @@ class _Run:
 
     async def _served(self, name):
         """Gives Corral a while to bind this pod, since faults prove little while it is away."""
-        pods, deadline = self._facts.pods, time.monotonic() + 2 * self._plan.lease_s
+        pods, deadline = self._facts.pods, time.monotonic() + _SERVED_WITHIN_S
         while time.monotonic() < deadline and not (name in pods and pods[name].node):
             await asyncio.sleep(0.05)
 

@@ -1,7 +1,8 @@
 """The cluster, and the jobs that come and go on it.
 
 In the pool `contested`, urgent jobs preempt cheap ones, and all pods take one CPU. In `general`
-there are quotas, volumes, shared GPUs and pods of several sizes.
+there are quotas, volumes, shared GPUs and pods of several sizes. `spare` always has room for a
+tiny pod, so that there is a bind for a fault to strike.
 """
 
 import asyncio
@@ -17,8 +18,9 @@ from tests.k8s.shim.batch import CLASSES, VOLCANO, job, leaf, queues, task_group
 from tests.k8s.shim.world import CONFIG_MAPS, NODES, PODS
 from tests.k8s.volumes import builders as storage
 
-_CPUS = {"contested": (3, 3, 3), "general": (4, 4, 4)}
-_DEVICES = {"contested": 3, "general": 2}
+_CPUS = {"contested": (3, 3, 3), "general": (4, 4, 4), "spare": (1,)}
+_DEVICES = {"contested": 3, "general": 2, "spare": 1}
+_POOLS = {"cheap": "contested", "prod": "contested", "tiny": "spare"}
 _VOLUMES = 2
 _GPU_MIB = 16000
 _PRIORITIES = {"prod": 100, "rush": 200}
@@ -35,7 +37,7 @@ class Job(NamedTuple):
 
     @property
     def pool(self):
-        return "contested" if self.queue in ("cheap", "prod") else "general"
+        return _POOLS.get(self.queue, "general")
 
 
 # The first round has one of each feature, fills `contested`, and runs into a quota.
@@ -54,9 +56,10 @@ FULL_HOUSES = (
     (
         Job("cheap", "PodGroup", 9, extra="claim"),
         Job("batch", "PodGroup", 4, cpu="2", extra="claim"),
-        Job("tiny", "PodGroup", 2, cpu="2", extra="claim"),
+        Job("free", "PodGroup", 2, cpu="2", extra="claim"),
+        Job("tiny", extra="claim"),
     ),
-    (Job("team", "PodGroup", 6, extra="volume"), Job("tiny", "PodGroup", 4, "500m", "gpu")),
+    (Job("team", "PodGroup", 6, extra="volume"), Job("free", "PodGroup", 4, "500m", "gpu")),
 )
 
 
@@ -69,6 +72,7 @@ def config(mend_s):
         leaf("prod", guaranteed=sum(_CPUS["contested"])),
         batch,
         leaf("team", most=6, **no_holds),
+        leaf("free", **no_holds),
         leaf("tiny", **no_holds),
         preemption_delay="1s",
         corral_gang_mend_timeout=f"{mend_s}s",
