@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
+from itertools import count
 from random import Random
 from types import SimpleNamespace
 
@@ -58,7 +59,9 @@ def check(path):
 
 
 def rotate_at_random(core, rng, chance):
-    core.recorder.files.wants_next_file = lambda: rng.random() < chance
+    """And for certain once, early on."""
+    calls = count()
+    core.recorder.files.wants_next_file = lambda: next(calls) == 20 or rng.random() < chance
 
 
 async def ask_questions(scheduler, rng):

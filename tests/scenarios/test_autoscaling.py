@@ -1,11 +1,13 @@
 """Which asks the `waiting` events mark as lacking a node."""
 
+import asyncio
+
 import pytest
 
 from corral_core.server import reporter
 from corral_proto import pb, query, si
 from tests.scenarios.cluster import SECOND, config, q, rules, size
-from tests.server.clients import app, ask, cores, node, register, serving
+from tests.server.clients import PATIENCE_S, app, ask, cores, node, register, serving
 
 MAY_PREEMPT = si.PreemptionPolicy(allowPreemptOther=True)
 TWO_NODES = node("n1", 4), node("n2", 4)
@@ -23,8 +25,11 @@ def placeholders(name, count):
     return [app(name, placeholderAsk=cores(4 * count)), *members]
 
 
-async def report(text, changes, seconds, waiting):
-    """Each waiting ask's last event, as "node" if it needs one and otherwise its kind of reason."""
+async def report(text, changes, seconds, want):
+    """Each waiting ask's last event, as "node" if it needs one and otherwise its kind of reason.
+
+    A report from before the core had settled is corrected by a later one, so it waits for `want`.
+    """
     async with serving() as server:
         registration = register(text=text)
         registration.report_waiting = True
@@ -36,9 +41,12 @@ async def report(text, changes, seconds, waiting):
             for each in (event.waiting for event in events):
                 kind = "node" if each.needs_node else query.Reason.Kind.Name(each.reason.kind)
                 told |= dict.fromkeys(each.ask_keys, kind)
-            if len(told) >= waiting:
-                return [told[key] for key in sorted(told)]
-            events = (await stream.call.read()).events
+            if (marks := [told[key] for key in sorted(told)]) == want:
+                return marks
+            try:
+                events = (await asyncio.wait_for(stream.call.read(), PATIENCE_S)).events
+            except TimeoutError:
+                return marks
 
 
 def most(amount):
@@ -89,7 +97,7 @@ MARKS = {
 @pytest.mark.parametrize(("text", "changes", "want"), **rules(MARKS))
 async def test_marks(monkeypatch, text, changes, want):
     monkeypatch.setattr(reporter, "_PAUSE_S", 0.001)
-    assert await report(text, changes, 30, len(want)) == want
+    assert await report(text, changes, 30, want) == want
 
 
 async def test_a_gang_is_not_written_off_while_its_nodes_arrive_one_by_one(start):

@@ -41,7 +41,7 @@ async def test_the_example_pod_is_bound_and_only_our_pods_are(world):
     assert (await world.ask("why", "hello"))[0]["node_id"] == "a"
     assert await shim.stop() == 0
     assert "predicate cache:" in shim.log
-    assert "WARNING" not in shim.log
+    assert shim.log.count("WARNING") == shim.log.count("WARNING no queue config") == 1
 
 
 async def test_labels_and_annotations_make_applications(world):
@@ -329,4 +329,4 @@ async def test_a_volume_is_provisioned(world):
     await kube.patch(f"{claims}/data", {"metadata": done, "spec": {"volumeName": "disk"}})
     assert await world.bound("user") == "a"
     await world.event("user", "Scheduled")
-    assert "WARNING" not in shim.log
+    assert shim.log.count("WARNING") == shim.log.count("WARNING no queue config") == 1

@@ -26,7 +26,7 @@ SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 
 @cache
 def the_charts_objects():
-    return json.dumps(render(None, "--show-only", "templates/why.yaml"))
+    return json.dumps(render({"why": {"enabled": True}}, "--show-only", "templates/why.yaml"))
 
 
 class Tenants:
