@@ -38,6 +38,8 @@ def failing_at(number):
     def count(frame, event, _):
         code = frame.f_code
         ours = frame.f_globals.get("__name__", "").startswith("corral_core.")
+        # The collector calls this one at any moment, and Python drops what it raises.
+        ours = ours and code.co_qualname != "Shapes._forget"
         if event == "call" and ours and not code.co_flags & inspect.CO_GENERATOR:
             left[0] -= 1
             if left[0] == -1:
