@@ -6,7 +6,8 @@ Run as a program, this is the baseline: a core with gRPC and nothing that watche
 import asyncio
 import socket
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from statistics import median
 from time import perf_counter
@@ -17,7 +18,7 @@ import uvloop
 
 from benchmarks import client as wire
 from benchmarks import report, workloads
-from benchmarks.processes import CORE, probing, serving
+from benchmarks.processes import CORE, Server, probing, serving
 from benchmarks.targets import Target
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import Ask, Workload
@@ -42,13 +43,10 @@ _READS = {
 }
 
 
-def _free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
-
-
-def _client(http: str) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(f"http://{http}", raise_for_status=True)
+@asynccontextmanager
+async def _client(server: Server) -> AsyncIterator[aiohttp.ClientSession]:
+    async with aiohttp.ClientSession(f"http://{server.http}", raise_for_status=True) as session:
+        yield session
 
 
 async def _read(session: aiohttp.ClientSession, path: str, lines: int = 0) -> int:
@@ -77,16 +75,16 @@ def _crowded(scale: float, apps: float) -> Workload:
 
 async def _pauses(work: Workload, names: Iterable[str]) -> dict[str, Any]:
     """A gRPC health check takes several turns of the loop, so it waits longer than a step does."""
-    reads, placed, http = {}, len(work.asks) - work.waiting, _free_address()
+    reads, placed = {}, len(work.asks) - work.waiting
     async with (
-        serving((*CORE, "--http", http)) as server,
+        serving(CORE) as server,
         wire.connect(server.address, work) as client,
-        _client(http) as session,
+        _client(server) as session,
     ):
         await client.exchange(list(wire.ask_requests(work.asks)), placed)
         await client.catch_up()
         await asyncio.sleep(3 if placed > 10_000 else 0)  # Blocked work is woken once, after 2 s.
-        host, _, port = http.rpartition(":")
+        host, _, port = server.http.rpartition(":")
         with socket.create_connection((host, int(port))) as never_read:
             never_read.sendall(f"GET {_READS['events']} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
             for name in names:
@@ -114,8 +112,8 @@ async def _pauses(work: Workload, names: Iterable[str]) -> dict[str, Any]:
     return {"applications": len(work.apps), "reads": reads, "why_ms": why_ms}
 
 
-async def _watch(http: str) -> None:
-    async with _client(http) as session:
+async def _watch(server: Server) -> None:
+    async with _client(server) as session:
         following = asyncio.create_task(_read(session, "/ws/v1/events/stream", sys.maxsize))
         try:
             while not following.done():
@@ -126,15 +124,15 @@ async def _watch(http: str) -> None:
 
 
 async def _rate(work: Workload, *, watched: bool) -> float:
-    requests, http = list(wire.ask_requests(work.asks)), _free_address()
+    requests = list(wire.ask_requests(work.asks))
     async with (
-        serving((*CORE, "--http", http) if watched else _BARE) as server,
+        serving(CORE if watched else _BARE) as server,
         wire.connect(server.address, work) as client,
     ):
         if watched:  # The first scrape also looks at everything, once.
-            async with _client(http) as session:
+            async with _client(server) as session:
                 await _read(session, "/metrics")
-        watching = asyncio.create_task(_watch(http) if watched else asyncio.sleep(0))
+        watching = asyncio.create_task(_watch(server) if watched else asyncio.sleep(0))
         try:
             return len(work.asks) / await client.exchange(requests, len(work.asks))
         finally:
