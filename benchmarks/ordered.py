@@ -16,27 +16,33 @@ from corral_proto.connection import grpc_connector
 
 
 async def core(work: Workload) -> Figures:
+    updates, seconds, costs = await timed(cluster(work), asks(work))
+    placed = allocations(updates)
+    verify(work, [placed], len(work.asks), core=True)
+    return {"per_s": len(placed.new) / seconds, "allocations": len(placed.new), **costs}
+
+
+async def timed(
+    set_up: Iterable[pb.Change], work: Iterable[pb.Change]
+) -> tuple[list[pb.Update], float, Figures]:
+    """A new core's answers to the work, the seconds that they took, and its other figures."""
     async with serving(CORE) as server, probing(server.address) as probe:
         connection = await grpc_connector(server.address)()
         try:
-            await exchange(connection, requests_for(cluster(work)))
-            requests, cpu_start, start = requests_for(asks(work)), server.cpu_s(), perf_counter()
+            await exchange(connection, requests_for(set_up))
+            requests, cpu_start, start = requests_for(work), server.cpu_s(), perf_counter()
             updates = await exchange(connection, requests)
             seconds, cpu_s = perf_counter() - start, server.cpu_s() - cpu_start
         finally:
             await connection.close()
         await probe.tell("pause")
-        peak_mib = server.peak_mib()
-    placed = allocations(updates)
-    verify(work, [placed], len(work.asks), core=True)
-    return {
-        "per_s": len(placed.new) / seconds,
-        "allocations": len(placed.new),
-        "cpu_s": cpu_s,
-        "peak_mib": peak_mib,
-        "health_checks": probe.checks,
-        "health_ms": 1000 * probe.slowest_s,
-    }
+        costs = {
+            "cpu_s": cpu_s,
+            "peak_mib": server.peak_mib(),
+            "health_checks": probe.checks,
+            "health_ms": 1000 * probe.slowest_s,
+        }
+    return updates, seconds, costs
 
 
 def allocations(updates: Iterable[pb.Update]) -> si.AllocationResponse:

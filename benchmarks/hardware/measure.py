@@ -2,44 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from time import perf_counter
 
 from benchmarks.client import RM, fill
 from benchmarks.hardware.verify import Answer, verify
 from benchmarks.hardware.workloads import CHIPS, RINGS, Workload, attributes
 from benchmarks.measure import Figures
-from benchmarks.processes import CORE, probing, serving
-from benchmarks.stream import exchange, requests_for
+from benchmarks.ordered import timed
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, USER, Ask, queue_config
 from corral_proto import devices, pb, si, topology
-from corral_proto.connection import grpc_connector
 
 _MARKS = {"rows": [topology.SPANS], "sharing": [topology.EXCLUSIVE, topology.STRICT]}
 
 
 async def core(work: Workload) -> Figures:
-    async with serving(CORE) as server, probing(server.address) as probe:
-        connection = await grpc_connector(server.address)()
-        try:
-            await exchange(connection, requests_for(_cluster(work)))
-            requests, cpu_start, start = requests_for(_asks(work)), server.cpu_s(), perf_counter()
-            updates = await exchange(connection, requests)
-            seconds, cpu_s = perf_counter() - start, server.cpu_s() - cpu_start
-        finally:
-            await connection.close()
-        await probe.tell("pause")
-        peak_mib = server.peak_mib()
+    updates, seconds, costs = await timed(_cluster(work), _asks(work))
     answers = list(_answers(updates))
     verify(work, answers)
     speed = {"place_ms": 1000 * seconds} if work.topology else {"per_s": len(answers) / seconds}
-    return speed | {
-        "allocations": len(answers),
-        "cpu_s": cpu_s,
-        "peak_mib": peak_mib,
-        "health_checks": probe.checks,
-        "health_ms": 1000 * probe.slowest_s,
-    }
+    return {**speed, "allocations": len(answers), **costs}
 
 
 def _cluster(work: Workload) -> Iterator[pb.Change]:
