@@ -1,8 +1,9 @@
-"""Running a bidirectional gRPC call as a reader and a writer."""
+"""Running a gRPC call: through an interceptor, or as a reader and a writer."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from grpc.aio import ServicerContext
@@ -18,6 +19,17 @@ _MAX_STATUS_BYTES = 2000
 async def abort(context: ServicerContext[Any, Any], error: StreamError) -> NoReturn:
     text = str(error).encode()[:_MAX_STATUS_BYTES].decode(errors="ignore")
     await context.abort(error.code, text)
+
+
+async def respond(
+    method: Callable[..., Any], request: Any, context: ServicerContext[Any, Any]
+) -> Any:
+    """Runs a handler for an interceptor, whether it returns its reply or yields its replies."""
+    if not inspect.isasyncgenfunction(method):
+        return await method(request, context)
+    async for reply in method(request, context):
+        await context.write(reply)
+    return None
 
 
 async def converse(

@@ -1,6 +1,5 @@
 """Limits on gRPC calls. Each method has its own, so readers cannot shut a resource manager out."""
 
-import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import grpc
 from grpc.aio import ServicerContext
 
-from corral_core.server.calls import abort
+from corral_core.server.calls import abort, respond
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.pace import Pace
 from corral_core.server.rate import QueryRate
@@ -50,10 +49,7 @@ class Throttle(grpc.aio.ServerInterceptor):
                     await self._admit(request, context.peer())
                 elif handler.request_streaming:
                     request = _checked(request)
-                if not inspect.isasyncgenfunction(method):
-                    return await method(request, context)
-                async for reply in method(request, context):
-                    await context.write(reply)
+                return await respond(method, request, context)
             except StreamError as error:
                 await abort(context, error)
             finally:

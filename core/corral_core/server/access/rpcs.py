@@ -1,6 +1,5 @@
 """The gate before gRPC. A server that authenticates nobody has none of this in its way."""
 
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from corral_core.intake.checks import quote
 from corral_core.server.access import rules
 from corral_core.server.access.callers import Caller
 from corral_core.server.access.gate import Gate, check
-from corral_core.server.calls import abort
+from corral_core.server.calls import abort, respond
 from corral_core.server.engine import StreamError
 from corral_proto import pb, si
 
@@ -71,10 +70,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
                 async with gate.admitting(need, authorization, certificate) as caller:
                     if need is rules.Need.MANAGE:
                         request = _all_own(caller, request) if streams else _own(caller, request)
-                    if not inspect.isasyncgenfunction(method):
-                        return await method(request, context)
-                    async for reply in method(request, context):
-                        await context.write(reply)
+                    return await respond(method, request, context)
             except StreamError as error:
                 await abort(context, error)
 
