@@ -8,7 +8,8 @@ from corral_core import messages as m
 from corral_core.intake.tenant import Tenant
 from corral_core.objects.holds import Holds
 from corral_core.objects.partition import Partition
-from corral_core.planner import cycle, gangs, packing, preemptors, singles
+from corral_core.planner import cycle, gangs, packing, singles
+from corral_core.planner.preemption import preemptors
 from corral_core.scheduler import BrokenTenantError, Scheduler
 from corral_core.server import encode, engine, views
 from corral_core.server.ordered_stream import OrderedStream

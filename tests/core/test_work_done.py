@@ -5,7 +5,9 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from corral_core.planner import future, gangs, mending, offers, packing, preemptors, victims
+from corral_core.planner import future, gangs, mending, packing
+from corral_core.planner.preemption import preemptors
+from corral_core.planner.room import clearing, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
 pytestmark = pytest.mark.slow
@@ -283,7 +285,7 @@ def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes
 
 def test_asks_with_reservations_do_not_each_search_the_whole_cluster(calls):
     by_priority = queue("a", {"corral.preemption.priority": "enabled"})
-    driver, opened = Driver(config=config_of(by_priority)), calls(offers.Clearing, "open")
+    driver, opened = Driver(config=config_of(by_priority)), calls(clearing.Clearing, "open")
     driver.run(*nodes(100, memory=3), app("old", "a"), app("new", "a"))
     driver.run(*(ask("old", f"r{i}", on=f"n{i:04}", traits=traits(), memory=2) for i in range(99)))
     driver.run(ask("old", "low", on="n0099", priority=-1, traits=traits(budgets=(1,)), memory=2))

@@ -13,7 +13,9 @@ from corral_core import messages as m
 from corral_core.intake.checks import InvalidInputError
 from corral_core.objects.bids import bid_of
 from corral_core.objects.ledger import Ledger
-from corral_core.planner import preemption, preemptors, trial
+from corral_core.planner import trial
+from corral_core.planner.preemption import preemptors
+from corral_core.planner.preemption.plans import Plan
 from corral_core.scheduler import Scheduler
 from corral_core.server.pricing import answer, market_info
 from corral_core.server.views import View
@@ -86,7 +88,7 @@ def plans(monkeypatch):
     class Outbidder(preemptors.Outbidder):
         def plan(self):
             outcome = super().plan()
-            if isinstance(outcome, preemption.Plan) and outcome.victims:
+            if isinstance(outcome, Plan) and outcome.victims:
                 victims = [each for victim in outcome.victims for each in victim.allocations]
                 case = Outbidding(self._partition, self._app, self._own, outcome.places, victims)
                 counts.update(case.check())

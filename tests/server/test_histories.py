@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from corral_core.planner.members import complete
+from corral_core.planner.choices import complete
 from corral_core.server import Core, listen
 from corral_mock import ResourceManager
 from corral_proto.connection import ConnectionLostError, grpc_connector

@@ -5,7 +5,8 @@ from copy import copy
 from math import inf
 
 from corral_core.objects.hold import MAINTENANCE, REQUIRED, WAITING
-from corral_core.planner import preemption, preemptors, trimming
+from corral_core.planner.preemption import by_right, preemptors, trimming
+from corral_core.planner.preemption.plans import Plan
 from tests.support import brute_force, domain_rules, facts
 from tests.support.facts import total
 
@@ -16,14 +17,14 @@ def enforce(monkeypatch):
     """Has every plan checked before it is carried out. Returns a running count of them by kind."""
     counts, trim = Counter(), trimming.trim
 
-    class Planner(preemption.Planner):
+    class Planner(by_right.Planner):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.arguments = arguments
 
         def plan(self, *only):
             outcome = super().plan(*only)
-            if isinstance(outcome, preemption.Plan) and outcome.victims:
+            if isinstance(outcome, Plan) and outcome.victims:
                 partition, app, _, own = self.arguments
                 victims = [each for victim in outcome.victims for each in victim.allocations]
                 counts.update(_Case(partition, app, own, outcome.places, victims).check())

@@ -45,7 +45,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import MAX_TASK_GROUPS, PLACEHOLDER_TIMEOUT_NS, Placeholders
 from corral_core.objects.resource import Shape
 from corral_core.objects.states import State
-from corral_core.planner import preemptors
+from corral_core.planner.preemption import preemptors
 
 RUN_LIMIT_TAG = "corral.io/run-limit"
 UNPLANNED_TAG = "corral.io/unplanned"

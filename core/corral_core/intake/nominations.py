@@ -5,12 +5,12 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import FREED, Hold
 from corral_core.objects.partition import Partition
-from corral_core.planner import members
+from corral_core.planner import choices
 
 
 def restore(partition: Partition, app: Application, ask: Ask, disruption: Disruption) -> None:
     """The hold's first turn finds out whether its plan still stands."""
-    in_gang = members.in_gang(app, ask)
+    in_gang = choices.in_gang(app, ask)
     if in_gang:
         app.gang_rounds = max(app.gang_rounds, disruption.rounds)
     else:

@@ -17,14 +17,13 @@ from corral_core.planner import (
     gangs,
     mending,
     pacing,
-    preemptors,
     reservations,
     singles,
     streak,
     swaps,
-    trimming,
 )
 from corral_core.planner.flow import rounds
+from corral_core.planner.preemption import preemptors, trimming
 
 _PLANNING_STEPS_PER_STEP = 16
 

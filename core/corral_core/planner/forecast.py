@@ -15,7 +15,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape, fits
-from corral_core.planner.members import choices, complete
+from corral_core.planner.choices import choices, complete
 from corral_core.planner.projection import Job, Projection, Promised
 from corral_core.planner.trial import OverBudgetError
 

@@ -15,8 +15,10 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.resource import GangShape, Shape, summed
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, faults, fit, mending, packing, preemptors, reservations
-from corral_core.planner.members import Members, choices, complete, whole_sets
+from corral_core.planner import backoff, faults, fit, mending, packing, reservations
+from corral_core.planner.choices import choices, complete, whole_sets
+from corral_core.planner.members import Members
+from corral_core.planner.preemption import awaiting
 from corral_core.planner.promise import stands
 from corral_core.planner.trial import Place, Seated, Trial
 
@@ -76,7 +78,7 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         stays = False
     elif hold.purpose is FREED:
         hold.stale = False
-        stays = preemptors.still_waits(partition, hold)
+        stays = awaiting.still_waits(partition, hold)
     else:
         stays = _plan_again(partition, hold, options)
         if not stays and options[0].seated:

@@ -6,7 +6,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add
 from corral_core.objects.states import State
-from corral_core.planner.members import choices, in_gang
+from corral_core.planner.choices import choices, in_gang
 from corral_core.planner.reasons import no_slot, over_max
 from corral_core.planner.refusals import Reason
 

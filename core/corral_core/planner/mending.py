@@ -11,7 +11,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.resource import lacking, slots, summed, times
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, pacing
-from corral_core.planner.members import MAX_PIECES, pieces
+from corral_core.planner.choices import MAX_PIECES, pieces
 from corral_core.planner.outlook import Promise
 from corral_core.planner.reservations import adopt
 

@@ -16,7 +16,7 @@ from corral_core.objects.resource import Shape, lacking, times
 from corral_core.planner import packing
 from corral_core.planner.future import Future, Room
 from corral_core.planner.members import Members
-from corral_core.planner.pricing.scope import confined
+from corral_core.planner.scope import confined
 from corral_core.planner.trial import Trial
 
 Needs = dict[Node, Amounts]

@@ -14,7 +14,8 @@ from corral_core.objects.resource import Shape, Totals, summed, total
 from corral_core.objects.states import RESUMING
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
-from corral_core.planner.members import Members, choices, complete, in_gang
+from corral_core.planner.choices import choices, complete, in_gang
+from corral_core.planner.members import Members
 from corral_core.planner.node_reasons import no_gang_room, no_node
 from corral_core.planner.refusals import Kind, Reason, Shortfall
 

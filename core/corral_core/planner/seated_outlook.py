@@ -14,12 +14,12 @@ from corral_core.objects.holds import claimed, to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals, fits
-from corral_core.planner.clearance import Clearance, climb
-from corral_core.planner.making_way import Leaver, Rung
 from corral_core.planner.members import Members
 from corral_core.planner.outlook import Needs, Promise
+from corral_core.planner.room.costs import NO_COST, Cost, Leaver
+from corral_core.planner.room.one_node import Rung
+from corral_core.planner.room.sets import Clearance, climb
 from corral_core.planner.trial import OverBudgetError, Trial
-from corral_core.planner.victims import NO_COST, Cost
 
 _ROAMING_MEMBERS = 64  # For more, looking for better nodes after every release costs too much.
 _STEPS = 200_000

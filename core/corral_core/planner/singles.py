@@ -12,8 +12,9 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, faults, fit, packing, preemptors, reservations
+from corral_core.planner import backoff, faults, fit, packing, reservations
 from corral_core.planner.members import Members
+from corral_core.planner.preemption import awaiting
 from corral_core.planner.seats import seat_of
 from corral_core.planner.trial import Trial
 
@@ -68,7 +69,7 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
             _place(partition, app, ask, *found)
         return
     if hold.purpose is FREED:
-        stays = preemptors.still_waits(partition, hold)
+        stays = awaiting.still_waits(partition, hold)
     else:
         # If it cannot use the room that it waited for, what it waits for now may need that room.
         stays = possible and bool(quota or not (roomy if own else no_slot))

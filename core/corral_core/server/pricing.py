@@ -20,10 +20,10 @@ from corral_core.objects.queue import Queue
 from corral_core.planner import trial
 from corral_core.planner.members import Members
 from corral_core.planner.pricing import quotes
+from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.market import market
 from corral_core.planner.pricing.quotes import Quote, Where
 from corral_core.planner.reasons import incomplete
-from corral_core.planner.victims import Bidder
 from corral_core.server import decode
 from corral_core.server.engine import StreamError
 from corral_core.server.sentences import sentence

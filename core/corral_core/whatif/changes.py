@@ -25,8 +25,8 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Holder
 from corral_core.objects.resource import Shape
-from corral_core.planner import preemptors
-from corral_core.planner.members import in_gang
+from corral_core.planner.choices import in_gang
+from corral_core.planner.preemption import preemptors
 from corral_core.scheduler import Scheduler
 
 APPLICATIONS = "applications"

@@ -34,7 +34,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner.reasons import explain
 from corral_core.planner.refusals import Reason
-from corral_core.planner.victims import unsaved_ns
+from corral_core.planner.room.costs import unsaved_ns
 
 MAX_SELECTOR_LENGTH = 2**20
 _WORD = r"[^\s,=!()]+"

@@ -21,8 +21,8 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
-from corral_core.planner.members import in_gang
-from corral_core.planner.preemptors import RETRY_NS
+from corral_core.planner.choices import in_gang
+from corral_core.planner.preemption.preemptors import RETRY_NS
 from corral_core.whatif.changes import APPLICATIONS, Change, Dropped, Job, Raised
 from corral_core.whatif.checking import Remedy, begin_check
 from corral_core.whatif.copy import Copy

@@ -12,7 +12,8 @@ from corral_core.objects.hold import Right
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals, summed, total
 from corral_core.planner import fit
-from corral_core.planner.members import Members, Picks, choices, complete
+from corral_core.planner.choices import choices, complete
+from corral_core.planner.members import Members, Picks
 from corral_core.planner.node_reasons import no_gang_room
 from corral_core.whatif.changes import Change, Job, kept, reshaped
 

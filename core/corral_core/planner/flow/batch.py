@@ -10,7 +10,8 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape
 from corral_core.objects.waiting import Entry
 from corral_core.planner import fit
-from corral_core.planner.members import Members, choices, complete
+from corral_core.planner.choices import choices, complete
+from corral_core.planner.members import Members
 
 # Picking and building the graph are not divided, so these bound the pause.
 MAX_TURNS = 6000

@@ -17,11 +17,11 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.objects.waiting import Line
 from corral_core.planner import faults, gangs, singles, streak
+from corral_core.planner.choices import choices, complete
 from corral_core.planner.flow import batch
 from corral_core.planner.flow.batch import Pick
 from corral_core.planner.flow.graph import Graph
 from corral_core.planner.flow.places import places
-from corral_core.planner.members import choices, complete
 from corral_core.planner.trial import Trial
 
 _REST = 10  # Deadlines without flow, after the solver has failed.

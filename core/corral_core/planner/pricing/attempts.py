@@ -13,13 +13,16 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals
 from corral_core.planner import packing
-from corral_core.planner.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
-from corral_core.planner.making_room import make_room, make_room_for_sets, open_nodes
 from corral_core.planner.members import Members
-from corral_core.planner.offers import Clearing, Offers
+from corral_core.planner.pricing.bidders import Bidder, ForBid
 from corral_core.planner.pricing.floors import FREE, Floors
+from corral_core.planner.room.clearing import Clearing
+from corral_core.planner.room.costs import Cost
+from corral_core.planner.room.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
+from corral_core.planner.room.offers import Offers
+from corral_core.planner.room.search import make_room, make_room_for_sets, open_nodes
+from corral_core.planner.room.victims import Victim
 from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
-from corral_core.planner.victims import Bidder, Cost, ForBid, Victim
 
 _STEPS_PER_VICTIM = 12  # In a thorough attempt, which takes it and mostly puts it back.
 _STEPS_PER_ROUND = 200

@@ -16,7 +16,7 @@ from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.ledger import Ledger
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
-from corral_core.planner.victims import ForBid
+from corral_core.planner.pricing.bidders import ForBid
 
 Prices = NDArray[np.float64]
 

@@ -8,12 +8,11 @@ from corral_core.objects.columns import Mask, Rows
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.planner import packing
+from corral_core.planner import packing, scope
 from corral_core.planner.members import Members
-from corral_core.planner.offers import Clearing
-from corral_core.planner.pricing import scope
+from corral_core.planner.pricing.bidders import Bidder, ForBid
+from corral_core.planner.room.clearing import Clearing
 from corral_core.planner.trial import OverBudgetError, Trial
-from corral_core.planner.victims import Bidder, ForBid
 
 _STEPS = 200_000
 _STEPS_PER_MEMBER = 200

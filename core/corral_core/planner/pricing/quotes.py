@@ -16,18 +16,18 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits
-from corral_core.planner import fit
-from corral_core.planner.members import Members, choices, complete
-from corral_core.planner.pricing import scope
+from corral_core.planner import fit, scope
+from corral_core.planner.choices import choices, complete
+from corral_core.planner.members import Members
 from corral_core.planner.pricing.admission import over_quota
 from corral_core.planner.pricing.attempts import Deal
+from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.floors import FREE
 from corral_core.planner.pricing.protections import in_the_way
 from corral_core.planner.pricing.search import Search, bidders_right
 from corral_core.planner.promise import promise, quota_start_ns
 from corral_core.planner.reasons import braked, no_slot
 from corral_core.planner.refusals import Reason
-from corral_core.planner.victims import Bidder
 
 NOT_INDEXED = "uniformity label is not indexed"
 NO_LABEL = "no nodes with uniformity label"

@@ -12,11 +12,11 @@ from corral_core.objects.columns import Mask, Rows
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
+from corral_core.planner import scope
 from corral_core.planner.members import Members
-from corral_core.planner.pricing import scope
 from corral_core.planner.pricing.attempts import Allowance, Attempts, Deal
+from corral_core.planner.pricing.bidders import Bidder, ForBid
 from corral_core.planner.pricing.floors import Floors, Prices, Supply, least_need
-from corral_core.planner.victims import Bidder, ForBid
 
 # A step is about the work of weighing one victim. Greedy attempts have enough to weigh them all.
 _GREEDY_STEPS = 60_000

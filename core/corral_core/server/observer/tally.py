@@ -8,7 +8,7 @@ from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
 from corral_core.objects.journal import ALLOCATED, Note, What
 from corral_core.objects.states import State
-from corral_core.planner.victims import unsaved_ns
+from corral_core.planner.room.costs import unsaved_ns
 
 STEP_BOUNDS_S = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 WAIT_BOUNDS_S = (0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86400.0)

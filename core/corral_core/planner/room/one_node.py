@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from corral_core.messages import Allocation, DeviceRequest, Grouping
+from corral_core.messages import DeviceRequest, Grouping
 from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape, Totals, add
+from corral_core.planner.room.costs import Leaver, price
 from corral_core.planner.trial import Trial
-from corral_core.planner.victims import Cost, combined
-
-Leaver = tuple[Cost, Allocation]
 
 _MAX_CLUSTERS = 32
 _MAX_RUNGS = 256
@@ -23,11 +21,6 @@ class Rung(NamedTuple):
     node: Node
     leavers: list[Leaver]
     gain: int
-
-
-def price(leavers: Sequence[Leaver]) -> Cost:
-    """Members of one gang have one cost between them."""
-    return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
 
 
 def make_way(

@@ -9,78 +9,19 @@ from math import gcd
 import numpy as np
 
 from corral_core.messages import Allocation
-from corral_core.objects.hold import FREED, MINIMUM, Right
 from corral_core.objects.node import Node
-from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, Totals, lacking
-from corral_core.planner.making_way import Leaver, make_way, price
-from corral_core.planner.trial import Trial
-from corral_core.planner.victims import Cost, Victim, Victims, combined
+from corral_core.planner.room.clearing import REJECTS_PER_STEP, Clearing
+from corral_core.planner.room.costs import Cost, combined, price
+from corral_core.planner.room.one_node import make_way
+from corral_core.planner.room.victims import Victim
 
 # Nodes from all over the cluster are weighed for this many steps, to see what kinds of victim there
 # are. Then nodes with the cheapest kind are looked for: one for each member, and this many more.
 _SURVEY_STEPS = 1000
 _SAMPLE = 32
-# While more than so many victims are leaving, many plans are being made, and each does with less.
-_RUSH_VICTIMS = 32
-_RUSH_HASTE = 8
 _PATIENCE = 4  # Nodes with dearer victims that are weighed for each one that is looked for.
-_REJECTS_PER_STEP = 8
 _GOLDEN = 0.618  # As a stride, it spreads any number of picks evenly.
-
-
-class Clearing:
-    """A trial on which work is evicted, and work that is leaving already counts as gone."""
-
-    def __init__(self, partition: Partition, trial: Trial, rule: Victims, right: Right) -> None:
-        self.partition = partition
-        self.trial = trial
-        self.rule = rule
-        self.right = right
-        self.only: Sequence[Node] = ()  # If there are any, no other nodes are offered.
-        self.haste = 1  # Surveys are so many times smaller.
-        self._opened: dict[Node, bool] = {}
-        self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
-
-    def hurry_in_a_rush(self) -> None:
-        if len(self.partition.departures.by_seq) > _RUSH_VICTIMS:
-            self.haste = _RUSH_HASTE
-
-    def open(self, node: Node) -> bool:
-        """False if it is promised to work that has the better right."""
-        if node not in self._opened:
-            self.trial.open(node, self.right)
-            if node.leaving:
-                going = self.partition.departures.by_seq
-                records = [going[seq] for seq in node.allocations if seq in going]
-                self.trial.evict(
-                    node, [r.allocation for r in records if r.deadline_ns and not r.stuck]
-                )
-            self._opened[node] = all(
-                claim.purpose in (FREED, MINIMUM) or self.right.passes(claim, node)
-                for claim in node.holds
-            )
-        return self._opened[node]
-
-    def candidates(self, node: Node) -> list[tuple[Cost, int, Allocation]]:
-        if node not in self._candidates:
-            found = self._candidates[node] = self.rule.candidates(node.allocations.values())
-            self.trial.spend(len(found) + len(node.allocations) // _REJECTS_PER_STEP)
-        return self._candidates[node]
-
-    def leavers(self, node: Node) -> list[Leaver]:
-        """Those of its candidates that have not been taken."""
-        return [(cost, a) for cost, _, a in self.candidates(node) if a.seq not in self.rule.gone]
-
-    def evict(self, victims: list[Victim], sign: int = 1) -> None:
-        """On the nodes only. The rule has counted them already."""
-        by_node: dict[str, list[Allocation]] = {}
-        for victim in victims:
-            for allocation in victim.allocations:
-                by_node.setdefault(allocation.node_id, []).append(allocation)
-        for node_id, allocations in by_node.items():
-            node = self.partition.nodes.by_id[node_id]
-            self.trial.evict(node, allocations, sign)
 
 
 class Offers:
@@ -264,7 +205,7 @@ class Offers:
     def _free_amounts(self, node: Node, victims: list[Victim]) -> bool:
         clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
         short, candidates = dict(lacking(shape.need, node.free)), clearing.candidates(node)
-        clearing.trial.spend(1 + len(candidates) // _REJECTS_PER_STEP)
+        clearing.trial.spend(1 + len(candidates) // REJECTS_PER_STEP)
         others, gone = ((cost, allocation) for cost, _, allocation in candidates), rule.gone
         for cost, allocation in chain(self._choose(node) or (), others) if short else ():
             if allocation.seq in gone or not _helps(allocation, short):
@@ -296,7 +237,7 @@ class Offers:
             and not groups.isdisjoint(group for group, _ in allocation.memberships)
         )
         while True:
-            clearing.trial.spend(_REJECTS_PER_STEP)
+            clearing.trial.spend(REJECTS_PER_STEP)
             if clearing.partition.nodes.allows(self._shape, node):
                 return True
             victim = next(filter(None, (rule.victim(a, cost) for cost, a in members)), None)

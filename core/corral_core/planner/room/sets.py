@@ -14,9 +14,9 @@ from corral_core.objects.columns import Mask, Rows
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.planner.formations import Formation
-from corral_core.planner.making_way import Leaver, Rung, ladder, price
+from corral_core.planner.room.costs import NO_COST, Cost, Leaver, price
+from corral_core.planner.room.one_node import Rung, ladder
 from corral_core.planner.trial import Trial
-from corral_core.planner.victims import NO_COST, Cost
 
 T = TypeVar("T")
 

@@ -9,11 +9,12 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Totals, summed
 from corral_core.planner import packing
-from corral_core.planner.making_way import Leaver, Rung
 from corral_core.planner.members import Members
-from corral_core.planner.offers import Clearing
+from corral_core.planner.room.clearing import Clearing
+from corral_core.planner.room.costs import Leaver
+from corral_core.planner.room.one_node import Rung
+from corral_core.planner.room.victims import Victim
 from corral_core.planner.trial import Place, Trial
-from corral_core.planner.victims import Victim
 
 REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
 REPACK_STEPS = 5000

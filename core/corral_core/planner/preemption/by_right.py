@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from math import inf
-from typing import NamedTuple
 
 from corral_core.config.model import PreemptionPolicy
 from corral_core.messages import Allocation
@@ -16,29 +15,19 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, lacking
 from corral_core.planner import fit, packing
-from corral_core.planner.draft import REPACK_STEPS, Draft
-from corral_core.planner.making_room import make_room, make_room_for_sets
 from corral_core.planner.members import Members
-from corral_core.planner.offers import Clearing, Offers
-from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
-from corral_core.planner.victims import ForAsk, Victim
+from corral_core.planner.preemption.plans import Plan, Refusal
+from corral_core.planner.preemption.reach import ForAsk
+from corral_core.planner.room.clearing import Clearing
+from corral_core.planner.room.draft import REPACK_STEPS, Draft
+from corral_core.planner.room.offers import Offers
+from corral_core.planner.room.search import make_room, make_room_for_sets
+from corral_core.planner.trial import OverBudgetError, Trial
 
 # A step is about the work of weighing one victim.
 _STEPS = 60_000
 _STEPS_PER_MEMBER = 200
 _QUOTA_SAMPLE = 2000  # Victims that are compared at a time, when any under a quota would do.
-
-
-class Plan(NamedTuple):
-    places: list[Place]
-    victims: list[Victim]
-    grounds: str
-    seated: list[Seated]  # The places again.
-
-
-class Refusal(NamedTuple):
-    cause: str
-    ripe_ns: int = 0  # When time alone may change the answer.
 
 
 class Planner:

@@ -1,48 +1,22 @@
 """Who may be evicted, for whom, and at what cost. Every kind of preemption asks here."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from corral_core.config.model import SECOND_NS, PreemptionPolicy
-from corral_core.messages import CHECKPOINT_TAG, Allocation, Amounts
+from corral_core.config.model import SECOND_NS
+from corral_core.messages import Allocation, Amounts
 from corral_core.objects.application import Application
-from corral_core.objects.bids import bid_of, for_sale, own_priority
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Totals, add
-from corral_core.planner.members import Members
+from corral_core.planner.room.costs import Cost, combined, unsaved_ns
 
-# Starting again costs something however young the victim was.
-_RESTART_S = 60
 BUDGETS = "disruption budgets"
-PINNED = "work that requires its node"
-_GIVEN = "the ids given"
-
-# Lower goes first: opted out, originator, of the preemptor's own leaf, priority or else bid, a
-# whole gang, and the work that is lost.
-Cost = tuple[int, int, int, float, int, float]
-NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
-
-
-def combined(costs: Sequence[Cost]) -> Cost:
-    if len(costs) < 2:
-        return costs[0] if costs else NO_COST
-    opted_out, originators, own, priorities, wholes, work = zip(*costs, strict=True)
-    return sum(opted_out), sum(originators), sum(own), max(priorities), sum(wholes), sum(work)
-
-
-def unsaved_ns(allocation: Allocation, now_ns: int) -> int:
-    """How long it has run since it started, or since its checkpoint."""
-    since_ns, tags = allocation.placed_ns, allocation.traits.tags
-    if tags and (saved := tags.get(CHECKPOINT_TAG, "")):
-        valid = saved.isascii() and saved.isdigit() and len(saved) < 20
-        since_ns = max(since_ns, min(now_ns, int(saved) * SECOND_NS if valid else 0))
-    return now_ns - since_ns
 
 
 class Victim(Struct, eq=False, gc=False):
@@ -251,177 +225,3 @@ class Victims:
         return not drawn or all(
             self._budgets[id] + count <= allowed.get(id, 0) for id, count in Counter(drawn).items()
         )
-
-
-class ForAsk(Victims):
-    """For work that waits: to get its queue's guarantee, its required node, or by priority."""
-
-    def __init__(self, partition: Partition, app: Application, members: Members) -> None:
-        super().__init__(partition, dict(members.total.need), app)
-        self.anywhere = False  # For a required node: queues do not matter.
-        self.entitled: Queue | None = None  # The queue whose guarantee it is getting.
-        self.fence = partition.queues.root  # It reaches no further than this.
-        self._leaf = app.queue
-        self._priority = own_priority(members.priority)
-        self._restart = _RESTART_S * self._size(members.total.need) / members.count
-
-    def reach_into(self, leaf: Queue) -> Reach:
-        if self.anywhere:
-            return Reach(self._priority)
-        if leaf.settings.preemption_policy is PreemptionPolicy.DISABLED:
-            return NO_REACH
-        if leaf is self._leaf:
-            return Reach(self._priority - 1) if leaf.settings.priority_preemption else NO_REACH
-        if not self.entitled or self.entitled in leaf.chain or self.fence not in leaf.chain:
-            return NO_REACH
-        theirs = [queue for queue in leaf.chain if queue not in self._leaf.chain]
-        guards = tuple(queue for queue in theirs if queue.config.guaranteed)
-        if guards and not any(
-            name in self._types and self.staying(queue, name) > guaranteed
-            for queue in guards
-            for name, guaranteed in queue.config.guaranteed.items()
-        ):
-            self.obstacles.add("guarantees")
-            return NO_REACH
-        return Reach(
-            self._ceiling([q for q in self._leaf.chain if q not in leaf.chain], theirs), guards
-        )
-
-    def _ceiling(self, ours: Sequence[Queue], theirs: Sequence[Queue]) -> float:
-        """Its priority as their leaf sees it: up to the common ancestor, and down again."""
-        priority = self._priority
-        for queue in ours:
-            settings = queue.settings
-            priority = settings.priority_offset + (0 if settings.priority_fence else priority)
-        for queue in reversed(theirs):
-            if queue.settings.priority_fence:
-                return inf if queue.settings.priority_offset <= priority else -inf
-            priority -= queue.settings.priority_offset
-        return priority
-
-
-class Bidder(NamedTuple):
-    """Whom a price is worked out for."""
-
-    now_ns: int
-    leaf: Queue | None = None  # Or the nearest queue to where it would be.
-    app: Application | None = None
-    protected: frozenset[str] = frozenset()  # Ids of applications, and allocations' keys or names.
-
-
-class ForBid(Victims):
-    """For quotes and market mode: work that bids no more than `most`, whatever its priority."""
-
-    def __init__(
-        self, partition: Partition, bidder: Bidder, types: Collection[str], most: float = inf
-    ) -> None:
-        super().__init__(partition, types, bidder.app)
-        self.most = most
-        self.coupled = False  # Taking one victim may have decided against another.
-        self._now_ns = bidder.now_ns
-        self._protected = bidder.protected
-        self._plain: dict[str, Application] = {}  # Whose work only its own traits can protect.
-        self._chain = chain = bidder.leaf.chain if bidder.leaf else (partition.queues.root,)
-        fences = (q for q in chain if q.settings.preemption_policy is PreemptionPolicy.FENCE)
-        self._fence = next(fences, chain[-1])
-
-    def reach_into(self, leaf: Queue) -> Reach:
-        if leaf.settings.preemption_policy is PreemptionPolicy.DISABLED:
-            self.obstacles.add("queues that disable preemption")
-            return NO_REACH
-        if self._fence not in leaf.chain:
-            self.obstacles.add("preemption fences")
-            return NO_REACH
-        guards = tuple(q for q in leaf.chain if q.config.guaranteed and q not in self._chain)
-        for queue in guards:
-            used, leaving = queue.quota.used, queue.quota.leaving
-            above = [
-                used.get(name, 0) - leaving.get(name, 0) > guaranteed
-                for name, guaranteed in queue.config.guaranteed.items()
-                if name in self._types
-            ]
-            if above and not any(above):
-                self.obstacles.add("guarantees")
-                return NO_REACH
-        return Reach(inf, guards)
-
-    def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
-        # A large quote weighs thousands, and most are of plain applications.
-        found, others, plain, cost = [], [], self._plain, self._cost
-        going = self._partition.departures.by_seq
-        for each in allocations:
-            app_id = each.app_id
-            if app_id and app_id not in self._apps:
-                self._meet(app_id)
-            if (app := plain.get(app_id)) and each.seq not in going and for_sale(each.traits):
-                found.append((cost(app, each), -each.seq, each))
-            else:
-                others.append(each)
-        found += super().candidates(others) if others else ()
-        found.sort()
-        while found and found[-1][0][3] > self.most:
-            found.pop()
-        return found
-
-    def victim(self, allocation: Allocation, cost: Cost, whole: bool = False) -> Victim | None:
-        app, disruption = self._plain.get(allocation.app_id), allocation.traits.disruption
-        if app and not (self._reaches[app.queue].guards or (disruption and disruption.budgets)):
-            alone = Victim(app, [allocation], allocation.amounts, cost)
-            return alone if cost[3] <= self.most else None
-        victim = super().victim(allocation, cost, whole)
-        if victim is None:
-            self.coupled = self.coupled or bool(self.gone)
-            return None
-        if victim.app.quorum and not victim.whole and len(victim.app.allocations) > 1:
-            self.coupled = True
-        return victim if victim.cost[3] <= self.most else None
-
-    def entangled(self, victim: Victim) -> bool:
-        """Whether taking it can use up an allowance that others draw on too."""
-        app = victim.app
-        return bool(
-            self.reach(app.queue).guards
-            or (app.quorum and not victim.whole and len(app.allocations) > 1)
-            or any(a.traits.disruption and a.traits.disruption.budgets for a in victim.allocations)
-        )
-
-    def _meet(self, app_id: str) -> tuple[Application, float]:
-        app, ceiling = super()._meet(app_id)
-        if app is self._claimant:
-            ceiling = -inf
-        elif app_id in self._protected:
-            ceiling = -inf
-            self.obstacles.add(_GIVEN)
-        timed = app.queue.settings.min_run_time_ns or self._partition.spared
-        if ceiling == inf and not (app.quorum or app.placeholders or self._protected or timed):
-            self._plain[app_id] = app
-        met = self._apps[app_id] = app, ceiling
-        return met
-
-    def _exposed(self, app: Application, allocation: Allocation) -> bool:
-        traits = allocation.traits
-        if not for_sale(traits):
-            self.obstacles.add(PINNED if traits.pinned() else "work that opts out")
-            return False
-        if self._protected and not self._protected.isdisjoint(
-            (allocation.key, traits.name, traits.name.rpartition("/")[2])
-        ):
-            self.obstacles.add(_GIVEN)
-            return False
-        return super()._exposed(app, allocation)
-
-    def _cost(self, app: Application, allocation: Allocation) -> Cost:
-        bid = bid_of(allocation.traits, app.queue.settings)
-        return 0, 0, 0, bid, 0, self._now_ns - allocation.placed_ns
-
-
-class ForMaximum(Victims):
-    """For a queue that is over its maximum. Priorities, fences and `disabled` do not matter."""
-
-    def __init__(self, partition: Partition, queue: Queue, types: Collection[str]) -> None:
-        super().__init__(partition, types, None)
-        self._queue = queue
-
-    def reach_into(self, leaf: Queue) -> Reach:
-        below = leaf.chain[: leaf.chain.index(self._queue) + 1]
-        return Reach(inf, tuple(queue for queue in below if queue.config.guaranteed))

@@ -10,10 +10,11 @@ import numpy as np
 from corral_core.objects.ask import Ask
 from corral_core.objects.resource import Shape
 from corral_core.planner import packing
-from corral_core.planner.clearance import Clearance
-from corral_core.planner.draft import Draft, Evictable
 from corral_core.planner.members import Members, Picks
-from corral_core.planner.offers import Clearing, Offers
+from corral_core.planner.room.clearing import Clearing
+from corral_core.planner.room.draft import Draft, Evictable
+from corral_core.planner.room.offers import Offers
+from corral_core.planner.room.sets import Clearance
 
 
 def open_nodes(clearing: Clearing, members: Members) -> None:

@@ -7,10 +7,10 @@ from corral_core.objects.bids import bid_of
 from corral_core.objects.hold import Hold
 from corral_core.objects.partition import Partition
 from corral_core.planner.members import Members
-from corral_core.planner.preemption import Plan, Refusal
+from corral_core.planner.preemption.plans import Plan, Refusal
 from corral_core.planner.pricing.admission import over_quota
+from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.search import Search, bidders_right
-from corral_core.planner.victims import Bidder
 
 _NO_ROOM = "evicting all that a bid may would not make room"
 

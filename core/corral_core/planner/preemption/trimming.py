@@ -1,7 +1,8 @@
 """Evicting from a queue that has been over its maximum for `quota.preemption.delay`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
+from math import inf
 
 from corral_core.messages import Allocation, Cause
 from corral_core.objects import evictions
@@ -13,11 +14,23 @@ from corral_core.objects.resource import Totals
 from corral_core.objects.spelling import spell
 from corral_core.objects.timers import Timer
 from corral_core.planner import pacing
-from corral_core.planner.preemptors import RETRY_NS
-from corral_core.planner.victims import BUDGETS, ForMaximum, Victim
+from corral_core.planner.preemption.preemptors import RETRY_NS
+from corral_core.planner.room.victims import BUDGETS, Reach, Victim, Victims
 
 _AT_ONCE = 2000  # Victims.
 _SAMPLE = 4000  # Allocations that are compared at a time, the newest first.
+
+
+class ForMaximum(Victims):
+    """For a queue that is over its maximum. Priorities, fences and `disabled` do not matter."""
+
+    def __init__(self, partition: Partition, queue: Queue, types: Collection[str]) -> None:
+        super().__init__(partition, types, None)
+        self._queue = queue
+
+    def reach_into(self, leaf: Queue) -> Reach:
+        below = leaf.chain[: leaf.chain.index(self._queue) + 1]
+        return Reach(inf, tuple(queue for queue in below if queue.config.guaranteed))
 
 
 class _Rule(ForMaximum):

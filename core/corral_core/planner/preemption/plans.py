@@ -1,0 +1,18 @@
+"""What a search for victims comes to."""
+
+from typing import NamedTuple
+
+from corral_core.planner.room.victims import Victim
+from corral_core.planner.trial import Place, Seated
+
+
+class Plan(NamedTuple):
+    places: list[Place]
+    victims: list[Victim]
+    grounds: str
+    seated: list[Seated]  # The places again.
+
+
+class Refusal(NamedTuple):
+    cause: str
+    ripe_ns: int = 0  # When time alone may change the answer.

@@ -1,0 +1,1 @@
+"""Who has to leave for some work to fit. Preemption, quotes and holds all ask here."""

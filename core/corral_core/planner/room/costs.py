@@ -1,0 +1,34 @@
+"""What it costs that work leaves."""
+
+from collections.abc import Sequence
+
+from corral_core.config.model import SECOND_NS
+from corral_core.messages import CHECKPOINT_TAG, Allocation
+
+# Lower goes first: opted out, originator, of the preemptor's own leaf, priority or else bid, a
+# whole gang, and the work that is lost.
+Cost = tuple[int, int, int, float, int, float]
+NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
+
+Leaver = tuple[Cost, Allocation]
+
+
+def combined(costs: Sequence[Cost]) -> Cost:
+    if len(costs) < 2:
+        return costs[0] if costs else NO_COST
+    opted_out, originators, own, priorities, wholes, work = zip(*costs, strict=True)
+    return sum(opted_out), sum(originators), sum(own), max(priorities), sum(wholes), sum(work)
+
+
+def unsaved_ns(allocation: Allocation, now_ns: int) -> int:
+    """How long it has run since it started, or since its checkpoint."""
+    since_ns, tags = allocation.placed_ns, allocation.traits.tags
+    if tags and (saved := tags.get(CHECKPOINT_TAG, "")):
+        valid = saved.isascii() and saved.isdigit() and len(saved) < 20
+        since_ns = max(since_ns, min(now_ns, int(saved) * SECOND_NS if valid else 0))
+    return now_ns - since_ns
+
+
+def price(leavers: Sequence[Leaver]) -> Cost:
+    """Members of one gang have one cost between them."""
+    return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
