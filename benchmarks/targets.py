@@ -18,7 +18,7 @@ RATES = {
 RELATIVE = {"large": "identical", "huge": "mixed"}
 KTH_JOBS = 28_475
 # With examples/batch.yaml.
-KTH_SLOWDOWN = 72
+KTH_SLOWDOWN = 60
 KTH_LONGEST_WAIT_H = 85
 _LARGE_JOBS = ("rows", "sharing", "blocks", "tightest")
 # The workload (None for all), the figure, its name, and what it must stay under.
@@ -69,7 +69,7 @@ def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
                 yield Target(name, figure, value, f"<= {most}", value <= most)
         if name in ("kth", "kth batch"):
             done, outputs = report["completed"], 1 if run["same_output"] else 2
-            yield Target(name, "seconds", run["seconds"], "< 60", run["seconds"] < 60)
+            yield Target(name, "seconds", run["seconds"], "< 20", run["seconds"] < 20)
             yield Target(name, "jobs completed", done, f"= {KTH_JOBS:,}", done == KTH_JOBS)
             yield Target(name, "distinct outputs of two runs", outputs, "= 1", outputs == 1)
         else:

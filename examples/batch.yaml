@@ -14,6 +14,8 @@ partitions:
             properties:
               # Room is held for the first blocked job. Others use it if they end in time.
               corral.reservation.jobs: "1"
-              # A job takes its place in line as if it had come later by this part of its limit.
-              # Short jobs then go first, and a long one is overtaken for a bounded time only.
-              corral.runlimit.weight: "0.4"
+              # A job takes its place in line as if it had come later by twice its limit, so
+              # short jobs go first.
+              corral.runlimit.weight: "2"
+              # But by no more than this, so that long jobs do not wait for days longer.
+              corral.runlimit.cap: 36h

@@ -185,8 +185,8 @@ def test_a_wrong_device_or_domain_is_noticed(message, case):
 
 
 def test_only_the_batch_config_is_held_to_the_waiting_targets():
-    figures = {"completed": targets.KTH_JOBS, "mean_bounded_slowdown": 72, "max_wait_s": 86 * 3600}
-    run = {"seconds": 30, "same_output": True, "report": figures}
+    figures = {"completed": targets.KTH_JOBS, "mean_bounded_slowdown": 60, "max_wait_s": 86 * 3600}
+    run = {"seconds": 19, "same_output": True, "report": figures}
     missed = [t for t in targets.for_traces({"kth": run, "kth batch": run}) if not t.met]
     assert [(t.workload, t.figure) for t in missed] == [("kth batch", "longest wait, h")]
 

@@ -92,6 +92,7 @@ SETTINGS = {
     "corral.reservation.quota": ("enabled", "", {"reservation_quota": True}),
     "corral.reservation.timeout": ("Off", "0s", {"reservation_timeout_ns": None}),
     "corral.runlimit.weight": (".5", "nan", {"run_limit_weight": 0.5}),
+    "corral.runlimit.cap": ("1s", "0s", {"run_limit_cap_ns": 10**9}),
     "corral.gang.mend.timeout": ("1s", "0s", {"mend_timeout_ns": 10**9}),
     "corral.market.maxbid": ("2.5", "-1", {"max_bid": 2.5}),
     "corral.fairness.halflife": ("1s", "0", {"half_life_ns": 10**9}),

@@ -290,6 +290,32 @@ async def test_short_jobs_go_first_by_the_run_limit_weight_but_not_for_ever(star
         assert await c.placed() == [following]
 
 
+# A long job comes, one with a limit of 100 s follows after 150 s, and another after 250 s.
+CAPS = {
+    "without a cap both pass it": ("off", 1000, ["early", "late", "long"]),
+    "only one that comes soon enough passes it": ("400s", 1000, ["early", "long", "late"]),
+    "the cap holds for a job with no limit": ("400s", None, ["early", "long", "late"]),
+    "jobs that all reach the cap go by their age": ("200s", 1000, ["long", "early", "late"]),
+}
+
+
+@pytest.mark.parametrize("reservations", [False, True])
+@pytest.mark.parametrize(("cap", "limit", "order"), **rules(CAPS))
+async def test_the_cap_bounds_how_long_a_job_is_overtaken(start, cap, limit, order, reservations):
+    properties = {"corral.runlimit.weight": "2", "corral.runlimit.cap": cap}
+    c = await start(leaf(properties), reservations=reservations, n1=1)
+    c.job("r", on="n1")
+    c.job("long", limit=limit)
+    await c.after(150)
+    c.job("early", limit=100)
+    await c.after(100)
+    c.job("late", limit=100)
+    await c.after(10)
+    for ending, following in pairwise(["r", *order]):
+        c.release(ending)
+        assert await c.placed() == [following]
+
+
 # Maintenance. The window is from 100 s to 200 s.
 
 MAINTENANCE = {

@@ -83,6 +83,7 @@ class QueueSettings:
     backoff_asks: int = 0
     backoff_delay_ns: int = 30 * SECOND_NS
     run_limit_weight: float = 0.0
+    run_limit_cap_ns: int | None = None
     half_life_ns: int | None = None
     reservation_jobs: int | None = None
     reservation_quota: bool = False

@@ -101,6 +101,7 @@ _QUEUE = {
     "corral.reservation.quota": _Property("reservation_quota", _switch),
     "corral.reservation.timeout": _Property("reservation_timeout_ns", _positive_or_off),
     "corral.runlimit.weight": _Property("run_limit_weight", _weight),
+    "corral.runlimit.cap": _Property("run_limit_cap_ns", _positive_or_off),
     "corral.gang.mend.timeout": _Property("mend_timeout_ns", _delay),
     "corral.fairness.halflife": _Property("half_life_ns", _positive_or_off),
     "corral.market.maxbid": _Property("max_bid", market.parse_bid),

@@ -327,7 +327,9 @@ class Application:
 
     def handicap_ns(self, limit_ns: int) -> int:
         """How much later than it did a job with this run-time limit counts as having come."""
-        return int(self.queue.settings.run_limit_weight * (limit_ns or _NO_LIMIT_NS))
+        settings = self.queue.settings
+        later_ns = int(settings.run_limit_weight * (limit_ns or _NO_LIMIT_NS))
+        return min(later_ns, settings.run_limit_cap_ns or later_ns)
 
     def enrol(self, allocation: Allocation, sign: int) -> None:
         """Counts an allocation that has a task group in, or out."""
