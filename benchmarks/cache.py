@@ -162,7 +162,7 @@ def print_result(workload: str, result: Json) -> None:
     print(f"  The rows without a cache are scaled up from {result['uncached_pods']} pods.\n")
 
 
-def main() -> None:
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cache", description=__doc__)
     add = parser.add_argument
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and pods by F")
@@ -170,6 +170,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if not 0.01 <= arguments.scale <= 10:
         parser.error("--scale must be from 0.01 to 10")
+    return arguments
+
+
+def main() -> None:
+    arguments = _arguments()
     sizes = round(NODES * arguments.scale), round(PODS * arguments.scale)
     results = {workload: measure(workload, *sizes) for workload in WORKLOADS}
     if arguments.json:
