@@ -5,7 +5,9 @@ import gc
 import pytest
 
 from corral_core import messages as m
-from corral_core.planner import future, gangs, mending, packing
+from corral_core.planner import gangs, packing
+from corral_core.planner.holding import mending
+from corral_core.planner.outlook import future
 from corral_core.planner.preemption import preemptors
 from corral_core.planner.room import clearing, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits

@@ -9,7 +9,8 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Gang, Run
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
-from corral_core.planner import fit, reservations
+from corral_core.planner import fit
+from corral_core.planner.holding import reservations
 
 
 def kept_out(partition: Partition, entry: Run | Gang) -> bool:

@@ -15,14 +15,13 @@ from corral_core.planner import (
     backoff,
     faults,
     gangs,
-    mending,
     pacing,
-    reservations,
     singles,
     streak,
     swaps,
 )
 from corral_core.planner.flow import rounds
+from corral_core.planner.holding import mending, reservations
 from corral_core.planner.preemption import preemptors, trimming
 
 _PLANNING_STEPS_PER_STEP = 16

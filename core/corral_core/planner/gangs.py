@@ -15,11 +15,12 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.resource import GangShape, Shape, summed
 from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, faults, fit, mending, packing, reservations
+from corral_core.planner import backoff, faults, fit, packing
 from corral_core.planner.choices import choices, complete, whole_sets
+from corral_core.planner.holding import mending, plans, reservations
 from corral_core.planner.members import Members
+from corral_core.planner.outlook.promise import stands
 from corral_core.planner.preemption import awaiting
-from corral_core.planner.promise import stands
 from corral_core.planner.trial import Place, Seated, Trial
 
 _SEARCH_STEPS_PER_STEP = 20
@@ -128,8 +129,8 @@ def _plan_again(partition: Partition, hold: Hold, options: Sequence[Members]) ->
         partition.timers.set(Timer.REPLAN, hold, hold.start_ns)
         return True
     right = Right(NO_SHAPE, partition.now_ns, hold)
-    if found := reservations.plan(partition, hold.app, options, right, gang=True):
-        reservations.adopt(partition, hold, *found)
+    if found := plans.plan(partition, hold.app, options, right, gang=True):
+        plans.adopt(partition, hold, *found)
     elif hold.purpose is MENDING:
         mending.keep_lost_room(partition, hold)
     return bool(found) or hold.purpose is MENDING

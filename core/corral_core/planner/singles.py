@@ -12,7 +12,8 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
-from corral_core.planner import backoff, faults, fit, packing, reservations
+from corral_core.planner import backoff, faults, fit, packing
+from corral_core.planner.holding import plans, reservations
 from corral_core.planner.members import Members
 from corral_core.planner.preemption import awaiting
 from corral_core.planner.seats import seat_of
@@ -57,7 +58,7 @@ def take_turn_on(partition: Partition, run: Run, nodes: Iterator[Node]) -> bool:
 
 def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     app, shape, lane = hold.app, hold.shape, partition.turns.held
-    possible = reservations.renew(partition, hold, ask)
+    possible = plans.renew(partition, hold, ask)
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
     roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)

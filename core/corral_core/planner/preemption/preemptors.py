@@ -15,13 +15,13 @@ from corral_core.objects.ranking import Key
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, pacing
 from corral_core.planner.choices import choices, complete
+from corral_core.planner.holding.reservations import REVIEW_NS
 from corral_core.planner.members import Members
 from corral_core.planner.preemption.awaiting import on_course
 from corral_core.planner.preemption.by_bid import Outbidder, gang_bid
 from corral_core.planner.preemption.by_right import Planner
 from corral_core.planner.preemption.plans import Plan, Refusal
 from corral_core.planner.refusals import CAPPED, STOPPED
-from corral_core.planner.reservations import REVIEW_NS
 
 MAX_ROUNDS = 3
 RETRY_NS = 15 * SECOND_NS

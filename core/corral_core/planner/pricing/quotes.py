@@ -19,13 +19,13 @@ from corral_core.objects.resource import Shape, Totals, add, fits
 from corral_core.planner import fit, scope
 from corral_core.planner.choices import choices, complete
 from corral_core.planner.members import Members
+from corral_core.planner.outlook.promise import promise, quota_start_ns
 from corral_core.planner.pricing.admission import over_quota
 from corral_core.planner.pricing.attempts import Deal
 from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.floors import FREE
 from corral_core.planner.pricing.protections import in_the_way
 from corral_core.planner.pricing.search import Search, bidders_right
-from corral_core.planner.promise import promise, quota_start_ns
 from corral_core.planner.reasons import braked, no_slot
 from corral_core.planner.refusals import Reason
 

@@ -14,8 +14,8 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, add, fits, lacking
 from corral_core.planner.members import Members
-from corral_core.planner.outlook import Outlook, Promise
-from corral_core.planner.seated_outlook import SeatedOutlook
+from corral_core.planner.outlook.by_sums import Outlook, Promise
+from corral_core.planner.outlook.on_trial import SeatedOutlook
 
 # How many allocations a plan follows to their ends, in search of the earliest start.
 _HORIZON = 2000

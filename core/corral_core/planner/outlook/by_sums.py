@@ -14,8 +14,8 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, lacking, times
 from corral_core.planner import packing
-from corral_core.planner.future import Future, Room
 from corral_core.planner.members import Members
+from corral_core.planner.outlook.future import Future, Room
 from corral_core.planner.scope import confined
 from corral_core.planner.trial import Trial
 

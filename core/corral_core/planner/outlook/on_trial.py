@@ -15,7 +15,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals, fits
 from corral_core.planner.members import Members
-from corral_core.planner.outlook import Needs, Promise
+from corral_core.planner.outlook.by_sums import Needs, Promise
 from corral_core.planner.room.costs import NO_COST, Cost, Leaver
 from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.sets import Clearance, climb

@@ -16,7 +16,7 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape, fits
 from corral_core.planner.choices import choices, complete
-from corral_core.planner.projection import Job, Projection, Promised
+from corral_core.planner.outlook.projection import Job, Projection, Promised
 from corral_core.planner.trial import OverBudgetError
 
 MAX_STEPS = 30_000  # Each takes one or two microseconds.

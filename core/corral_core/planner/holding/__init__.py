@@ -1,0 +1,1 @@
+"""Who gets a hold, what it keeps, and when that changes."""
