@@ -28,7 +28,7 @@ class Experiment(NamedTuple):
 
 
 EXPERIMENTS = {
-    "default": Experiment("default", "gpu", 130, target=95.4),
+    "default": Experiment("default", "gpu", 130, target=96),
     "default, best fit": Experiment("default", "best-fit", 130),
     "gpuspec33": Experiment("gpuspec33", "gpu", 130, target=94.6),
     "gpuspec33, best fit": Experiment("gpuspec33", "best-fit", 130),

@@ -29,6 +29,7 @@ class States:
         self.members: list[list[int]] = []  # Each of those as its devices' numbers.
         self.devices: list[tuple[Model, Left]] = []
         self.amounts: list[int] = []  # What each of those has left.
+        self.unused: list[int] = []  # And the number that it would have with nothing on it.
         self._node_numbers: dict[tuple[Model, Left], int] = {}
         self._device_numbers: dict[tuple[Model, Left], int] = {}
         self._device(_alone(Device("")), (0,))  # Number 0 is of no use to anything.
@@ -46,12 +47,19 @@ class States:
         fit = best_fit(request, model, left)
         return self.now(None, model, fit.after if fit else left)
 
+    def devices_of(self, numbers: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Those of all these states in one list, and where each state's begin."""
+        members = [self.members[number] for number in numbers]
+        return list(chain.from_iterable(members)), [0, *accumulate(map(len, members[:-1]))]
+
     def _device(self, alone: Model, left: Left) -> int:
         number = self._device_numbers.setdefault((alone, left), len(self.devices))
         if number == len(self.devices):
             self.devices.append((alone, left))
             parts = (WHOLE * n // of for n, of in zip(left, _full(alone), strict=True) if of)
             self.amounts.append(max(0, min(parts)))
+            self.unused.append(number)
+            self.unused[number] = self._device(alone, _full(alone))
         return number
 
 
@@ -62,27 +70,30 @@ class Reach:
         each = [_selections(request) for request in requests]
         self._selections = list(chain.from_iterable(each))
         self._firsts = [0, *accumulate(map(len, each[:-1]))]
-        self._fewest = np.array([_fewest_devices(request) for request in requests])
+        self.fewest = np.array([_fewest_devices(request) for request in requests])
         # For the others it is enough to count devices.
         self._intricate = [at for at, request in enumerate(requests) if is_intricate(request)]
         self._needs: dict[Model, Numbers] = {}
-        # By device and request: what the device has left, if that is enough for its part.
         self._usable: NDArray[np.int32] = np.zeros((0, len(requests)), np.int32)
         self._known = 0
 
     def usable(self, numbers: Sequence[int]) -> NDArray[np.int32]:
         """By state and request. Nothing where the request as a whole does not fit."""
-        self._catch_up()
-        members = [self._states.members[number] for number in numbers]
-        firsts = [0, *accumulate(map(len, members[:-1]))]
-        each = self._usable[list(chain.from_iterable(members))]
+        devices, firsts = self._states.devices_of(numbers)
+        each = self.by_device(devices)
         total: NDArray[np.int32] = np.add.reduceat(each, firsts, dtype=np.int32)
-        total *= np.add.reduceat(each > 0, firsts, dtype=np.int32) >= self._fewest
+        total *= np.add.reduceat(each > 0, firsts, dtype=np.int32) >= self.fewest
         for at in self._intricate:
             for row in total[:, at].nonzero()[0].tolist():
                 if best_fit(self._requests[at], *self._states.nodes[numbers[row]]) is None:
                     total[row, at] = 0
         return total
+
+    def by_device(self, devices: list[int]) -> NDArray[np.int32]:
+        """By device and request: what the device has left, if that is enough for its part."""
+        if self._known < len(self._states.devices):
+            self._catch_up()
+        return self._usable[devices]
 
     def _catch_up(self) -> None:
         devices, amounts = self._states.devices, self._states.amounts

@@ -15,7 +15,12 @@ from corral_core.objects.device_reach import Reach, States
 _SCARCEST = 0.02
 # Devices that are left without CPU or memory lose their worth, and this much of their size on top:
 # work that had taken them would at least have run.
-_STRANDING = 0.3
+_STRANDING = 0.5
+# The rest of a device that is in use keeps this much of its worth to kinds that no longer fit,
+# since what goes there leaves another device to them. Without that, a share would take any gap
+# rather than begin a device, however badly it filled the gap.
+_RELIEF = 0.65
+_FEW_TAKERS = 0.02  # With only this part of the asks fitting in that rest, it keeps half as much.
 # The part of its devices that a node can keep busy, by its CPU or memory over what the mean mix
 # needs for them. The mix that one node gets may well need 1.4 times more, or less.
 _COVER = (0.0, 1 / 1.4, 1.0, 1.4)
@@ -53,6 +58,8 @@ class Worth:
         hosts = np.array([each.kind.host for each in outlook]).T
         asks = np.array([each.kind.asks for each in outlook])
         self._factors = np.array([[each.price for each in outlook], self._demand, *(hosts * asks)])
+        self._parts = asks / asks.sum()
+        self._single_prices = self._factors[0] * (self._reach.fewest == 1)
         # By state: its worth given ample CPU and memory, how much of it the mix can fill, and what
         # that needs of each of HOST. NaN until asked.
         self._table: Numbers = np.zeros((2 + len(HOST), 0))
@@ -80,10 +87,22 @@ class Worth:
             usable = self._reach.usable(batch)
             # Not a matrix product, whose rounding depends on the size of the batch.
             sums = (self._factors[:, None] * usable).sum(axis=2)
+            sums[0] += self._relief(batch)
             sums[1:] /= ((usable > 0) * self._demand).sum(axis=1) + 1e-9
             sums[2:] += 1e-9
             self._table[:, batch] = sums
         return self._table[:, numbers]
+
+    def _relief(self, numbers: list[int]) -> Numbers:
+        """By state, what its devices are worth to the kinds that they have too little left for."""
+        states = self._states
+        devices, firsts = states.devices_of(numbers)
+        fit = self._reach.by_device(devices) > 0
+        fitted = self._reach.by_device([states.unused[at] for at in devices]) > 0
+        shut_out = ((fitted & ~fit) * self._single_prices).sum(axis=1)
+        takers = (fit * self._parts).sum(axis=1)
+        each = shut_out * takers / (takers + _FEW_TAKERS) * [states.amounts[at] for at in devices]
+        return _RELIEF * np.add.reduceat(each, firsts)
 
 
 def _batches(numbers: list[int]) -> Iterator[list[int]]:
