@@ -7,7 +7,6 @@ import pytest
 from corral_core import messages as m
 from corral_core.planner import gangs, packing
 from corral_core.planner.holding import mending
-from corral_core.planner.outlook import future
 from corral_core.planner.preemption import preemptors
 from corral_core.planner.room import clearing, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
@@ -192,20 +191,6 @@ def test_a_gang_that_holds_room_sleeps_on_when_other_holds_move(calls):
         driver.run(m.Release("", "big", f"s#{index}"))
     assert not turns
     assert len(driver.run(m.Release("", "big", "r#0"), m.Release("", "big", "r#1"))) == 2
-
-
-@pytest.mark.parametrize("suited", [1, 600], ids=["on one node", "anywhere"])
-def test_a_hold_for_one_ask_reads_few_of_the_endings(calls, suited):
-    driver, futures = Driver(), calls(future.Future, "room")
-    driver.run(*nodes(600, vcore=4), app("big"), app("new"))
-    driver.run(*(m.SetAttributes("", f"n{599 - i:04}", {"pool": "a"}) for i in range(suited)))
-    driver.run(ask("big", "r", count=2400, traits=traits(limit_s=100), vcore=1))
-    where = m.Constraints(selectors=(m.Selector(m.SelectorKind.IN_SET, "pool", ("a",)),))
-    driver.run(node("side", vcore=9), ask("new", "k", where=where, vcore=4))
-    driver.run(after_s=3)
-    (hold,) = driver.partition.apps["new"].all_holds()
-    assert hold.start_ns == driver.now_ns + 97 * 10**9
-    assert [len(each._rows) for each in futures] == [4]
 
 
 def unpackable(driver, pairs):

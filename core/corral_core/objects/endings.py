@@ -1,29 +1,36 @@
 """Allocations that have a run-time limit, in the order in which they must end."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from heapq import heappop, heappush
+from operator import attrgetter
 
 import numpy as np
 from sortedcontainers import SortedList
 
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask, Rows
-from corral_core.objects.resource import summed
+from corral_core.objects.node import Node, Standing
+from corral_core.objects.resource import Shape, Totals, add
 
 Ending = tuple[int, Iterable[Allocation]]
 
-_MANY_NODES = 256
+_MAX_ROWS, _MAX_SIZES = 4096, 32  # For which starts are remembered.
 
 
 class Endings:
     def __init__(self) -> None:
         self._at: dict[int, dict[int, Allocation]] = {}  # By end, then by seq.
         self._times: SortedList[int] = SortedList()
-        # Each row's first end, and all that ends on it. They are made when first needed.
-        self._first: Column = np.zeros(0, np.int64)
-        self._due: dict[str, Column] = {}
-        self._layout = -1
-        self._changed: set[str] = set()  # The ids of the nodes on which those are out of date.
+        self._lay_out({})
+
+    def _lay_out(self, row: dict[str, int]) -> None:
+        """What is known of each row is worked out when it is first needed."""
+        self._row = row
+        self._outdated: Mask = np.ones(len(row), bool)
+        self._first: Column = np.zeros(len(row), np.int64)  # Its first end. 0 if it has none.
+        self._due: dict[str, Column] = {}  # All that ends on it.
+        # When it has room for each size, for as long as the node keeps that standing.
+        self._starts: dict[int, tuple[Standing | None, dict[Hashable, int]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._at)
@@ -31,31 +38,64 @@ class Endings:
     def __iter__(self) -> Iterator[Ending]:
         return ((end_ns, self._at[end_ns].values()) for end_ns in self._times)
 
-    def on(
-        self, columns: Columns, among: Mask, needs: Iterable[Amounts], one: bool
-    ) -> Iterator[Ending]:
-        """At least those on the nodes among these where they make room for one of the needs.
+    def add(self, allocation: Allocation) -> None:
+        if (row := self._row.get(allocation.node_id)) is not None:
+            self._outdated[row] = True
+        together = self._at.get(allocation.end_ns)
+        if together is None:
+            together = self._at[allocation.end_ns] = {}
+            self._times.add(allocation.end_ns)
+        together[allocation.seq] = allocation
 
-        If any `one` such node will do, those that end together may come in several parts.
-        """
-        count = int(np.count_nonzero(among))
-        in_parts = one and count > _MANY_NODES
-        if 2 * count > len(among) and not in_parts:  # Picking would cost more than it saves.
+    def remove(self, allocation: Allocation) -> None:
+        if (row := self._row.get(allocation.node_id)) is not None:
+            self._outdated[row] = True
+        together = self._at[allocation.end_ns]
+        del together[allocation.seq]
+        if not together:
+            del self._at[allocation.end_ns]
+            self._times.remove(allocation.end_ns)
+
+    def on(self, columns: Columns, among: Mask, needs: Iterable[Amounts]) -> Iterator[Ending]:
+        """At least those on the nodes among these where they make room for one of the needs."""
+        rows = among.nonzero()[0]
+        if 2 * len(rows) > len(among):  # Picking would cost more than it saves.
             return iter(self)
-        self._refresh(columns)
         useful = np.zeros(len(among), bool)
         for need in needs:
-            at_last = {name: columns.unused(name) + self._due.get(name, 0) for name, _ in need}
-            useful[columns.having(at_last.__getitem__, need, among)] = True
-        return self._merged(columns, (useful & (self._first > 0)).nonzero()[0], in_parts)
+            useful[self.prospects(columns, rows, need)[0]] = True
+        return self._merged(columns, (useful & (self._first > 0)).nonzero()[0])
 
-    def _merged(self, columns: Columns, rows: Rows, in_parts: bool) -> Iterator[Ending]:
+    def prospects(self, columns: Columns, rows: Rows, need: Amounts) -> tuple[Rows, Column]:
+        """Those of the rows that will have this much unused, and a time before which each won't."""
+        self._refresh(columns, rows)
+        now, at_last = np.ones(len(rows), bool), np.ones(len(rows), bool)
+        for name, amount in need:
+            unused = columns.unused(name)[rows]
+            now &= unused >= amount
+            at_last &= (unused + self._due[name][rows] if name in self._due else unused) >= amount
+        rows = rows[at_last]
+        return rows, np.where(now[at_last], 0, self._first[rows])
+
+    def start_ns(self, row: int, node: Node, shape: Shape) -> int:
+        """`first_room`'s time, for one of the `prospects`. Many asks weigh the same nodes."""
+        known = self._starts.get(row)
+        if known is None or known[0] is not node.standing or len(known[1]) > _MAX_SIZES:
+            if len(self._starts) >= _MAX_ROWS:
+                self._starts.clear()
+            known = self._starts[row] = node.standing, {}
+        size = shape.need, shape.devices
+        if (start_ns := known[1].get(size)) is None:
+            start_ns = known[1][size] = first_room(node, shape)[0]
+        return start_ns
+
+    def _merged(self, columns: Columns, rows: Rows) -> Iterator[Ending]:
         """A node's allocations are read only once the first of them is due."""
         rows = rows[self._first[rows].argsort(kind="stable")]
         ends, read = self._first[rows], 0
         heap: list[tuple[int, int, Allocation]] = []
         while heap or read < len(rows):
-            while read < len(rows) and not (heap and heap[0][0] < int(ends[read]) + in_parts):
+            while read < len(rows) and not (heap and heap[0][0] < int(ends[read])):
                 for each in columns.nodes[rows[read]].allocations.values():
                     if each.end_ns:
                         heappush(heap, (each.end_ns, each.seq, each))
@@ -65,42 +105,35 @@ class Endings:
                 together.append(heappop(heap)[2])
             yield end_ns, together
 
-    def _refresh(self, columns: Columns) -> None:
-        if self._layout != columns.layout:
-            self._layout, self._first = columns.layout, np.zeros(len(columns.nodes), np.int64)
-            self._due, self._changed = {}, set(columns.row)
-        for id in self._changed:
-            if (row := columns.row.get(id)) is None:
-                continue
-            limited = [each for each in columns.nodes[row].allocations.values() if each.end_ns]
-            self._first[row] = min([FOR_EVER, *(each.end_ns for each in limited)]) if limited else 0
-            due = dict.fromkeys(self._due, 0) | dict(summed(*[each.amounts for each in limited]))
+    def _refresh(self, columns: Columns, rows: Rows) -> None:
+        if self._row is not columns.row:  # Nodes have come or gone.
+            self._lay_out(columns.row)
+        for row in rows[self._outdated[rows]].tolist():
+            first_ns, due = 0, dict.fromkeys(self._due, 0)
+            for each in columns.nodes[row].allocations.values():
+                if each.end_ns:
+                    first_ns = min(first_ns or FOR_EVER, each.end_ns)
+                    for name, amount in each.amounts:
+                        due[name] = due.get(name, 0) + amount
             for name, amount in due.items():
                 if name not in self._due:
                     self._due[name] = np.zeros(len(self._first), np.int64)
                 self._due[name][row] = amount
-        self._changed.clear()
+            self._first[row], self._outdated[row] = first_ns, False
+            self._starts.pop(row, None)
 
-    def _note(self, allocation: Allocation) -> None:
-        self._changed.add(allocation.node_id)
-        if len(self._changed) > len(self._first):  # Nodes have come and gone.
-            self._layout = -1
-            self._changed.clear()
 
-    def add(self, allocation: Allocation) -> None:
-        if self._layout >= 0:
-            self._note(allocation)
-        together = self._at.get(allocation.end_ns)
-        if together is None:
-            together = self._at[allocation.end_ns] = {}
-            self._times.add(allocation.end_ns)
-        together[allocation.seq] = allocation
+def first_room(node: Node, shape: Shape) -> tuple[int, Totals]:
+    """The first end by which the node takes the shape, holds apart, and its room then.
 
-    def remove(self, allocation: Allocation) -> None:
-        if self._layout >= 0:
-            self._note(allocation)
-        together = self._at[allocation.end_ns]
-        del together[allocation.seq]
-        if not together:
-            del self._at[allocation.end_ns]
-            self._times.remove(allocation.end_ns)
+    That is 0 if it does now, and FOR_EVER if run-time limits do not tell.
+    """
+    room, start_ns = node.unused(), 0
+    limited = [each for each in node.allocations.values() if each.end_ns]
+    for each in sorted(limited, key=attrgetter("end_ns")):
+        if each.end_ns > start_ns and node.takes(shape, room):
+            return start_ns, room
+        if not (shape.devices and each.traits.pinned()):  # Its devices are never held.
+            add((room,), each.room, 1)
+            start_ns = each.end_ns
+    return start_ns if node.takes(shape, room) else FOR_EVER, room

@@ -15,6 +15,8 @@ from corral_core.objects.waiting import Entry
 if TYPE_CHECKING:
     from corral_core.objects.application import Application
 
+_FEW_NODES = 64
+
 
 class Purpose(IntEnum):
     """In order of precedence. The first three are firm: preemption does not override them."""
@@ -77,6 +79,13 @@ class Hold(Claim):
     def roams(self) -> bool:
         """Whether it plans again when room comes free anywhere. An ask stays with its node."""
         return bool(self.quota and not self.needs) if self.ask else self.purpose is not FREED
+
+    def could_start_sooner(self) -> bool:
+        """Whether the last of the work that it waited for has ended early. Only the small look."""
+        if not (self.start_ns and 0 < len(self.needs) <= _FEW_NODES):
+            return False
+        ends = (each.end_ns for node in self.needs for each in node.allocations.values())
+        return self.start_ns not in ends
 
 
 class Right:

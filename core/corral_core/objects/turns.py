@@ -184,10 +184,14 @@ class Turns:
 
         With `only`, all that has changed is that these have more room.
         """
-        self.version += 1
+        self.version, now_ns = self.version + 1, self._now()
         for node in roomier:
             for hold in node.holds:
-                if isinstance(hold, Hold) and not (hold.stale and hold in self.held.ready.items):
+                if not isinstance(hold, Hold):
+                    continue
+                if hold.planned_ns > now_ns and hold.could_start_sooner():
+                    hold.planned_ns = now_ns
+                if not (hold.stale and hold in self.held.ready.items):
                     hold.stale = True
                     self.held.offer(hold)
         while self.planned:

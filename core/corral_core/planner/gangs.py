@@ -19,7 +19,6 @@ from corral_core.planner import backoff, faults, fit, packing
 from corral_core.planner.choices import choices, complete, whole_sets
 from corral_core.planner.holding import mending, plans, reservations
 from corral_core.planner.members import Members
-from corral_core.planner.outlook.promise import stands
 from corral_core.planner.preemption import awaiting
 from corral_core.planner.trial import Place, Seated, Trial
 
@@ -81,7 +80,10 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
         hold.stale = False
         stays = awaiting.still_waits(partition, hold)
     else:
-        stays = _plan_again(partition, hold, options)
+        stays = plans.renew_gang(partition, hold, options)
+        if not stays and hold.purpose is MENDING:
+            mending.keep_lost_room(partition, hold)
+            stays = True
         if not stays and options[0].seated:
             # A search that failed among its own nodes may succeed among others', and then fail
             # again. Without a rest it could displace the same holds for ever.
@@ -115,25 +117,6 @@ def _lacks_only_nodes(
     if not isinstance(gang, GangShape) or gang.member.required_node:
         return None
     return gang if refused_by in (None, hold.app.quotas[-1]) else None
-
-
-def _plan_again(partition: Partition, hold: Hold, options: Sequence[Members]) -> bool:
-    """False if there is nothing left to hold for it."""
-    if not hold.stale:
-        return True
-    if partition.now_ns < hold.planned_ns:
-        partition.timers.set_by(Timer.REPLAN, hold, hold.planned_ns)
-        return True
-    if len(options) == 1 and stands(partition, hold, options[0]):
-        hold.stale = False
-        partition.timers.set(Timer.REPLAN, hold, hold.start_ns)
-        return True
-    right = Right(NO_SHAPE, partition.now_ns, hold)
-    if found := plans.plan(partition, hold.app, options, right, gang=True):
-        plans.adopt(partition, hold, *found)
-    elif hold.purpose is MENDING:
-        mending.keep_lost_room(partition, hold)
-    return bool(found) or hold.purpose is MENDING
 
 
 def _blocked(partition: Partition, gang: Gang, options: Sequence[Members]) -> list[Gate] | None:

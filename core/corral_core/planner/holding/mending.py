@@ -13,7 +13,7 @@ from corral_core.objects.timers import Timer
 from corral_core.planner import fit, pacing
 from corral_core.planner.choices import MAX_PIECES, pieces
 from corral_core.planner.holding.plans import adopt
-from corral_core.planner.outlook.by_sums import Promise
+from corral_core.planner.outlook.answer import Promise
 
 # With more members missing than this, the room that is kept stays where it is. Else a gang that is
 # deleted pod by pod would have all of it found anew for each.

@@ -1,24 +1,33 @@
 """What a hold keeps: making its plan, carrying that out, and making it again."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from corral_core.messages import Amounts, KeptNodes
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.hold import MENDING, WAITING, Hold, Right
-from corral_core.objects.holds import to_keep
 from corral_core.objects.layouts import local_part
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
 from corral_core.planner.members import Members
-from corral_core.planner.outlook.by_sums import Promise
-from corral_core.planner.outlook.promise import ends_in_time, node_start_ns, promise, quota_start_ns
+from corral_core.planner.outlook.answer import Promise
+from corral_core.planner.outlook.promise import (
+    HORIZON,
+    ends_in_time,
+    node_start_ns,
+    promise,
+    quota_start_ns,
+)
 
 # If planning all gangs' holds takes more steps than this, each pauses between its plans, so that
 # planning stays a small share of the time.
 _QUICK_STEPS = 2000
 _PAUSE_PER_STEP_NS = 50_000
+# A start that is far off is seldom bettered. The pause is then so many times longer, but no more
+# than that part of the wait.
+_PATIENCE = 16
 
 
 def plan(
@@ -58,15 +67,20 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
     partition.holds.set_room(hold, found.needs, found.start_ns, found.kept)
     partition.holds.set_quota(hold, quota, again=later)
     partition.planning_steps += found.steps
-    steps = found.steps * max(1, partition.holds.for_gangs)
-    pause_ns = steps * _PAUSE_PER_STEP_NS if steps > _QUICK_STEPS else 0
-    hold.stale, hold.planned_ns = False, now_ns + pause_ns
+    hold.stale, hold.planned_ns = False, now_ns + _pause_ns(partition, found)
     if hold.roams:
         partition.turns.planned[hold] = None
     if found.start_ns:
         partition.timers.set(Timer.REPLAN, hold, found.start_ns)
     else:
         partition.timers.cancel(Timer.REPLAN, hold)
+
+
+def _pause_ns(partition: Partition, found: Promise) -> int:
+    steps = found.steps * max(1, partition.holds.for_gangs)
+    pause_ns = steps * _PAUSE_PER_STEP_NS if steps > _QUICK_STEPS else 0
+    wait_ns = found.start_ns - partition.now_ns
+    return max(pause_ns, min(pause_ns * _PATIENCE, wait_ns // _PATIENCE))
 
 
 def _with_kept_nodes(partition: Partition, found: Promise, kept: KeptNodes) -> Promise:
@@ -79,6 +93,51 @@ def _with_kept_nodes(partition: Partition, found: Promise, kept: KeptNodes) -> P
         if room:
             needs[node] = tuple(sorted({**dict(needs.get(node, ())), **dict(room)}.items()))
     return Promise(needs, needs, 0, found.steps + len(needs))
+
+
+def renew_gang(partition: Partition, hold: Hold, options: Sequence[Members]) -> bool:
+    """Plans again, if that is due. False if no choice of its members could ever start."""
+    if not hold.stale:
+        return True
+    if partition.now_ns < hold.planned_ns:
+        partition.timers.set_by(Timer.REPLAN, hold, hold.planned_ns)
+        return True
+    if len(options) == 1 and _stands(partition, hold, options[0]):
+        hold.stale = False
+        partition.timers.set(Timer.REPLAN, hold, hold.start_ns)
+        return True
+    right = Right(NO_SHAPE, partition.now_ns, hold)
+    if found := plan(partition, hold.app, options, right, gang=True):
+        adopt(partition, hold, *found)
+    return bool(found)
+
+
+def _stands(partition: Partition, hold: Hold, members: Members) -> bool:
+    """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
+    and often so: not even the sum of all nodes would be enough any sooner."""
+    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
+        return False
+    if (
+        members.first.shape.filtered
+        or members.seated
+        or any(quota.max for quota in hold.app.quotas[:-1])
+    ):
+        return False
+    root = partition.queues.root.quota
+    short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
+    if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
+        return False
+    claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
+    for end_ns, allocations in islice(partition.endings, HORIZON):
+        if end_ns > hold.start_ns or max(short.values()) <= 0:
+            break
+        for allocation in allocations:
+            if hold.kept and allocation.node_id not in claimed_ids:
+                return False  # It could count on that node, and give up an idle one.
+            for name, amount in allocation.amounts if end_ns < hold.start_ns else ():
+                if name in short:
+                    short[name] -= amount
+    return max(short.values()) > 0
 
 
 def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
@@ -101,6 +160,5 @@ def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:
         start_ns = node_start_ns(node, hold.shape.need + devices, partition.now_ns)
         if not ends_in_time([node], max(start_ns, partition.now_ns) + hold.shape.limit_ns):
             return False
-        kept = {node: left} if (left := to_keep(start_ns, node, need)) else {}
-        adopt(partition, hold, Promise(hold.needs, kept, start_ns, 0), hold.quota)
+        adopt(partition, hold, Promise.of(hold.needs, start_ns, 0), hold.quota)
     return True

@@ -1,7 +1,6 @@
-"""Where blocked members could start, by the sums that the nodes will have free."""
+"""The outlook for members that want only amounts: the sums that the nodes will have free."""
 
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,29 +10,25 @@ from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.hold import Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, lacking, times
 from corral_core.planner import packing
 from corral_core.planner.members import Members
+from corral_core.planner.outlook.answer import Needs, Promise
 from corral_core.planner.outlook.future import Future, Room
 from corral_core.planner.scope import confined
 from corral_core.planner.trial import Trial
-
-Needs = dict[Node, Amounts]
 
 _SEARCHED_NODES = 64
 _SEARCH_STEPS = 5000
 
 
-class Promise(NamedTuple):
-    needs: Needs
-    kept: Needs  # As in a claim.
-    start_ns: int  # 0 if run-time limits do not tell.
-    steps: int  # The work that it took.
-
-
-class Outlook:
-    def __init__(self, partition: Partition, members: Members, holdable: Mask, own: Mask) -> None:
+class BySums:
+    def __init__(
+        self, partition: Partition, members: Members, right: Right, holdable: Mask, own: Mask
+    ) -> None:
+        self._right = right
         self._partition = partition
         self._members = members
         self._columns = columns = partition.nodes.columns()
@@ -41,43 +36,29 @@ class Outlook:
         self._unused = {name: columns.unused(name) for name in self._types}
         self._ever = {name: columns.reachable(name) for name in self._types}
         self._own = own
-        self._open = holdable
-        self._suited = {shape: self._suited_rows(shape) for shape in members.shapes}
+        self._suited = {
+            shape: suited_rows(partition.nodes, shape, holdable) for shape in members.shapes
+        }
         self.steps = len(columns.nodes) // 16
-        self.cut_short = False  # `timed` stopped at its horizon.
+        self.cut_short = False
 
     def timed(self, horizon: int) -> Promise | None:
-        """At the first end of a run-time limit by which they fit, among so many allocations."""
         useful = np.zeros(len(self._columns.nodes), bool)
         for rows in self._suited.values():
             useful[rows] = True
-        members, sizes = self._members, [shape.need for shape in self._suited]
-        one = members.count == 1 and not members.vetoes
-        endings = self._partition.endings.on(self._columns, useful, sizes, one)
+        endings = self._partition.endings.on(self._columns, useful, [s.need for s in self._suited])
         future = Future(endings, self._columns, self._unused, horizon)
-        start_ns, then = self._earliest(future, useful)
+        start_ns, then = self._earliest(future)
         if start_ns and (needs := self._pack(then, timed=True)):
             return Promise(needs, self._kept(needs, then), start_ns, self.steps)
         self.cut_short = future.cut_short()
         return None
 
     def untimed(self) -> Needs | None:
-        """On the nodes that are nearest to having room."""
-        if self._members.count == 1 and not self._members.vetoes:
-            return self._nearest(self._members.first.shape)
-        return self._pack(self._ever, timed=False)
+        return self._pack(self._ever, timed=False) or self._searched()
 
-    def _nearest(self, shape: Shape) -> Needs | None:
-        """The same for one ask, of which thousands may want a node, without sorting."""
-        self.steps += 1
-        if not len(rows := self._suited[shape]):
-            return None
-        short = self._shortfall(shape, 0, self._unused)
-        best = rows[short == short.min()]
-        return {self._columns.nodes[best[self._own[best].argmax()]]: shape.need}
-
-    def searched(self, right: Right) -> Needs | None:
-        """For a mix of shapes that fits a few nodes so tightly that `untimed` misses it."""
+    def _searched(self) -> Needs | None:
+        """For a mix of shapes that fits a few nodes so tightly that `_pack` misses it."""
         members, nodes = self._members, self._columns.nodes
         if len(members.shapes) == 1 or members.vetoes or not self._counts_suffice(self._ever):
             return None
@@ -92,7 +73,7 @@ class Outlook:
             confined(self._partition, members, np.isin(np.arange(len(nodes)), rows)) as (kept, _),
         ):
             for node in map(nodes.__getitem__, rows.tolist()):
-                trial.open(node, right)
+                trial.open(node, self._right)
                 trial.evict(node, [a for a in node.allocations.values() if not a.traits.pinned()])
             trial.budget = _SEARCH_STEPS
             packing.pack(trial, self._partition.nodes, kept)
@@ -101,15 +82,6 @@ class Outlook:
                 needs[node] = claimed(needs.get(node, ()), ask.shape, 1, node)
         return needs or None
 
-    def _suited_rows(self, shape: Shape) -> Rows:
-        columns, mask = self._columns, self._open
-        if shape.required_node:
-            mask = mask & (np.arange(len(mask)) == columns.row.get(shape.required_node, -1))
-        if shape.filtered:
-            wanted = self._partition.nodes.filters.wanted(shape.filtered)
-            mask = mask & wanted.passes(columns)
-        return columns.having(columns.reachable, shape.need, mask)
-
     def _slots(self, shape: Shape, room: Room) -> Column:
         """How many of the shape each of its rows has room for."""
         rows = self._suited[shape]
@@ -117,16 +89,9 @@ class Outlook:
         np.minimum(np.maximum(each, 0, out=each), self._members.shapes[shape], out=each)
         return each
 
-    def _earliest(self, future: Future, useful: Mask) -> tuple[int, Room]:
-        """The first end of a run-time limit by which there is room, and that room.
-
-        Work that has overrun may end at any moment, or never, so waiting for it has no known end.
-        """
-        need = self._members.total.need
-        if self._members.count == 1 and not self._counts_suffice(self._unused):
-            low = future.enough_on_one(need, useful)
-        else:
-            low = future.enough_in_all(need)
+    def _earliest(self, future: Future) -> tuple[int, Room]:
+        """The time, which is 0 if it is not known, and the room then."""
+        low = future.enough_in_all(self._members.total.need)
         high, step = low, 1
         while not self._suffices(room := future.room(high)):
             if step == 1 and not self._counts_suffice(self._ever):
@@ -221,7 +186,7 @@ class Outlook:
             return halves[: len(rows)] + halves[len(rows) :]
         taken = _fill(order, ready, count)
         while left := count - _sum(taken):
-            nearest = np.lexsort((~self._own[rows], self._shortfall(shape, taken, now)))
+            nearest = np.lexsort((~self._own[rows], shortfall(shape, rows, taken, now)))
             taken += _fill(nearest, np.minimum(each - taken, left // len(rows) or 1), left)
         return taken
 
@@ -236,20 +201,30 @@ class Outlook:
                 usable = nodes.filters.allowed(shape.filtered, self._columns)[rows] & (taken < each)
                 if not usable.any():
                     return None
-                cost = np.where(usable, self._shortfall(shape, taken, now), np.inf)
+                cost = np.where(usable, shortfall(shape, rows, taken, now), np.inf)
                 best = int(np.lexsort((~self._own[rows], cost))[0])
                 taken[best] += 1
                 trial.place(ask, self._columns.nodes[int(rows[best])])
                 self.steps += 16 + len(rows) // 16
         return taken
 
-    def _shortfall(self, shape: Shape, taken: Column | int, now: Room) -> NDArray[np.float64]:
-        """How far each row is from having room for one more."""
-        rows = self._suited[shape]
-        short = np.zeros(len(rows))
-        for name, amount in shape.need:
-            short += np.maximum((taken + 1) * float(amount) - now[name][rows], 0) / amount
-        return short
+
+def suited_rows(nodes: NodeCollection, shape: Shape, among: Mask) -> Rows:
+    """Those that it may go to, and that could ever have room for it."""
+    columns = nodes.columns()
+    if shape.required_node:
+        among = among & (np.arange(len(among)) == columns.row.get(shape.required_node, -1))
+    if shape.filtered:
+        among = among & nodes.filters.wanted(shape.filtered).passes(columns)
+    return columns.taking(shape, "reachable", among)
+
+
+def shortfall(shape: Shape, rows: Rows, taken: Column | int, now: Room) -> NDArray[np.float64]:
+    """How far each row is from having room for one more."""
+    short = np.zeros(len(rows))
+    for name, amount in shape.need:
+        short += np.maximum((taken + 1) * float(amount) - now[name][rows], 0) / amount
+    return short
 
 
 def _fill(order: Rows, available: Column, count: int) -> Column:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Column, Columns, Mask
+from corral_core.objects.columns import Column, Columns
 from corral_core.objects.endings import Ending
 
 Room = dict[str, Column]
@@ -67,23 +67,6 @@ class Future:
             index += 1
             for name, amounts in self._amounts.items():
                 short[name] -= sum(amounts[self._upto[index - 1] :])
-        return index
-
-    def enough_on_one(self, need: Amounts, among: Mask) -> int:
-        """No time before this can do for a single ask, unless one of these nodes will do now."""
-        left: dict[int, list[int]] = {}  # What each row is still short of.
-        index = 0
-        while self.reach(index + 1) > index:
-            index += 1
-            for at in range(self._upto[index - 1], self._upto[index]):
-                if not among[row := self._rows[at]]:
-                    continue
-                short = left.get(row) or [n - int(self._unused[name][row]) for name, n in need]
-                left[row] = [
-                    n - self._amounts[name][at] for n, (name, _) in zip(short, need, strict=True)
-                ]
-                if max(left[row]) <= 0:
-                    return index
         return index
 
     def room(self, index: int) -> Room:

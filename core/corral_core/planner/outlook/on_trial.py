@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import Mask
 from corral_core.objects.hold import Hold, Right
-from corral_core.objects.holds import claimed, to_keep
+from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals, fits
 from corral_core.planner.members import Members
-from corral_core.planner.outlook.by_sums import Needs, Promise
+from corral_core.planner.outlook.answer import Needs, Promise
 from corral_core.planner.room.costs import NO_COST, Cost, Leaver
 from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.sets import Clearance, climb
@@ -28,7 +28,7 @@ _COST_PER_STEP = 8  # A step on the trial takes as long as so many of a plan by 
 _WAIT: Cost = (*NO_COST[:5], 1.0)  # Each allocation that has to end counts the same.
 
 
-class SeatedOutlook:
+class OnTrial:
     def __init__(
         self, partition: Partition, members: Members, right: Right, holdable: Mask, own: Mask
     ) -> None:
@@ -53,13 +53,7 @@ class SeatedOutlook:
             self._open(trial)
             found = self._earliest(trial, horizon)
         self._charge(trial)
-        if found is None:
-            return None
-        start_ns, needs = found
-        kept = {
-            node: left for node, need in needs.items() if (left := to_keep(start_ns, node, need))
-        }
-        return Promise(needs, kept, start_ns, self.steps)
+        return Promise.of(found[1], found[0], self.steps) if found else None
 
     def untimed(self) -> Needs | None:
         """It moves only to nodes where it has less to wait for, or it might never start."""
@@ -112,7 +106,6 @@ class SeatedOutlook:
 
         now = [formation.slots("free", self._holdable) for formation in formations]
         last = None if enough() else climb(trial, self._endings(horizon), end, enough)
-        # Work that has overrun may end at any moment, or never.
         if last is None or last[0] <= partition.now_ns:
             return None
         for formation, before in zip(formations, now, strict=True):
@@ -130,9 +123,8 @@ class SeatedOutlook:
         row, endings = columns.row, self._partition.endings
         needs = {shape.need for formation in self._formations for shape in formation.shapes}
         put_off: dict[str, tuple[Totals, list[Allocation]]] = {}  # With the room that it leaves.
-        one = self._count == 1
         for end_ns, allocations in (
-            endings if self._by_groups else endings.on(columns, useful, needs, one)
+            endings if self._by_groups else endings.on(columns, useful, needs)
         ):
             if horizon <= 0:
                 self.cut_short = True

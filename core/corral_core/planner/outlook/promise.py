@@ -1,24 +1,25 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Columns, Mask
+from corral_core.objects.columns import FOR_EVER, Columns, Mask
+from corral_core.objects.endings import first_room
 from corral_core.objects.hold import MAINTENANCE, Hold, Right
-from corral_core.objects.holds import to_keep
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
-from corral_core.objects.resource import Shape, add, fits, lacking
+from corral_core.objects.resource import Shape, fits, lacking
 from corral_core.planner.members import Members
-from corral_core.planner.outlook.by_sums import Outlook, Promise
-from corral_core.planner.outlook.on_trial import SeatedOutlook
+from corral_core.planner.outlook.answer import Outlook, Promise
+from corral_core.planner.outlook.by_sums import BySums
+from corral_core.planner.outlook.on_trial import OnTrial
+from corral_core.planner.outlook.one_ask import OneAsk
 
 # How many allocations a plan follows to their ends, in search of the earliest start.
-_HORIZON = 2000
+HORIZON = 2000
 _HORIZON_PER_MEMBER = 32
 _MAINTENANCE_TRIES = 3
 
@@ -44,44 +45,10 @@ def ends_in_time(nodes: Iterable[Node], end_ns: int) -> bool:
     return all(end_ns <= claim.start_ns for claim in claims if claim.purpose is MAINTENANCE)
 
 
-def stands(partition: Partition, hold: Hold, members: Members) -> bool:
-    """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
-    and often so: not even the sum of all nodes would be enough any sooner."""
-    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
-        return False
-    if (
-        members.first.shape.filtered
-        or members.seated
-        or any(quota.max for quota in hold.app.quotas[:-1])
-    ):
-        return False
-    root = partition.queues.root.quota
-    short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
-    if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
-        return False
-    claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
-    for end_ns, allocations in islice(partition.endings, _HORIZON):
-        if end_ns > hold.start_ns or max(short.values()) <= 0:
-            break
-        for allocation in allocations:
-            if hold.kept and allocation.node_id not in claimed_ids:
-                return False  # It could count on that node, and give up an idle one.
-            for name, amount in allocation.amounts if end_ns < hold.start_ns else ():
-                if name in short:
-                    short[name] -= amount
-    return max(short.values()) > 0
-
-
 def node_start_ns(node: Node, need: Amounts, now_ns: int) -> int:
     """When the node will have this much free. 0 if that is not known."""
-    room, start_ns = node.unused(), 0
-    limited = [allocation for allocation in node.allocations.values() if allocation.end_ns]
-    for allocation in sorted(limited, key=lambda allocation: allocation.end_ns):
-        if fits(need, room):
-            break
-        add((room,), allocation.room, 1)
-        start_ns = allocation.end_ns
-    return start_ns if start_ns > now_ns and fits(need, room) else 0
+    start_ns, _ = first_room(node, Shape(need))
+    return start_ns if now_ns < start_ns < FOR_EVER else 0
 
 
 def quota_start_ns(partition: Partition, quotas: Iterable[Quota], shape: Shape) -> int:
@@ -102,26 +69,19 @@ def quota_start_ns(partition: Partition, quotas: Iterable[Quota], shape: Shape) 
 
 
 def _promise(partition: Partition, members: Members, right: Right) -> Promise | None:
-    masks = _holdable(partition.nodes.columns(), right)
-    outlook = (
-        SeatedOutlook(partition, members, right, *masks)
-        if members.seated
-        else Outlook(partition, members, *masks)
-    )
+    alone = members.count == 1 and not (members.vetoes or members.first.shape.topology)
+    way = OneAsk if alone else OnTrial if members.seated else BySums
+    outlook = way(partition, members, right, *_holdable(partition.nodes.columns(), right))
     if partition.endings:
-        if found := outlook.timed(_HORIZON + _HORIZON_PER_MEMBER * members.count):
+        if found := outlook.timed(HORIZON + _HORIZON_PER_MEMBER * members.count):
             return found
         if outlook.cut_short:
             return _beyond_horizon(outlook, right.own, partition.now_ns)
     needs = outlook.untimed()
-    if not needs and isinstance(outlook, Outlook):
-        needs = outlook.searched(right)
     return Promise(needs, needs, 0, outlook.steps) if needs else None
 
 
-def _beyond_horizon(
-    outlook: Outlook | SeatedOutlook, own: Hold | None, now_ns: int
-) -> Promise | None:
+def _beyond_horizon(outlook: Outlook, own: Hold | None, now_ns: int) -> Promise | None:
     """Picks nodes without regard to time, and then sees when those will be free.
 
     A hold that has its time keeps its nodes, or that time could slip for ever.
@@ -133,9 +93,8 @@ def _beyond_horizon(
     busy = [(node, need) for node, need in needs.items() if not fits(need, node.unused())]
     starts = [node_start_ns(node, need, now_ns) for node, need in busy]
     start_ns = max(starts) if starts and all(starts) else 0
-    kept = {node: to_keep(start_ns, node, need) for node, need in needs.items()}
     steps = outlook.steps + sum(len(node.allocations) for node in needs)
-    return Promise(needs, {node: kept[node] for node in kept if kept[node]}, start_ns, steps)
+    return Promise.of(needs, start_ns, steps)
 
 
 def _holdable(columns: Columns, right: Right) -> tuple[Mask, Mask]:

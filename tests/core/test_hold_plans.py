@@ -1,0 +1,83 @@
+"""Which node a hold gets, when it is planned again, and how much work that takes."""
+
+import random
+
+import pytest
+
+from corral_core import messages as m
+from corral_core.objects import endings
+from corral_core.planner.holding import plans
+from tests.support.driver import Driver, app, ask, node, traits
+from tests.support.histories import SECOND
+
+
+def busy(limits_by_node):
+    """Each node is full of allocations of one core, and there is room elsewhere in the cluster."""
+    driver = Driver()
+    driver.run(app("old"), *(node(f"side{i}", vcore=1) for i in range(4)))
+    for index, limits in enumerate(limits_by_node):
+        id, pool = f"n{index:03}", m.Selector(m.SelectorKind.IN_SET, "id", (f"n{index:03}",))
+        driver.run(node(id, vcore=len(limits), memory=9), m.SetAttributes("", id, {"id": id}))
+        where = m.Constraints(selectors=(pool,))
+        for at, limit_s in enumerate(limits):
+            driver.run(
+                ask("old", f"{id}-{at}", where=where, traits=traits(limit_s=limit_s), vcore=1)
+            )
+    return driver
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_ask_holds_the_node_that_has_room_first(seed):
+    rng = random.Random(seed)
+    limits = [[rng.choice([None, *range(100, 900, 100)]) for _ in range(4)] for _ in range(20)]
+    driver = busy(limits)
+    start_ns, unheld = driver.now_ns, dict(enumerate(limits))
+    for index in range(8):
+        size = rng.randint(1, 3)
+        driver.run(app(f"a{index}"), ask(f"a{index}", "k", vcore=size, memory=1))
+        driver.run(after_s=2)
+        ends = {row: sorted(filter(None, each)) for row, each in unheld.items()}
+        first_s, row = min((each[size - 1], r) for r, each in ends.items() if len(each) >= size)
+        (hold,) = driver.partition.apps[f"a{index}"].all_holds()
+        assert [each.id for each in hold.needs] == [f"n{row:03}"]
+        assert hold.start_ns == start_ns + first_s * SECOND
+        del unheld[row]
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["ends differ", "all end together"])
+def test_a_rush_of_asks_weighs_each_node_once(monkeypatch, together):
+    weighed, weigh = [], endings.first_room
+    monkeypatch.setattr(endings, "first_room", lambda *a: weighed.append(a) or weigh(*a))
+    driver = busy([[100, 100] if together else [100 + i, 900 - i] for i in range(60)])
+    driver.run(app("new"), ask("new", "k", count=40, vcore=2, memory=1))
+    driver.run(after_s=3)
+    assert len(driver.partition.apps["new"].all_holds()) == 40
+    assert len(weighed) == (40 if together else 60)
+
+
+@pytest.fixture
+def costly(monkeypatch):
+    """A gang that waits 3,000 s for two nodes, and whose plans count as long."""
+    monkeypatch.setattr(plans, "_QUICK_STEPS", 0)
+    monkeypatch.setattr(plans, "_PAUSE_PER_STEP_NS", 10 * SECOND)
+    driver = busy([[1000, 3000], [1000, 2000], [5000] * 2, [None] * 2])
+    anywhere = m.Constraints(selectors=(m.Selector(m.SelectorKind.EXISTS_KEY, "id"),))
+    driver.run(app("g", min_members=2), ask("g", "k", count=2, where=anywhere, vcore=2))
+    driver.run(after_s=2)
+    return driver
+
+
+def wait_s(driver):
+    return (driver.partition.apps["g"].gang_hold.start_ns - driver.now_ns) // SECOND
+
+
+def test_a_gang_with_a_distant_start_is_slow_to_look_elsewhere(costly):
+    costly.run(m.Release("", "old", "n002-0"), m.Release("", "old", "n002-1"), after_s=98)
+    assert wait_s(costly) == 2900
+    costly.run(after_s=90)  # A sixteenth of the wait has passed.
+    assert wait_s(costly) == 1810
+
+
+def test_it_plans_again_at_once_when_the_last_work_that_it_waits_for_ends(costly):
+    costly.run(m.Release("", "old", "n000-1"), after_s=8)
+    assert wait_s(costly) == 1990
