@@ -1,4 +1,4 @@
-"""A resource manager to script, and a simulator that is built on it. See docs/mock.md."""
+"""A resource manager to script, and a simulator. See docs/mock.md."""
 
 from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Allocation, Outcome, Rejection, Release, StateChange

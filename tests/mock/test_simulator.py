@@ -278,6 +278,13 @@ async def test_a_pod_waits_for_its_gpu_model():
     assert (report.completed, report.max_wait_s, len(report.notes)) == (2, 100, 0)
 
 
+async def test_so_does_a_job_whose_gpus_are_only_counted():
+    one, four = {"nvidia.com/gpu": 1}, {"nvidia.com/gpu": 4}
+    jobs = [job(name, 0, 100, 1, one, gpu_models=("T4", "G2")) for name in "pq"]
+    report = await run(replay, [Node("a", one, "T4"), Node("b", four, "A10")], jobs)
+    assert (report.completed, report.max_wait_s) == (2, 100)
+
+
 async def test_packing_keeps_to_the_gpu_model():
     report = await run(fill, MODEL_NODES, [pod("p", 500, gpu_models=("T4",))], 100)
     assert (report.started, report.unplaced, report.gpu_allocation_percent) == (2, 8, 20)

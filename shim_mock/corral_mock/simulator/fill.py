@@ -8,21 +8,11 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from corral_mock.manager import ResourceManager
 from corral_mock.outcome import Allocation
 from corral_mock.simulator.capacity import Capacity
-from corral_mock.simulator.gpus import Requests
+from corral_mock.simulator.cluster import Cluster, connect
 from corral_mock.simulator.report import Fate, Report, Tally, caveats
-from corral_mock.simulator.session import (
-    Setup,
-    SimulationError,
-    add_application,
-    ask,
-    cluster,
-    enforceable,
-    is_placed,
-    rejections,
-)
+from corral_mock.simulator.session import Setup, SimulationError, enforceable
 from corral_mock.traces.model import GPU_MILLI, Job, Node
 
 MAX_OFFERS = 1_000_000
@@ -44,20 +34,19 @@ async def fill(
         raise SimulationError(f"--fill packs GPUs, and no node has any ({GPU_MILLI})")
     offers = draw_offers(enforceable(setup.nodes, jobs), gpus * percent // 100, seed)
     setup = dataclasses.replace(setup, nodes=_in_random_order(setup.nodes, seed))
-    requests = Requests(setup.nodes)
     tally = Tally()
     used: Counter[str] = Counter()
     arrived = 0
     ratios = []
     if timeline := setup.timeline:
         timeline.begin(setup.nodes, offers, gpus * percent // 100)
-    async with cluster(setup) as manager:
+    async with connect(setup) as cluster:
         for start in range(0, len(offers), batch):
             # A job may be drawn many times.
             some = {
                 f"{j.id}~{n}": j for n, j in enumerate(offers[start : start + batch], start + 1)
             }
-            fates, placed = await _offer(manager, some, capacity, requests)
+            fates, placed = await _offer(cluster, some, capacity)
             # In the order of their arrival, so a job counts from its own step on and no sooner.
             for id, job in some.items():
                 if id in fates:
@@ -82,7 +71,7 @@ async def fill(
 
 
 async def _offer(
-    manager: ResourceManager, jobs: Mapping[str, Job], capacity: Capacity, requests: Requests
+    cluster: Cluster, jobs: Mapping[str, Job], capacity: Capacity
 ) -> tuple[dict[str, tuple[Fate, str]], dict[str, list[Allocation]]]:
     """Offers them together. Returns what became of those that were not placed, and of the rest."""
     fates: dict[str, tuple[Fate, str]] = {}
@@ -90,20 +79,18 @@ async def _offer(
         if reason := capacity.why_too_large(job):
             fates[id] = "too_large", reason
         else:
-            offer = replace(job, id=id)
-            add_application(manager, offer, _TAGS)
-            ask(manager, offer, requests, may_preempt=False)
-    outcome = await manager.sync()
-    rejected, placed = rejections(outcome), defaultdict(list)
-    for allocation in outcome.allocated:
+            cluster.submit(replace(job, id=id), may_preempt=False, tags=_TAGS)
+    news = await cluster.sync()
+    started, placed = set(news.started), defaultdict(list)
+    for allocation in news.allocated:
         placed[allocation.application].append(allocation)
     for id in [id for id in jobs if id not in fates]:
-        if id in rejected:
-            fates[id] = "rejected", rejected[id]
-        elif not is_placed(manager, id):
+        if id in news.rejected:
+            fates[id] = "rejected", news.rejected[id]
+        elif id not in started:
             fates[id] = "unplaced", "no room or no quota when it was offered"
         if id in fates:  # With it goes any room that is held for it, ahead of the next offer.
-            manager.remove_application(id)
+            cluster.remove(id)
     return fates, placed
 
 

@@ -4,20 +4,10 @@ import heapq
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from corral_mock.manager import ResourceManager
-from corral_mock.outcome import Outcome
 from corral_mock.simulator.capacity import Capacity
-from corral_mock.simulator.gpus import Requests
+from corral_mock.simulator.cluster import Cluster, News, connect
 from corral_mock.simulator.report import Report, Tally, caveats
-from corral_mock.simulator.session import (
-    Setup,
-    add_application,
-    ask,
-    cluster,
-    enforceable,
-    is_placed,
-    rejections,
-)
+from corral_mock.simulator.session import Setup, enforceable
 from corral_mock.traces.model import SECOND_NS, Job
 
 # With nothing running and nothing to come, only the core's timers can start a job. Some repeat.
@@ -30,17 +20,16 @@ async def replay(setup: Setup, jobs: Sequence[Job]) -> Report:
     An evicted job leaves at once, and waits to run again from its start.
     Job ids must differ. Raises SimulationError.
     """
-    async with cluster(setup) as manager:
-        return await _Replay(setup, manager, jobs).run()
+    async with connect(setup) as cluster:
+        return await _Replay(setup, cluster, jobs).run()
 
 
 class _Replay:
-    def __init__(self, setup: Setup, manager: ResourceManager, jobs: Sequence[Job]) -> None:
+    def __init__(self, setup: Setup, cluster: Cluster, jobs: Sequence[Job]) -> None:
         self._setup = setup
-        self._manager = manager
+        self._cluster = cluster
         self._jobs = jobs
         self._capacity = Capacity(setup.nodes)
-        self._requests = Requests(setup.nodes)
         self._tally = Tally()
         self._arrivals = deque(
             sorted(enforceable(setup.nodes, jobs), key=lambda job: job.submit_ns)
@@ -83,15 +72,12 @@ class _Replay:
 
     async def _settle(self, now_ns: int) -> int | None:
         """Syncs until nothing more happens at this time. Returns the core's next timer."""
-        manager = self._manager
         while True:
-            outcome = await manager.sync()
-            self._take(outcome, now_ns)
-            if not manager.leaving:
-                return outcome.next_timer_ns
-            victims = dict.fromkeys(job_id for job_id, _ in manager.leaving)
-            manager.confirm()
-            for job_id in victims:
+            news = await self._cluster.sync()
+            self._take(news, now_ns)
+            if not news.evicted:
+                return news.next_timer_ns
+            for job_id in news.evicted:
                 self._restart(job_id, now_ns)
 
     def _report(self) -> Report:
@@ -122,7 +108,7 @@ class _Replay:
                 self._complete(self._running.pop(job_id)[1], end_ns)
 
     def _complete(self, job: Job, end_ns: int) -> None:
-        self._manager.remove_application(job.id)
+        self._cluster.remove(job.id)
         self._last_end_ns = end_ns
         # Only now is it known which attempt counts.
         wait_ns = end_ns - job.run_ns - job.submit_ns - self._offset_ns
@@ -142,25 +128,22 @@ class _Replay:
                 self._tally.give_up(job.id, "too_large", reason)
             else:
                 self._waiting[job.id] = job
-                add_application(self._manager, job)
-                ask(self._manager, job, self._requests, may_preempt=True)
+                self._cluster.submit(job, may_preempt=True)
 
-    def _take(self, outcome: Outcome, now_ns: int) -> None:
-        for job_id, reason in rejections(outcome).items():
+    def _take(self, news: News, now_ns: int) -> None:
+        for job_id, reason in news.rejected.items():
             del self._waiting[job_id]
-            self._manager.remove_application(job_id)
+            self._cluster.remove(job_id)
             self._tally.give_up(job_id, "rejected", reason)
-        for allocation in outcome.allocated:
-            job_id = allocation.application
-            if self._timeline:
+        if self._timeline:
+            for allocation in news.allocated:
                 self._timeline.placed(allocation)
-            if job_id in self._waiting and is_placed(self._manager, job_id):
-                job = self._waiting.pop(job_id)
-                self._running[job_id] = now_ns + job.run_ns, job
-                heapq.heappush(self._ends, (now_ns + job.run_ns, job_id))
+        for job_id in news.started:
+            job = self._waiting.pop(job_id)
+            self._running[job_id] = now_ns + job.run_ns, job
+            heapq.heappush(self._ends, (now_ns + job.run_ns, job_id))
 
     def _restart(self, job_id: str, now_ns: int) -> None:
-        """The application stays, and with it the job's place in line."""
         ran_ns = 0
         # A job that is no gang can lose a member before it has them all.
         if job_id in self._running:
@@ -171,8 +154,7 @@ class _Replay:
         self._tally.evict(ran_ns)
         if self._timeline:
             self._timeline.left(job_id)
-        self._manager.release(job_id)
-        ask(self._manager, self._waiting[job_id], self._requests, may_preempt=True)
+        self._cluster.restart(self._waiting[job_id])
 
 
 def _add_work(work_ns: Counter[str], job: Job, ran_ns: int) -> None:
