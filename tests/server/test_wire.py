@@ -24,7 +24,9 @@ def test_allocations_are_written_as_protobuf_would(task_group):
             made.append(m.Allocation(name, name, f"{amount}{name}", name, size, 0, traits, 0, 0))
             more = {"nodeID": name, "taskGroupName": task_group, "placeholder": bool(task_group)}
             wanted.append(message(made[-1].key, name, amount, **more))
-    assert list(encode.allocation_response(made, "rm").new) == wanted
+    assert (
+        list(si.AllocationResponse.FromString(encode.allocation_response(made, "rm")).new) == wanted
+    )
     (gang,) = encode.update([m.GangAllocated("p", tuple(made))], "rm").events
     assert list(gang.gang_allocated.members) == wanted
     events = [pb.Event(partition=each.nodeID, allocated=each) for each in wanted]

@@ -8,7 +8,6 @@ import msgspec
 
 from corral_core.config import valid_user
 from corral_core.config.model import INT64_MAX
-from corral_core.intake.asks import application
 from corral_core.intake.checks import (
     MAX_APPLICATIONS,
     MAX_GANG_MEMBERS,
@@ -53,6 +52,13 @@ MAX_APPLICATIONS_TAG = "namespace.resourcemaxapps"
 MIN_MEMBERS_TAG = "corral.io/min-members"
 _SHORTEST_TIMEOUT_NS = 1_000_000
 _TRUE = frozenset({"1", "t", "true"})
+
+
+def application(partition: Partition, app_id: str) -> Application:
+    app = partition.apps.get(app_id)
+    if app is None:
+        raise InvalidInputError(f"application {quote(app_id)} is unknown")
+    return app
 
 
 def add_application(partition: Partition, add: AddApplication) -> None:

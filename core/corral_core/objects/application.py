@@ -209,7 +209,7 @@ class Application:
         gang = (self.gang,) if self.gang and self.waiting else ()
         return gang if self.short else (*gang, *self.runs.values())
 
-    def set_remaining(self, ask: Ask, remaining: int, *, review: bool = True) -> None:
+    def set_remaining(self, ask: Ask, remaining: int, review: bool = True) -> None:
         """The one way to change how many allocations an ask waits for.
 
         Without `review`, the caller makes more changes and then calls `changed`.

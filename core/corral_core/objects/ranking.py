@@ -24,13 +24,13 @@ class Ranking(Generic[T]):
 
     def put(self, item: T, key: Key) -> None:
         heap = self._heap
-        old = self.items.get(item)
-        entry = self.items[item] = key + (next(tickets), item)  # noqa: RUF005 (it is quicker)
-        if old is not None and heap[0] is old:
+        entry = key + (next(tickets), item)  # noqa: RUF005 (it is quicker)
+        if item is self.first:
             heapreplace(heap, entry)
         else:
             heappush(heap, entry)
-            self._outdated += old is not None
+            self._outdated += item in self.items
+        self.items[item] = entry
         if self._outdated and (
             self._outdated > len(self.items) or self.items.get(heap[0][-1]) is not heap[0]
         ):

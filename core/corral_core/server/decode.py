@@ -288,7 +288,7 @@ def _asks(messages: Iterable[si.Allocation]) -> Iterator[PutAsk]:
     messages = iter(messages)
     for message in messages:
         data = message.SerializeToString()
-        if data[:1] != wire.KEY or data[1] > _LONGEST_SHORT_KEY:
+        if data[:1] != wire.KEY_TAG or data[1] > _LONGEST_SHORT_KEY:
             yield ask(message)
         elif like := known.get(rest := data[2 + data[1] :]):
             yield replace(like, key=message.allocationKey)

@@ -1,4 +1,4 @@
-"""From the scheduler's effects to protobuf."""
+"""From the scheduler's effects to protobuf. si.v1 is only ever sent, and so comes as bytes."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -28,11 +28,11 @@ _CAUSES = {
     Cause.PREEMPTED: si.PREEMPTED_BY_SCHEDULER,
     Cause.REPLACED: si.PLACEHOLDER_REPLACED,
 }
-_NEW = wire.tag(si.AllocationResponse.NEW_FIELD_NUMBER)
-_EVENT = wire.tag(pb.Update.EVENTS_FIELD_NUMBER)
-_PARTITION = wire.tag(pb.Event.PARTITION_FIELD_NUMBER)
+_NEW = wire.Heads(wire.tag(si.AllocationResponse.NEW_FIELD_NUMBER))
+_EVENT = wire.Heads(wire.tag(pb.Update.EVENTS_FIELD_NUMBER))
+_PARTITION = wire.Heads(wire.tag(pb.Event.PARTITION_FIELD_NUMBER))
 _ALLOCATED = wire.tag(pb.Event.ALLOCATED_FIELD_NUMBER)
-_MEMBER = wire.tag(pb.GangAllocated.MEMBERS_FIELD_NUMBER)
+_MEMBER = wire.Heads(wire.tag(pb.GangAllocated.MEMBERS_FIELD_NUMBER))
 
 
 def _release(message: si.AllocationRelease, released: Released, rm_id: str) -> None:
@@ -64,17 +64,17 @@ def _rejected_allocation(rejected: Rejected) -> si.RejectedAllocation:
     )
 
 
-def node_response(replies: Iterable[Reply], rm_id: str) -> si.NodeResponse:
+def node_response(replies: Iterable[Reply], rm_id: str) -> bytes:
     response = si.NodeResponse()
     for reply in replies:
         if isinstance(reply, Accepted):
             response.accepted.add(nodeID=reply.name)
         elif isinstance(reply, Rejected):
             response.rejected.add(nodeID=reply.name, reason=reply.reason)
-    return response
+    return response.SerializeToString()
 
 
-def application_response(replies: Iterable[Reply], rm_id: str) -> si.ApplicationResponse:
+def application_response(replies: Iterable[Reply], rm_id: str) -> bytes:
     response = si.ApplicationResponse()
     for reply in replies:
         if isinstance(reply, StateChanged):
@@ -83,10 +83,10 @@ def application_response(replies: Iterable[Reply], rm_id: str) -> si.Application
             response.accepted.add(applicationID=reply.name)
         elif isinstance(reply, Rejected):
             response.rejected.add(applicationID=reply.name, reason=reply.reason)
-    return response
+    return response.SerializeToString()
 
 
-def allocation_response(replies: Iterable[Reply], rm_id: str) -> si.AllocationResponse:
+def allocation_response(replies: Iterable[Reply], rm_id: str) -> bytes:
     response = si.AllocationResponse()
     new = []
     for reply in replies:
@@ -96,8 +96,7 @@ def allocation_response(replies: Iterable[Reply], rm_id: str) -> si.AllocationRe
             _release(response.released.add(), reply, rm_id)
         elif isinstance(reply, Rejected):
             response.rejectedAllocations.append(_rejected_allocation(reply))
-    response.MergeFromString(b"".join(wire.fields(_NEW, wire.allocations(new))))
-    return response
+    return b"".join(_NEW.fields(wire.allocations(new))) + response.SerializeToString()
 
 
 def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
@@ -128,10 +127,14 @@ def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
     return message
 
 
+@lru_cache(maxsize=16)
+def _allocated(partition: str) -> wire.Heads:
+    return wire.Heads(_PARTITION.field(partition.encode()) + _ALLOCATED)
+
+
 def _move_allocations(message: pb.Update, made: list[Allocation]) -> None:
-    start = wire.field(_PARTITION, made[0].partition.encode()) + _ALLOCATED
-    events = wire.fields(start, wire.allocations(made))
-    message.MergeFromString(b"".join(wire.fields(_EVENT, events)))
+    events = _allocated(made[0].partition).fields(wire.allocations(made))
+    message.MergeFromString(b"".join(_EVENT.fields(events)))
     made.clear()
 
 
@@ -144,7 +147,7 @@ def _event(event: pb.Event, effect: Effect) -> None:
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():
-            members = wire.fields(_MEMBER, wire.allocations(effect.members))
+            members = _MEMBER.fields(wire.allocations(effect.members))
             event.gang_allocated.MergeFromString(b"".join(members))
             for member in effect.members:
                 if member.seat:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, islice
+from operator import length_hint
 from time import perf_counter
 from typing import NoReturn, Protocol
 
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
-from corral_core.messages import AddApplication, Effect, Input, RemoveApplication, SetBrakes
+from corral_core.messages import AddApplication, Effect, Input, PutAsk, RemoveApplication, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
@@ -265,8 +265,8 @@ class Engine:
         rm_id, source = session.rm_id, iter(inputs)
         while batch := list(islice(source, INPUT_SLICE)):
             await self._look_up_groups(session, batch)
-            left = deque(batch)
-            while left:
+            left = iter(batch)
+            while length_hint(left):
                 if self.sessions.get(rm_id) is not session:
                     return
                 try:
@@ -275,7 +275,7 @@ class Engine:
                     self._discard(rm_id)
                     return
                 self.flush(rm_id)
-                if left or len(batch) == INPUT_SLICE:
+                if length_hint(left) or len(batch) == INPUT_SLICE:
                     await let_others_run()
 
     def tell(self, rm_id: str, item: Input) -> None:
@@ -288,14 +288,15 @@ class Engine:
         self.flush(rm_id)
         self.poke()
 
-    def _within_bounds(self, rm_id: str, inputs: deque[Input]) -> Iterator[Input]:
+    def _within_bounds(self, rm_id: str, inputs: Iterator[Input]) -> Iterator[Input]:
         """Stops early after inputs that do much, such as the removal of a large application."""
         effects, applications = self.scheduler.tenants[rm_id].effects, 0
-        while inputs and len(effects) < _SLICE_EFFECTS and applications < _SLICE_APPLICATIONS:
-            item = inputs.popleft()
-            if type(item) is AddApplication or type(item) is RemoveApplication:
-                applications += 1
+        for item in inputs:
             yield item
+            if type(item) is not PutAsk:
+                applications += type(item) is AddApplication or type(item) is RemoveApplication
+                if len(effects) >= _SLICE_EFFECTS or applications >= _SLICE_APPLICATIONS:
+                    return
 
     async def _look_up_groups(self, session: Session, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""

@@ -17,7 +17,6 @@ from corral_core.server.si_service import SiService
 from corral_core.server.throttle import Throttle
 from corral_proto.connection import MAX_MESSAGE_BYTES
 from corral_proto.corral.v1 import brakes_pb2_grpc, corral_pb2_grpc, query_pb2_grpc
-from corral_proto.si.v1 import si_pb2_grpc
 
 _SERVICES = ("si.v1.Scheduler", "corral.v1.Core", "corral.v1.Query", "corral.v1.Control")
 _OPTIONS = (
@@ -49,7 +48,7 @@ async def listen(core: Core, address: str, gate: Gate | None = None) -> AsyncIte
     host, port = split_address(address)
     interceptors = [rpcs.Interceptor(gate)] if gate and gate.authenticates else []
     server = grpc.aio.server(interceptors=[*interceptors, Throttle(core.engine)], options=_OPTIONS)
-    si_pb2_grpc.add_SchedulerServicer_to_server(SiService(core.engine), server)
+    server.add_generic_rpc_handlers([SiService(core.engine).handler()])
     corral_pb2_grpc.add_CoreServicer_to_server(CoreService(core.engine), server)
     query_pb2_grpc.add_QueryServicer_to_server(QueryService(core.engine), server)
     brakes_pb2_grpc.add_ControlServicer_to_server(ControlService(core.engine), server)

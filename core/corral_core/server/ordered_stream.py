@@ -44,7 +44,7 @@ class OrderedStream:
             lambda replies: encode.update(replies, self.rm_id),
             engine.poke,
             ordered=True,
-            on_wire=on_wire,
+            size_of=pb.Update.ByteSize if on_wire else None,
         )
         self.withheld: dict[str, tuple[str, str]] = {}  # Name and reason, by key.
         self._barriers: deque[int] = deque()

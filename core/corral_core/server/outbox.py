@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Generic, TypeVar
 
-from google.protobuf.message import Message
-
 from corral_core.messages import GangAllocated
 from corral_core.server.encode import Reply
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M")
 
 PAUSE_AT = 50_000  # Waiting replies at which nothing more is placed for this resource manager.
 STOP_READING_AT = 500_000  # And at which its requests are left unread.
@@ -28,12 +26,12 @@ class Outbox(Generic[M]):
         on_drained: Callable[[], None],
         *,
         ordered: bool,
-        on_wire: bool = True,
+        size_of: Callable[[M], int] | None,
     ) -> None:
         self.replies: deque[Reply] = deque()
         self._members = 0  # Of the gangs among the replies, since each weighs as much as a reply.
         self._encode = encode
-        self._on_wire = on_wire  # Otherwise a message may have any size.
+        self._size_of = size_of  # In bytes. None if a message may have any size.
         self._on_drained = on_drained
         # An si.v1 response has a list per kind, so only one kind at a time keeps the order.
         self._mix_kinds = ordered
@@ -44,7 +42,7 @@ class Outbox(Generic[M]):
 
     def add(self, replies: Sequence[Reply]) -> None:
         self.replies.extend(replies)
-        self._members += sum([len(r.members) for r in replies if type(r) is GangAllocated])
+        self._members += _members(replies)
         self.notify()
 
     def notify(self) -> None:
@@ -66,13 +64,13 @@ class Outbox(Generic[M]):
             _, head = next(groupby(head, type))
         batch = list(_within_weight(head) if self._members else head)
         message = self._encode(batch)
-        while self._on_wire and len(batch) > 1 and message.ByteSize() > _BATCH_BYTES:
+        while self._size_of and len(batch) > 1 and self._size_of(message) > _BATCH_BYTES:
             del batch[len(batch) // 2 :]
             message = self._encode(batch)
-        for reply in batch:
+        for _ in batch:
             replies.popleft()
-            if type(reply) is GangAllocated:
-                self._members -= len(reply.members)
+        if self._members:
+            self._members -= _members(batch)
         if waiting >= PAUSE_AT:
             self._on_drained()
             self.notify()
@@ -86,6 +84,10 @@ class Outbox(Generic[M]):
     async def wait_for_room(self) -> None:
         while self.size() >= STOP_READING_AT:
             await self.changed()
+
+
+def _members(replies: Iterable[Reply]) -> int:
+    return sum([len(reply.members) for reply in replies if type(reply) is GangAllocated])
 
 
 def _within_weight(replies: Iterable[Reply]) -> Iterator[Reply]:

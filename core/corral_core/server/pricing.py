@@ -9,8 +9,8 @@ from grpc import StatusCode
 from corral_core.config.market import MAX_QUOTED_MEMBERS, parse_toleration
 from corral_core.config.model import INT64_MAX, ROOT, IndicativeShape
 from corral_core.config.values import is_full_path
-from corral_core.intake import asks
 from corral_core.intake.checks import InvalidInputError, check_at_most, check_times, quote
+from corral_core.intake.reading import shape_of
 from corral_core.messages import NO_TRAITS, Amounts, Constraints, PutAsk
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
@@ -146,7 +146,7 @@ def _members(
         if not count:
             raise InvalidInputError("the count of members is 0")
         check_times(amounts, total)
-        shape = asks.shape_of(partition, PutAsk("", "", "", amounts, constraints=constraints))
+        shape = shape_of(partition, PutAsk("", "", "", amounts, constraints=constraints))
         picks.append((Ask(str(index), shape, 0, 0, index, NO_TRAITS), count))
     return Members(partition, picks)
 

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
+import grpc
 from grpc import StatusCode
 from grpc.aio import ServicerContext
 
@@ -25,24 +26,42 @@ from corral_core.server.calls import abort, converse
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_proto import si
-from corral_proto.si.v1.si_pb2_grpc import SchedulerServicer
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R", si.NodeRequest, si.ApplicationRequest, si.AllocationRequest)
 Context = ServicerContext[Any, Any]
 
-_ENCODERS = {
-    "node": encode.node_response,
-    "application": encode.application_response,
-    "allocation": encode.allocation_response,
+
+class _Stream(NamedTuple):
+    method: str
+    parse: Callable[[bytes], Any]
+    inputs: Callable[[Any], Iterable[Input]]
+    write: Callable[..., bytes]
+
+
+_STREAMS = {
+    "node": _Stream(
+        "UpdateNode", si.NodeRequest.FromString, decode.node_request, encode.node_response
+    ),
+    "application": _Stream(
+        "UpdateApplication",
+        si.ApplicationRequest.FromString,
+        decode.application_request,
+        encode.application_response,
+    ),
+    "allocation": _Stream(
+        "UpdateAllocation",
+        si.AllocationRequest.FromString,
+        decode.allocation_request,
+        encode.allocation_response,
+    ),
 }
 
 
 class _Channel:
     """One kind of stream of one resource manager. It outlives streams and registrations."""
 
-    def __init__(self, outbox: Outbox[Any]) -> None:
+    def __init__(self, outbox: Outbox[bytes]) -> None:
         self.outbox = outbox
         self.streams: list[Context] = []  # Replies go to the newest.
 
@@ -92,12 +111,26 @@ class _Session:
             channel.outbox.clear()
 
 
-class SiService(SchedulerServicer):
+class SiService:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._channels: dict[str, dict[str, _Channel]] = {}
 
-    async def RegisterResourceManager(
+    def handler(self) -> grpc.GenericRpcHandler:
+        """In place of the generated one, which could not send replies that are bytes already."""
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "RegisterResourceManager": grpc.unary_unary_rpc_method_handler(
+                self._register,
+                si.RegisterResourceManagerRequest.FromString,
+                si.RegisterResourceManagerResponse.SerializeToString,
+            )
+        }
+        for kind, stream in _STREAMS.items():
+            serve = partial(self._serve, kind)
+            methods[stream.method] = grpc.stream_stream_rpc_method_handler(serve, stream.parse)
+        return grpc.method_handlers_generic_handler("si.v1.Scheduler", methods)
+
+    async def _register(
         self, request: si.RegisterResourceManagerRequest, context: Context
     ) -> si.RegisterResourceManagerResponse:
         engine, rm_id = self._engine, request.rmID
@@ -108,8 +141,12 @@ class SiService(SchedulerServicer):
             await abort(context, error)
         if rm_id not in self._channels:
             self._channels[rm_id] = {
-                kind: _Channel(Outbox(partial(encoder, rm_id=rm_id), engine.poke, ordered=False))
-                for kind, encoder in _ENCODERS.items()
+                kind: _Channel(
+                    Outbox(
+                        partial(stream.write, rm_id=rm_id), engine.poke, ordered=False, size_of=len
+                    )
+                )
+                for kind, stream in _STREAMS.items()
             }
         session.channels = self._channels[rm_id]
         # An si.v1 client has no way to end its replay. It adds its nodes draining instead.
@@ -118,28 +155,7 @@ class SiService(SchedulerServicer):
         log.info("resource manager %r registered on si.v1", rm_id)
         return si.RegisterResourceManagerResponse()
 
-    async def UpdateNode(  # type: ignore[override]
-        self, requests: AsyncIterator[si.NodeRequest], context: Context
-    ) -> None:
-        await self._serve("node", decode.node_request, requests, context)
-
-    async def UpdateApplication(  # type: ignore[override]
-        self, requests: AsyncIterator[si.ApplicationRequest], context: Context
-    ) -> None:
-        await self._serve("application", decode.application_request, requests, context)
-
-    async def UpdateAllocation(  # type: ignore[override]
-        self, requests: AsyncIterator[si.AllocationRequest], context: Context
-    ) -> None:
-        await self._serve("allocation", decode.allocation_request, requests, context)
-
-    async def _serve(
-        self,
-        kind: str,
-        inputs: Callable[[R], Iterable[Input]],
-        requests: AsyncIterator[R],
-        context: Context,
-    ) -> None:
+    async def _serve(self, kind: str, requests: AsyncIterator[Any], context: Context) -> None:
         requests = aiter(requests)
         first = await anext(requests, None)
         if first is None:
@@ -159,14 +175,14 @@ class SiService(SchedulerServicer):
 
         async def read() -> None:
             nonlocal finished
-            request: R | None = first
+            request = first
             while request is not None:
                 if request.rmID not in (rm_id, ""):
                     text = f"this stream belongs to {quote(rm_id)}, not {quote(request.rmID)}"
                     raise StreamError(StatusCode.INVALID_ARGUMENT, text)
                 await outbox.wait_for_room()
                 with engine.receiving(current()):
-                    await engine.feed(session, inputs(request))
+                    await engine.feed(session, _STREAMS[kind].inputs(request))
                 request = await anext(requests, None)
             # Only nodes get no news unprompted, so only their stream ends with the requests.
             finished = kind == "node"

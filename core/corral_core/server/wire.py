@@ -1,10 +1,12 @@
-"""Allocations as protobuf bytes. Parsing many at once is far quicker than filling in each."""
+"""Allocations as protobuf bytes. Joining these is far quicker than filling in messages."""
 
 from collections.abc import Iterable
 from functools import lru_cache
 
 from corral_core.messages import Allocation, Amounts
 from corral_proto import si
+
+_LONGEST_KEPT = 1024
 
 
 def _varint(number: int) -> bytes:
@@ -16,26 +18,35 @@ def _varint(number: int) -> bytes:
     return bytes(digits)
 
 
-_length = lru_cache(maxsize=1024)(_varint)
-
-
 def tag(number: int) -> bytes:
     """What starts a string or a message in the field with this number."""
     return _varint(number << 3 | 2)
 
 
-KEY = tag(si.Allocation.ALLOCATIONKEY_FIELD_NUMBER)
-_NODE = tag(si.Allocation.NODEID_FIELD_NUMBER)
-_APPLICATION = tag(si.Allocation.APPLICATIONID_FIELD_NUMBER)
-_RESOURCES = tag(si.Allocation.RESOURCEPERALLOC_FIELD_NUMBER)
+class Heads(dict[int, bytes]):
+    """What comes before a field's content, by the length of that."""
+
+    def __init__(self, start: bytes) -> None:
+        self._start = start
+
+    def __missing__(self, length: int) -> bytes:
+        head = self._start + _varint(length)
+        if length <= _LONGEST_KEPT:
+            self[length] = head
+        return head
+
+    def field(self, content: bytes) -> bytes:
+        return self[len(content)] + content
+
+    def fields(self, contents: Iterable[bytes]) -> list[bytes]:
+        return [self[len(content)] + content for content in contents]
 
 
-def field(tag: bytes, data: bytes) -> bytes:
-    return tag + _length(len(data)) + data
-
-
-def fields(start: bytes, items: Iterable[bytes]) -> list[bytes]:
-    return [start + _length(len(data)) + data for data in items]
+KEY_TAG = tag(si.Allocation.ALLOCATIONKEY_FIELD_NUMBER)
+_KEY = Heads(KEY_TAG)
+_NODE = Heads(tag(si.Allocation.NODEID_FIELD_NUMBER))
+_APPLICATION = Heads(tag(si.Allocation.APPLICATIONID_FIELD_NUMBER))
+_RESOURCES = Heads(tag(si.Allocation.RESOURCEPERALLOC_FIELD_NUMBER))
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +55,7 @@ def _resources(amounts: Amounts) -> bytes:
     for name, amount in amounts:
         value = _varint(amount)
         entries += _entry_start(name, len(value)) + value
-    return field(_RESOURCES, entries) if entries else b""
+    return _RESOURCES.field(entries) if entries else b""
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +87,7 @@ def allocations(made: Iterable[Allocation]) -> list[bytes]:
     for each in made:
         if each.app_id is not app_id:
             app_id = each.app_id
-            app = field(_APPLICATION, app_id.encode())
+            app = _APPLICATION.field(app_id.encode())
         if each.amounts is not amounts:
             amounts = each.amounts
             size = _resources(amounts)
@@ -84,7 +95,5 @@ def allocations(made: Iterable[Allocation]) -> list[bytes]:
             t = each.traits
             traits = _traits(t.task_group, t.placeholder, t.originator, t.preemption)
         key, node = each.key.encode(), each.node_id.encode()
-        written.append(
-            join((KEY, _length(len(key)), key, _NODE, _length(len(node)), node, app, size, traits))
-        )
+        written.append(join((_KEY[len(key)], key, _NODE[len(node)], node, app, size, traits)))
     return written
