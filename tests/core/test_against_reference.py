@@ -130,7 +130,7 @@ def caches(request, monkeypatch):
     if request.param == "tiny caches":
         monkeypatch.setattr(shortlists, "_LENGTH", 2)
         monkeypatch.setattr(shortlists, "JOURNAL", 3)
-        monkeypatch.setattr(node_collection, "JOURNAL", 3)
+        monkeypatch.setattr(node_collection, "LONGEST_JOURNAL", 12)
         monkeypatch.setattr(counters, "_KEEP_COLUMN_FROM", 2)
         monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
         monkeypatch.setattr(packing, "_WORTH_COUNTING", 1)

@@ -60,7 +60,8 @@ def _add(partition: Partition, app: Application, shape: Shape, put: PutAsk) -> N
     if queue.root.asks >= MAX_ASKS:
         check_at_most("the number of asks", queue.root.asks + 1, MAX_ASKS)
     created_ns = note_arrival(partition, app, put)
-    ask = Ask(key, shape, put.priority, created_ns, partition.next_seq(), traits)
+    seq = partition.seq = partition.seq + 1
+    ask = Ask(key, shape, put.priority, created_ns, seq, traits)
     if count:
         ask.next_index = put.first_index
     if traits.bid:

@@ -214,16 +214,15 @@ class Application:
 
         Without `review`, the caller makes more changes and then calls `changed`.
         """
-        more, ask.remaining = remaining - ask.remaining, remaining
-        if more:
+        if more := remaining - ask.remaining:
+            ask.remaining = remaining
             self.waiting += more
             self.queue.want(ask.shape, more)
             name = ask.shape, ask.priority
-            before = self.wanted.get(name, 0)
-            self.wanted[name] = before + more
-            if not before:
+            count = self.wanted[name] = self.wanted.get(name, 0) + more
+            if count == more:
                 self.swap_priority(None, ask.priority)
-            elif before == -more:
+            elif not count:
                 del self.wanted[name]
                 self.swap_priority(ask.priority, None)
         self.refile(ask)
@@ -289,31 +288,30 @@ class Application:
 
     def refile(self, ask: Ask) -> None:
         """Puts the ask in its run, or takes it out, according to what is left of it."""
-        wanted = (self.unheld(ask) if self.holds else ask.remaining - ask.swapping) > 0
+        in_run = self.unheld(ask) > 0 if self.holds else ask.remaining > ask.swapping
         if self.placeholders and self.placeholders.file(ask, ask in self.holds):
-            wanted = False
-        if wanted == ask.in_run:
+            in_run = False
+        if in_run is ask.in_run:
             return
-        ask.in_run = wanted
-        name = ask.shape, ask.priority
-        run = self.runs.get(name)
-        if run is None:
-            self._catch_up()
-            run = self.runs[name] = Run(self, ask.shape, ask.priority)
-        was_first = run.asks.first
-        if wanted:
-            run.asks.add(ask)
-        else:
-            run.asks.remove(ask)
-        first = run.asks.first
-        if first is None:
-            del self.runs[name]
-            self.lane.withdraw(run)
-        elif first is not was_first:
+        ask.in_run, name = in_run, (ask.shape, ask.priority)
+        run = self.runs.get(name) or self._open_run(*name)
+        asks = run.asks
+        if in_run:
+            asks.add(ask)
+            if asks.first is ask:
+                run.rank = ask.rank()
+                if not self.short:
+                    self.lane.offer(run)
+        elif asks.first is not ask:
+            asks.remove(ask)
+        elif first := asks.remove(ask):
             run.rank = first.rank()
             # Losing its first ask gives a sleeping run no reason to wake.
-            if not self.short and (wanted or (len(self.runs) > 1 and run not in self.lane.asleep)):
+            if len(self.runs) > 1 and not self.short and run not in self.lane.asleep:
                 self.lane.offer(run)
+        else:
+            del self.runs[name]
+            self.lane.withdraw(run)
 
     def changed(self) -> None:
         """Its asks, allocations or minimum changed."""
@@ -351,8 +349,10 @@ class Application:
     def recount(self) -> None:
         """Keeps the counts of running applications, and stateaware order, up to date."""
         state, queue = None if self._left else self.state, self.queue
-        by_queues = state in (STARTING, RUNNING) or (
-            state is ACCEPTED and bool(self.holds or self.gang_hold or self.started)
+        by_queues = (
+            state is RUNNING
+            or state is STARTING
+            or (state is ACCEPTED and bool(self.holds or self.gang_hold or self.started))
         )
         if by_queues != self.counted_by_queues:
             self.counted_by_queues = by_queues
@@ -371,16 +371,17 @@ class Application:
             if (follower := queue.next_starter()) and follower is not starter:
                 follower.lane.wake_all()
 
-    def _catch_up(self) -> None:
-        """An only run need not move within its lane as it advances, until it gets company."""
+    def _open_run(self, shape: Shape, priority: int) -> Run:
+        # An only run need not move within its lane as it advances, until it gets company.
         if len(self.runs) == 1 and (run := next(iter(self.runs.values()))) in self.lane.ready.items:
             self.lane.offer(run)
+        run = self.runs[shape, priority] = Run(self, shape, priority)
+        return run
 
     def swap_priority(self, old: int | None, new: int | None) -> None:
         priorities = self._priorities
         top = priorities.top
-        priorities.swap(old, new)
-        if priorities.top != top:
+        if priorities.swap(old, new):
             if not self.brake:
                 self.queue.swap_priority(top, priorities.top)
             if self.waiting:

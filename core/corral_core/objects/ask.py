@@ -74,19 +74,22 @@ class AskOrder:
             self._stragglers.put(ask, age)
             self._find_first()
 
-    def remove(self, ask: Ask) -> None:
-        self._in_order.pop(ask, None)
+    def remove(self, ask: Ask) -> Ask | None:
+        """Returns the one that is first now."""
         if self._stragglers:
+            self._in_order.pop(ask, None)
             self._stragglers.discard(ask)
-            self._find_first()
-        else:
-            self.first = next(iter(self._in_order), None)
+            return self._find_first()
+        del self._in_order[ask]
+        first = self.first = next(iter(self._in_order), None)
+        return first
 
-    def _find_first(self) -> None:
+    def _find_first(self) -> Ask | None:
         first = next(iter(self._in_order), None)
         if self._stragglers and (late := self._stragglers.first):
             first = first if first and first.rank() < late.rank() else late
         self.first = first
+        return first
 
 
 class Run(Entry):

@@ -56,7 +56,7 @@ class What(IntEnum):
 
 
 # For the paths that every ask takes: looking up an enum member costs as much as a call.
-ASKED, ALLOCATED = What.ASKED, What.ALLOCATED
+ASKED, ALLOCATED, MOVED = What.ASKED, What.ALLOCATED, What.APP_MOVED
 ENDINGS = {
     Cause.STOPPED: What.STOPPED,
     Cause.TIMEOUT: What.TIMED_OUT,
@@ -65,7 +65,7 @@ ENDINGS = {
 }
 
 
-class Owner(Struct, frozen=True, gc=False):
+class Owner(Struct, frozen=True, eq=False, gc=False):
     """Stands for an application in notes, which outlive it."""
 
     app_id: str = ""

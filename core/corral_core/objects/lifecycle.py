@@ -12,7 +12,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import FREED
-from corral_core.objects.journal import ENDINGS, Note, Owner, What
+from corral_core.objects.journal import ENDINGS, MOVED, Note, Owner, What
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders
 from corral_core.objects.resource import fits
@@ -230,12 +230,13 @@ def placeholders_time_out(partition: Partition, app: Application) -> None:
 
 def move(partition: Partition, app: Application, event: Event, message: str = "") -> None:
     before, now = app.state, partition.now_ns
-    state = app.state = after(before, event, state_aware=app.queue.state_aware)
+    state = app.state = after(before, event, app.queue.state_aware)
     app.state_log.append((state, now))
     del app.state_log[:-_LOG_LENGTH]
     partition.effects.append(StateChanged(partition.name, app.id, state, now, message or event))
-    partition.journal.add(What.APP_MOVED, app.owner, state, text=message)
-    partition.timers.cancel(Timer.STATE, app)
+    partition.journal.add(MOVED, app.owner, state, (), "", message)
+    if before is STARTING or before is COMPLETING:
+        partition.timers.cancel(Timer.STATE, app)
     app.recount()
     if before is ACCEPTED:
         partition.turns.wake(app)  # The limits on starting no longer apply to it.
@@ -331,7 +332,7 @@ def expire_oldest(partition: Partition) -> None:
     announce = record.state is not State.REJECTED and record.id not in partition.apps
     record.state = after(record.state, Event.EXPIRE)
     if announce:
-        partition.journal.add(What.APP_MOVED, Owner(record.id), record.state)
+        partition.journal.add(MOVED, Owner(record.id), record.state)
         partition.effects.append(
             StateChanged(
                 partition.name, record.id, record.state.value, partition.now_ns, Event.EXPIRE.value

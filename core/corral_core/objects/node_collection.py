@@ -14,7 +14,7 @@ from corral_core.objects.node_iterators import DefaultIterator
 from corral_core.objects.node_ranking import NodeRanking
 from corral_core.objects.ranking import Peak
 from corral_core.objects.resource import Shape, Totals, add, fits
-from corral_core.objects.shortlists import JOURNAL, Shortlists
+from corral_core.objects.shortlists import LONGEST_JOURNAL, Shortlists
 
 _HUGE_WEIGHT = 1e100  # Larger ones are scaled down, or a score could overflow.
 _FEW_NODES = 32  # Looking at each is quicker than a scan.
@@ -123,25 +123,21 @@ class NodeCollection:
 
     def changed(self, node: Node) -> None:
         """Moves the node to its new place in the order of the node sorting policy."""
-        old = node.standing
+        old, new = node.standing, None
         if old is None:
             self.openings += 1
         if node.schedulable:
-            free, usage = node.free, 0.0
+            usage = 0.0
             for name, weight, capacity in node.terms:
-                usage += weight * (1.0 - free.get(name, 0) / capacity)
-            usage /= node.weight
-            node.standing = (1.0 - usage if self.packing else usage, node.id, node)
-        else:
-            node.standing = None
-        new = node.standing
+                usage += weight * (1.0 - node.free.get(name, 0) / capacity)
+            new = 1.0 - usage / node.weight if self.packing else usage / node.weight, node.id, node
+        node.standing = new
         self._iterator.move(old, new)
         if self._winner:
             self._winner = new if old is self._winner and new and not old < new else None
         self._columns.changed.add(node)
-        journal = self._journal
-        journal.append(node)
-        if len(journal) > 4 * JOURNAL:
+        self._journal.append(node)
+        if len(self._journal) > LONGEST_JOURNAL:
             self._shortlists.trim()
 
     def columns(self) -> Columns:

@@ -27,7 +27,7 @@ class DefaultIterator:
     def move(self, old: Standing | None, new: Standing | None) -> None:
         """Called once the node's `standing` is the new one."""
         heap = self.heap
-        if old and new and heap[0] is old:
+        if old is not None and new is not None and heap[0] is old:
             heapreplace(heap, new)
         else:
             self._open += bool(new) - bool(old)

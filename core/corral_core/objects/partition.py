@@ -36,6 +36,15 @@ SWEEP_NS = 10 * SECOND_NS
 
 
 class Partition:
+    __slots__ = (
+        "__weakref__", "_eased", "_ledger", "_seed", "allowances", "apps", "beyond_repair",
+        "brakes", "budgets", "caught", "chores", "config", "created_ns", "departures", "effects",
+        "endings", "fairness", "flow", "foreign", "futile", "futile_at", "half_placed", "history",
+        "holds", "journal", "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps",
+        "queues", "retried_ns", "seq", "shapes", "spared", "stray_ns", "suspect", "thwarted",
+        "timers", "turns",
+    )  # fmt: skip
+
     def __init__(
         self,
         config: PartitionConfig,
@@ -190,22 +199,22 @@ class Partition:
 
         A shape comes with its seat, and an allocation has its own.
         """
-        amounts, free, used_totals = what.amounts, node.free, app.used_totals if app else ()
         if what.memberships:
             self.nodes.filters.counters.count(what.memberships, node.id, sign)
+        free, used_totals = node.free, app.used_totals if app else ()
         if seat:
             self._count_seat(node, seat, sign)
         elif type(what) is Allocation and what.seat:
             add((free,), what.seat.room, -sign)
         if sign < 0:
-            add((free,), amounts, 1)
-            add(used_totals, amounts, -1)
+            add((free,), what.amounts, 1)
+            add(used_totals, what.amounts, -1)
         else:  # The same, spelt out for the path that every allocation takes.
-            for name, amount in amounts:
+            for name, amount in what.amounts:
                 if amount:
                     free[name] = free.get(name, 0) - amount
                     for used in used_totals:
-                        used[name] = used[name] + amount if name in used else amount
+                        used[name] = used.get(name, 0) + amount
         self.nodes.changed(node)
 
     def book_seat(self, node: Node, seat: Seat, sign: int) -> None:

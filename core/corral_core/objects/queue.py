@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING
 
 from corral_core.config import queue_settings
@@ -30,6 +31,7 @@ class Queue:
         "_priorities",
         "_ranked",
         "_stale",
+        "_urgency",
         "accepted",
         "apps",
         "asks",
@@ -88,6 +90,7 @@ class Queue:
         self.backlog = 0
         self.wanted: dict[Shape, int] = {}  # By its own applications.
         self.priority: int | None = None  # None while nothing is pending.
+        self._urgency = -INT32_MIN  # The same, as it sorts.
         self.line = Line(self.wake)
         self._priorities = Peak()  # Of its applications and children.
         self._busy: Ranking[Queue] = Ranking()  # Children that may have something to try.
@@ -148,7 +151,8 @@ class Queue:
 
     def swap_priority(self, old: int | None, new: int | None) -> None:
         """An application or child changed its priority."""
-        self._priorities.swap(old, new)
+        if not self._priorities.swap(old, new):
+            return
         shown = self._priorities.top
         if shown is not None:
             settings, shown = self.settings, own_priority(shown) if self.market else shown
@@ -156,6 +160,7 @@ class Queue:
             shown = max(INT32_MIN, min(INT32_MAX, shown))
         if shown != self.priority:
             old, self.priority = self.priority, shown
+            self._urgency = -(INT32_MIN if shown is None else shown)
             if self.parent:
                 self.parent.swap_priority(old, shown)
 
@@ -210,12 +215,12 @@ class Queue:
             return found[1] if found else None
         queue = self
         while not (queue.apps and (queue.line.ready.first or queue.line.stirred.first)):
-            busy, stale = queue._busy, queue._stale
-            if stale and len(busy.items) > 1:
-                for moved in stale:
+            busy = queue._busy
+            if len(busy.items) > 1:
+                for moved in queue._stale:
                     if moved in busy.items:
                         busy.put(moved, moved._key(queue))
-                stale.clear()
+                queue._stale.clear()
             if busy.first:
                 queue = busy.first
             elif queue.parent and queue is not self:
@@ -252,11 +257,11 @@ class Queue:
 
     def share(self, amounts: Mapping[str, float]) -> float:
         entitled, cluster, share = self._entitled, self.root.quota.max, 0.0
-        for name, used in amounts.items():
-            if name in entitled:
-                part = used / (entitled[name] or used)
+        for name in amounts:
+            if name not in entitled:
+                part = amounts[name] / cluster.get(name, inf)
             else:
-                part = used / cluster[name] if name in cluster else 0.0
+                part = amounts[name] / entitled[name] if entitled[name] else 1.0
             if part > share:
                 share = part
         return share
@@ -265,8 +270,7 @@ class Queue:
         share: float | tuple[float, float] = self.share(self.quota.used)
         if self.history is not None:
             share = self.share(self.history), self.share(self.quota.used)
-        urgency = -(INT32_MIN if self.priority is None else self.priority)
         # A queue with more pending in every type also has the larger sum, and sums always compare.
         if parent.settings.sort_by_priority:
-            return urgency, share, -self.backlog, self.path
-        return share, urgency, -self.backlog, self.path
+            return self._urgency, share, -self.backlog, self.path
+        return share, self._urgency, -self.backlog, self.path

@@ -71,8 +71,8 @@ class Peak:
         self._counts: dict[int, int] = {}  # Has every value in the heap, if only with a 0.
         self._heap: list[int] = []
 
-    def swap(self, old: int | None, new: int | None) -> None:
-        """Takes one `old` out and puts one `new` in. None stands for no value."""
+    def swap(self, old: int | None, new: int | None) -> bool:
+        """Takes one `old` out and puts one `new` in, where not None. True if `top` has moved."""
         counts, heap = self._counts, self._heap
         if new is not None:
             if new not in counts:
@@ -82,4 +82,5 @@ class Peak:
             counts[old] -= 1
             while heap and not counts[-heap[0]]:
                 del counts[-heappop(heap)]
-        self.top = -heap[0] if heap else None
+        before, self.top = self.top, -heap[0] if heap else None
+        return self.top != before

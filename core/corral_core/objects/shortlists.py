@@ -15,6 +15,7 @@ from corral_core.objects.resource import Shape, fits
 
 _LENGTH = 64  # Candidates kept from one scan.
 JOURNAL = 64  # Changes that a shortlist may catch up on. Beyond that a scan is cheaper.
+LONGEST_JOURNAL = 4 * JOURNAL
 
 # The first steps of the node ranking, and then the node's standing. Only a shape with a device
 # request has its class and devices looked at here.

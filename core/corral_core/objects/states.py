@@ -63,7 +63,7 @@ _MACHINE = Machine(
 
 
 @cache
-def after(state: State, event: Event, *, state_aware: bool = False) -> State:
+def after(state: State, event: Event, state_aware: bool = False) -> State:
     """Where the event leads. An illegal move raises MachineError."""
     # The machine has no side effects, and running it costs as much as placing an ask.
     model = SimpleNamespace(state=state, state_aware=state_aware)

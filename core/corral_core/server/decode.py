@@ -56,6 +56,7 @@ _CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
 _MOST_KINDS = 128  # Of asks in a request. With more, comparing them does not pay.
 _LONGEST_SHORT_KEY = 127  # Its length takes one byte.
+(_KEY_TAG,) = wire.KEY_TAG
 _known_amounts: dict[bytes, Amounts] = {}
 
 
@@ -288,7 +289,7 @@ def _asks(messages: Iterable[si.Allocation]) -> Iterator[PutAsk]:
     messages = iter(messages)
     for message in messages:
         data = message.SerializeToString()
-        if data[:1] != wire.KEY_TAG or data[1] > _LONGEST_SHORT_KEY:
+        if not data or data[0] != _KEY_TAG or data[1] > _LONGEST_SHORT_KEY:
             yield ask(message)
         elif like := known.get(rest := data[2 + data[1] :]):
             yield replace(like, key=message.allocationKey)

@@ -96,7 +96,7 @@ def allocation_response(replies: Iterable[Reply], rm_id: str) -> bytes:
             _release(response.released.add(), reply, rm_id)
         elif isinstance(reply, Rejected):
             response.rejectedAllocations.append(_rejected_allocation(reply))
-    return b"".join(_NEW.fields(wire.allocations(new))) + response.SerializeToString()
+    return b"".join(wire.allocations(new, _NEW)) + response.SerializeToString()
 
 
 def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
@@ -133,21 +133,21 @@ def _allocated(partition: str) -> wire.Heads:
 
 
 def _move_allocations(message: pb.Update, made: list[Allocation]) -> None:
-    events = _allocated(made[0].partition).fields(wire.allocations(made))
-    message.MergeFromString(b"".join(_EVENT.fields(events)))
+    events = wire.allocations(made, _allocated(made[0].partition))
+    message.MergeFromString(b"".join([_EVENT[len(event)] + event for event in events]))
     made.clear()
 
 
 def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
         case Allocation():
-            event.allocated.MergeFromString(wire.allocations((effect,))[0])
+            event.MergeFromString(wire.allocations((effect,), _allocated(effect.partition))[0])
             if effect.seat:
                 write_seat(event.seats.add(), effect.key, effect.seat)
         case StateChanged():
             _state(event.application_updated, effect)
         case GangAllocated():
-            members = _MEMBER.fields(wire.allocations(effect.members))
+            members = wire.allocations(effect.members, _MEMBER)
             event.gang_allocated.MergeFromString(b"".join(members))
             for member in effect.members:
                 if member.seat:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, islice
-from operator import length_hint
 from time import perf_counter
 from typing import NoReturn, Protocol
 
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
-from corral_core.messages import AddApplication, Effect, Input, PutAsk, RemoveApplication, SetBrakes
+from corral_core.messages import AddApplication, Effect, Input, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
@@ -24,16 +23,14 @@ from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
 from corral_core.server.observer import Observer
+from corral_core.server.slices import INPUT_SLICE, next_slice
 from corral_core.server.solver import Solver
 
 log = logging.getLogger(__name__)
 
-# Each is a few milliseconds of work. A probe needs several turns of the event loop, so this
+# A few milliseconds of work. A probe needs several turns of the event loop, so this
 # sets how quickly it is answered under load.
 STEP_BUDGET = 256
-INPUT_SLICE = 500
-_SLICE_EFFECTS = 2000
-_SLICE_APPLICATIONS = 125  # That come or go.
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 _STEPS_PER_COUNT = 16
 _TURNS_PER_SLICE = 5
@@ -265,17 +262,18 @@ class Engine:
         rm_id, source = session.rm_id, iter(inputs)
         while batch := list(islice(source, INPUT_SLICE)):
             await self._look_up_groups(session, batch)
-            left = iter(batch)
-            while length_hint(left):
+            left = batch[::-1]
+            while left:
                 if self.sessions.get(rm_id) is not session:
                     return
+                some = next_slice(self.scheduler.tenants[rm_id], left)
                 try:
-                    self.scheduler.apply(self.clock(), rm_id, self._within_bounds(rm_id, left))
+                    self.scheduler.apply(self.clock(), rm_id, some)
                 except Exception:
                     self._discard(rm_id)
                     return
                 self.flush(rm_id)
-                if length_hint(left) or len(batch) == INPUT_SLICE:
+                if left or len(batch) == INPUT_SLICE:
                     await let_others_run()
 
     def tell(self, rm_id: str, item: Input) -> None:
@@ -287,16 +285,6 @@ class Engine:
             raise StreamError(*INTERNAL_ERROR) from None
         self.flush(rm_id)
         self.poke()
-
-    def _within_bounds(self, rm_id: str, inputs: Iterator[Input]) -> Iterator[Input]:
-        """Stops early after inputs that do much, such as the removal of a large application."""
-        effects, applications = self.scheduler.tenants[rm_id].effects, 0
-        for item in inputs:
-            yield item
-            if type(item) is not PutAsk:
-                applications += type(item) is AddApplication or type(item) is RemoveApplication
-                if len(effects) >= _SLICE_EFFECTS or applications >= _SLICE_APPLICATIONS:
-                    return
 
     async def _look_up_groups(self, session: Session, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""

@@ -15,7 +15,6 @@ from corral_core.intake.checks import MAX_NAME_LENGTH
 from corral_core.messages import Effect, Input
 from corral_core.server import brake_codec, charges, decode, encode
 from corral_core.server.engine import (
-    INPUT_SLICE,
     INTERNAL_ERROR,
     Engine,
     StreamError,
@@ -23,6 +22,7 @@ from corral_core.server.engine import (
 )
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
+from corral_core.server.slices import INPUT_SLICE
 from corral_proto import brakes, pb, si
 from corral_proto.brake_rules import BadBrakeError
 from corral_proto.interning import intern

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from corral_core.messages import Allocation, Amounts
+from corral_core.messages import Allocation, Amounts, Traits
 from corral_proto import si
 
 _LONGEST_KEPT = 1024
@@ -37,9 +37,6 @@ class Heads(dict[int, bytes]):
 
     def field(self, content: bytes) -> bytes:
         return self[len(content)] + content
-
-    def fields(self, contents: Iterable[bytes]) -> list[bytes]:
-        return [self[len(content)] + content for content in contents]
 
 
 KEY_TAG = tag(si.Allocation.ALLOCATIONKEY_FIELD_NUMBER)
@@ -79,21 +76,21 @@ def _traits(
     return message.SerializeToString()
 
 
-def allocations(made: Iterable[Allocation]) -> list[bytes]:
-    """Each as an si.Allocation. Neighbours often differ only in their key and node."""
-    written, join = [], b"".join
-    app_id = amounts = t = None
-    app = size = traits = b""
+def allocations(made: Iterable[Allocation], heads: Heads) -> list[bytes]:
+    """Each as a field that holds an si.Allocation. Many differ only in their key and node."""
+    written = []
+    known: dict[str, tuple[Amounts, Traits, bytes]] = {}  # The last of each application.
     for each in made:
-        if each.app_id is not app_id:
-            app_id = each.app_id
-            app = _APPLICATION.field(app_id.encode())
-        if each.amounts is not amounts:
-            amounts = each.amounts
-            size = _resources(amounts)
-        if each.traits is not t:
-            t = each.traits
-            traits = _traits(t.task_group, t.placeholder, t.originator, t.preemption)
+        like = known.get(each.app_id)
+        if like is None or like[0] is not each.amounts or like[1] is not each.traits:
+            like = known[each.app_id] = each.amounts, each.traits, _rest(each)
         key, node = each.key.encode(), each.node_id.encode()
-        written.append(join((_KEY[len(key)], key, _NODE[len(node)], node, app, size, traits)))
+        content = b"".join((_KEY[len(key)], key, _NODE[len(node)], node, like[2]))
+        written.append(heads[len(content)] + content)
     return written
+
+
+def _rest(allocation: Allocation) -> bytes:
+    t = allocation.traits
+    traits = _traits(t.task_group, t.placeholder, t.originator, t.preemption)
+    return _APPLICATION.field(allocation.app_id.encode()) + _resources(allocation.amounts) + traits

@@ -10,7 +10,7 @@ from msgspec import Struct
 from corral_core.config.secrets import hide_values
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
-from corral_core.objects.journal import ALLOCATED, ASKED, Note, What
+from corral_core.objects.journal import ALLOCATED, ASKED, Note, Owner, What
 from corral_core.scheduler import Scheduler
 from corral_core.server.observer.records import width
 from corral_core.server.observer.ring import EventRing
@@ -93,32 +93,28 @@ class Observer:
 
     def _count(self, tenant: Tenant, notes: list[Note], now_ns: int) -> int:
         """Returns how many events they make. Like allocations are counted in one go."""
-        events = 0
-        # By owner, and when they were asked for; or with None, those that have ended.
-        alike: dict[tuple[int, int | None], list[Note]] = {}
-        owner, asked_ns, same = None, 0, []
-        loser, ended = None, []
+        events, tally = len(notes), self.tally
+        placed: dict[tuple[Owner, int], int] = {}  # Also by when they were asked for.
+        ended: dict[Owner, int] = {}
         for note in notes:
-            what = note.what
-            if what is ASKED:
-                events += 1
-            elif what is ALLOCATED and (allocation := note.allocation) is not None:
-                if note.owner is not owner or allocation.asked_ns != asked_ns:
-                    owner, asked_ns = note.owner, allocation.asked_ns
-                    same = alike.setdefault((id(owner), asked_ns), [])
-                same.append(note)
-            elif what in _PLAIN_ENDINGS:
-                if note.owner is not loser:
-                    loser, ended = note.owner, alike.setdefault((id(note.owner), None), [])
-                ended.append(note)
+            if note.what is ASKED:  # It makes one event, and counts for nothing.
+                continue
+            if note.what is ALLOCATED and note.allocation is not None:
+                alike = note.owner, note.allocation.asked_ns
+                placed[alike] = placed.get(alike, 0) + 1
+            elif note.what in _PLAIN_ENDINGS:
+                ended[note.owner] = ended.get(note.owner, 0) + 1
             else:
-                events += width(note)
-                self.tally.count(tenant, note, 1, now_ns)
-                if what in _NOTABLE:
+                events += width(note.what, note.owner) - 1
+                tally.count(tenant, note, now_ns)
+                if note.what in _NOTABLE:
                     self._remark(tenant.rm_id, note, now_ns)
-        for same in alike.values():
-            events += width(same[0]) * len(same)
-            self.tally.count(tenant, same[0], len(same), now_ns)
+        for (owner, asked_ns), times in placed.items():
+            events += (width(ALLOCATED, owner) - 1) * times
+            tally.count_placed(owner, times, asked_ns, now_ns)
+        for owner, times in ended.items():
+            events += (width(What.STOPPED, owner) - 1) * times
+            tally.count_ended(owner, times)
         return events
 
     def _remark(self, rm_id: str, note: Note, now_ns: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from corral_core.objects.journal import Note, What
+from corral_core.objects.journal import Note, Owner, What
 from corral_proto import si
 
 _E = si.EventRecord
@@ -117,8 +117,8 @@ def _widths(forms: list[_Form]) -> tuple[tuple[int, int], tuple[int, int]]:
 _WIDTHS = {what: _widths(_FORMS[what]) for what in What}
 
 
-def width(note: Note) -> int:
-    return _WIDTHS[note.what][note.owner.app_id != ""][note.owner.group != ""]
+def width(what: What, owner: Owner) -> int:
+    return _WIDTHS[what][owner.app_id != ""][owner.group != ""]
 
 
 def record(note: Note, index: int, time_ns: int) -> Record:

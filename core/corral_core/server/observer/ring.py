@@ -39,7 +39,8 @@ class EventRing:
 
     def add(self, notes: Sequence[Note], now_ns: int, events: int | None = None) -> None:
         """`events` is the sum of their widths, from a caller who has been through them anyway."""
-        events = sum(map(width, notes)) if events is None else events
+        if events is None:
+            events = sum(width(note.what, note.owner) for note in notes)
         if not self._capacity:
             self.untracked += events
         elif events:
@@ -70,6 +71,6 @@ def _records(batches: list[_Batch], start: int) -> Iterator[Record]:
     for batch in batches:
         id = batch.first
         for note in batch.notes:
-            first, id = id, id + width(note)
+            first, id = id, id + width(note.what, note.owner)
             for index in range(max(0, start - first), id - first) if id > start else ():
                 yield record(note, index, batch.time_ns)

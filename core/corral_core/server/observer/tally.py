@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from corral_core.config.model import SECOND_NS
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Allocation
-from corral_core.objects.journal import ALLOCATED, Note, What
+from corral_core.objects.journal import MOVED, Note, Owner, What
 from corral_core.objects.states import State
 from corral_core.planner.room.costs import unsaved_ns
 
 STEP_BOUNDS_S = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 WAIT_BOUNDS_S = (0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86400.0)
 _GONE_NS = 600 * SECOND_NS  # How long a queue's counts outlive it, so that the last are scraped.
-_ENDINGS = frozenset((What.STOPPED, What.TIMED_OUT, What.PREEMPTED, What.REPLACED, What.LOST))
+_OVER = frozenset((State.COMPLETED, State.FAILED))
 
 
 class Histogram:
@@ -62,23 +62,25 @@ class Tally:
         self.errors += 1
         self.error_ns = now_ns
 
-    def count(self, tenant: Tenant, note: Note, times: int, now_ns: int) -> None:
-        """`times` is above 1 only for one owner's like allocations, or for its plain endings."""
-        allocation = note.allocation
-        if allocation is None:
+    def count_placed(self, owner: Owner, times: int, asked_ns: int, now_ns: int) -> None:
+        if owner.app_id:
+            queue = self.queues[owner.queue]
+            self.placed += times
+            queue.allocated += times
+            if asked_ns:
+                queue.waits.observe(max(0, now_ns - asked_ns) / SECOND_NS, times)
+
+    def count_ended(self, owner: Owner, times: int) -> None:
+        if owner.app_id:
+            self.released += times
+            self.queues[owner.queue].released += times
+
+    def count(self, tenant: Tenant, note: Note, now_ns: int) -> None:
+        """For all but asks, placements, and endings by which no work is lost."""
+        if note.allocation is None:
             self._count_other(tenant, note, now_ns)
-        elif allocation.app_id:
-            queue = self.queues[note.owner.queue]
-            if note.what is ALLOCATED:
-                self.placed += times
-                queue.allocated += times
-                if allocation.asked_ns:
-                    queue.waits.observe(max(0, now_ns - allocation.asked_ns) / SECOND_NS, times)
-            else:
-                if note.what in _ENDINGS:
-                    self.released += times
-                    queue.released += times
-                self._count_loss(queue, note, allocation, now_ns)
+        elif note.allocation.app_id:
+            self._count_loss(note, note.allocation, now_ns)
 
     def forget_gone_queues(self, present: set[str], now_ns: int) -> None:
         for path, queue in list(self.queues.items()):
@@ -87,10 +89,10 @@ class Tally:
             elif now_ns - queue.seen_ns > _GONE_NS:
                 del self.queues[path]
 
-    def _count_loss(
-        self, queue: QueueTally, note: Note, allocation: Allocation, now_ns: int
-    ) -> None:
-        what = note.what
+    def _count_loss(self, note: Note, allocation: Allocation, now_ns: int) -> None:
+        what, queue = note.what, self.queues[note.owner.queue]
+        if what is What.PREEMPTED or what is What.LOST:
+            self.count_ended(note.owner, 1)
         if what is What.EVICTING or what is What.LOST:
             cause = note.name or "node_removed"
             queue.evictions[cause] = queue.evictions.get(cause, 0) + 1
@@ -103,9 +105,9 @@ class Tally:
     def _count_other(self, tenant: Tenant, note: Note, now_ns: int) -> None:
         what, path, state = note.what, note.owner.queue, ""
         self.seen[what] += 1
-        if what is What.APP_MOVED:
+        if what is MOVED:
             self.moves[note.name] += 1
-            state = note.name if note.name in (State.COMPLETED, State.FAILED) else ""
+            state = note.name if note.name in _OVER else ""
         elif what is What.APP_REJECTED:
             # The name is the user's own, and any number of them must not become labels.
             path, partitions = path.lower(), tenant.partitions.values()

@@ -1,0 +1,49 @@
+"""No slice of a request does much, and the slices together do what the whole would."""
+
+import pytest
+
+from corral_core import messages as m
+from corral_core.server import slices
+from tests.support import invariants
+from tests.support.driver import Driver, app, ask, node, traits
+
+ENDS = {"a removal": m.RemoveApplication("", "a"), "a release of all": m.Release("", "a", "")}
+WORK = {
+    "plain": [app("a"), *(ask("a", f"k{i}", vcore=1) for i in range(90))],
+    "counted": [app("a"), ask("a", "k", count=90, vcore=1)],
+    "a gang": [app("a", min_members=50), ask("a", "k", count=90, vcore=1)],
+    "placeholders": [
+        app("a"),
+        ask("a", "k", count=60, traits=traits(role="w", placeholder=True), vcore=1),
+    ],
+}
+
+
+def started(work):
+    driver = Driver()
+    driver.run(node("n1", vcore=30), node("n2", vcore=30), *work)
+    driver.run(after_s=5)
+    return driver
+
+
+def news(effects):
+    return [(type(each), getattr(each, "key", "")) for each in effects]
+
+
+@pytest.mark.parametrize("work", WORK.values(), ids=list(WORK))
+@pytest.mark.parametrize("end", ENDS.values(), ids=list(ENDS))
+def test_a_large_application_ends_a_slice_at_a_time(monkeypatch, work, end):
+    monkeypatch.setattr(slices, "INPUT_SLICE", 10)
+    monkeypatch.setattr(slices, "_ENDED_AT_ONCE", 10)
+    whole, divided = started(work).core, started(work).core
+    ((rm_id, tenant),), inputs = divided.tenants.items(), [end, app("next")]
+    whole.apply(0, rm_id, inputs)
+    left, effects = inputs[::-1], []
+    while left:
+        divided.apply(0, rm_id, slices.next_slice(tenant, left))
+        effects += (some := divided.take_effects(rm_id))
+        assert sum(type(each) is m.Released for each in some) < 20
+    assert news(effects) == news(whole.take_effects(rm_id))
+    assert len(effects) > 60
+    divided.step(0, 1000)
+    invariants.check(divided)
