@@ -25,14 +25,13 @@ class Conversation:
         *,
         clock: Callable[[], int] = time.time_ns,
         epoch: int = 0,
-        keep_charges: bool = True,
     ) -> None:
         """`clock` (Unix ns) dates asks for a replay, so give it the same one as the core."""
         self._connector = connector
         self._clock = clock
         self._registration = pb.Register(epoch=epoch)
         self._registration.request.rmID = rm_id
-        self._record = Record(clock, keep_charges)
+        self._record = Record(clock)
         self._listener = Listener(self._record, config)
         self._link: Link | None = None
         self._changes: list[pb.Change] = []
@@ -55,9 +54,8 @@ class Conversation:
 
         Raises ConnectionLostError, after which `reconnect` loses nothing.
         """
-        if keeper := self._record.charges:
-            for change in keeper.ask_if_due(self._clock()):
-                self._buffer(change)
+        for change in self._record.charges.ask_if_due(self._clock()):
+            self._buffer(change)
         await self._settle()
         return self._take_outcome()
 

@@ -46,11 +46,8 @@ class FaultChanges(NodeChanges, WorkChanges):
         clock: Callable[[], int] = time.time_ns,
         epoch: int = 0,
         recovery: Limits | None = None,
-        keep_charges: bool = True,
     ) -> None:
-        super().__init__(
-            connector, rm_id, config, clock=clock, epoch=epoch, keep_charges=keep_charges
-        )
+        super().__init__(connector, rm_id, config, clock=clock, epoch=epoch)
         self._machine = Machine(recovery or Limits())
         self._gangs: dict[str, _Gang] = {}
         self._down: dict[str, float] = {}

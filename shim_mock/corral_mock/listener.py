@@ -85,7 +85,7 @@ class Listener:
                     self._nominated(event.nominated)
                 case "usage":
                     self._record.usage[event.usage.partition] = event.usage
-                case "charges" if self._record.charges:
+                case "charges":
                     self._record.charges.take(event.charges)
                     self.charges_read += 1
                 case "config_result":

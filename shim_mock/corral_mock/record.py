@@ -29,9 +29,9 @@ class Version(Struct, frozen=True):
 
 
 class Record:
-    def __init__(self, clock: Callable[[], int], keep_charges: bool) -> None:
+    def __init__(self, clock: Callable[[], int]) -> None:
         self._clock = clock
-        self.charges = ChargeKeeper(describe) if keep_charges else None
+        self.charges = ChargeKeeper(describe)
         self.nodes: dict[str, Node] = {}
         self.applications: dict[str, Application] = {}
         self.states: dict[str, str] = {}
@@ -194,7 +194,7 @@ class Record:
         return self.classes.id(spec.partition, spec.constraints.filters) if spec.constraints else 0
 
     def _note_end(self, name: Name) -> None:
-        if self.charges and (allocation := self.allocations.get(name)):
+        if allocation := self.allocations.get(name):
             self._charge(name, allocation.node, self.specs[name], preempted=False)
 
     def _departed(self, name: Name, departure: Departure) -> None:
@@ -202,7 +202,7 @@ class Record:
         self._charge(name, departure.node, departure.spec, preempted)
 
     def _charge(self, name: Name, node: str, spec: Spec, preempted: bool) -> None:
-        if self.charges and (entry := self.applications.get(name[0])):
+        if entry := self.applications.get(name[0]):
             self.charges.ended(self._clock(), Ended(entry, self.nodes.get(node), spec, preempted))
 
     def _drop_allocation(self, name: Name) -> None:

@@ -8,8 +8,7 @@ from corral_proto import pb
 
 def replay(record: Record) -> Iterator[pb.Change]:
     """Each change comes after those that it refers to."""
-    if record.charges:
-        yield from record.charges.replay()
+    yield from record.charges.replay()
     yield from record.classes.replay()
     for budget in record.budgets.values():
         yield pb.Change(budget=budget)
