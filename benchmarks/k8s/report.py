@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.report import number, show_targets, table
 from benchmarks.targets import Target
 
-TIMES_KUBE_SCHEDULER = {"plain": 1.5, "constrained": 7}
+TIMES_KUBE_SCHEDULER = {"plain": 2, "constrained": 10}
 SHARE_OF_BARE_BINDINGS = 0.85
 FIRST_BIND_S, PEAK_MIB = 30, 1024
 _FIGURES = {

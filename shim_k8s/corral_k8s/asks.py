@@ -6,6 +6,7 @@ from corral_k8s import bids, contract, times
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.state import NO_TERMS, Terms
+from corral_k8s.predicates.tracker import NO_CONSTRAINTS
 from corral_k8s.preemption.budgets import NEVER
 from corral_k8s.records import AppRecord, Demand, PodRecord
 from corral_proto import pb, si
@@ -37,7 +38,8 @@ def fill_ask(
     ask.MergeFromString(_template(demand, app is None, bool(rank and rank.protected), leaving))
     allocation.allocationKey = record.uid
     allocation.nodeID = node
-    ask.constraints.CopyFrom(cluster.predicates.constraints(record.uid))
+    if (constraints := cluster.predicates.constraints(record.uid)) is not NO_CONSTRAINTS:
+        ask.constraints.CopyFrom(constraints)
     if record.families:
         cluster.hardware.fill_ask(record, ask)
     if record.started_s:

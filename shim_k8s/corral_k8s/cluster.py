@@ -15,6 +15,7 @@ from corral_k8s.gangs.state import Gangs, Rank
 from corral_k8s.hardware.hub import Hardware
 from corral_k8s.objects import Pod
 from corral_k8s.predicates import Predicates
+from corral_k8s.predicates.filters import FILTERS, FilterSource
 from corral_k8s.preemption.budgets import Budgets
 from corral_k8s.records import (
     AppRecord,
@@ -44,6 +45,7 @@ class Cluster:
         settings: Settings,
         events: Events,
         scope: Scope = EVERYTHING,
+        filters: tuple[FilterSource, ...] = FILTERS,
     ) -> None:
         self.scheduler_names = scheduler_names
         self.scope = scope
@@ -54,7 +56,7 @@ class Cluster:
         self.settings = settings
         self.events = events
         self.volumes = Volumes()
-        self.predicates = Predicates(self.volumes, (scope,) if scope.nodes else ())
+        self.predicates = Predicates(self.volumes, (scope.filters, *filters))
         self.hardware = Hardware(self)
         self.gangs = Gangs()
         self.budgets = Budgets()

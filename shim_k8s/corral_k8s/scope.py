@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from corral_k8s.objects import Requirement
+from corral_k8s.objects import Pod, Requirement
+from corral_k8s.predicates.filters import Filters
 from corral_k8s.predicates.selectors import all_hold
 from corral_k8s.predicates.view import NodeView
 from corral_proto.predicates import PASS, Verdict
@@ -30,6 +31,9 @@ class Scope:
 
     def __call__(self, node: NodeView) -> Verdict:
         return PASS if self.has_node(node.labels) else Verdict("are outside --only-nodes")
+
+    def filters(self, _: Pod) -> Filters:
+        return (self,) if self.nodes else ()
 
     def has_namespace(self, name: str) -> bool:
         return not self.namespaces or name in self.namespaces

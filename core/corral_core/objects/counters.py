@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from corral_core.objects.columns import Columns
+from corral_core.objects.columns import Columns, Rows
 
 # A group on fewer nodes is spread into a column each time. Most are small, and a column kept for
 # each would cost more memory than the nodes do.
@@ -52,6 +52,16 @@ class Counters:
     def items(self, group_id: int) -> Mapping[str, Counter[str]]:
         group = self.groups.get(group_id)
         return group.items if group else {}
+
+    def members(self, group_id: Hashable, columns: Columns) -> tuple[Rows, NDArray[np.float64]]:
+        """The nodes that have members, and how many each has."""
+        counts = group.counts if (group := self.groups.get(group_id)) else {}
+        if len(counts) >= _KEEP_COLUMN_FROM:
+            column = self.column(group_id, columns)
+            rows = (column > 0).nonzero()[0]
+            return rows, column[rows]
+        rows = np.fromiter(map(columns.row.__getitem__, counts), np.intp, len(counts))
+        return rows, np.fromiter(counts.values(), np.float64, len(counts))
 
     def column(self, group_id: Hashable, columns: Columns) -> NDArray[np.float64]:
         """The members on each node. The caller must not change it."""

@@ -1,6 +1,7 @@
 """Which nodes an ask's constraints allow, and which they prefer. predicates.proto has the rules."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,17 @@ from corral_core.objects.sets import Sets
 
 Numbers = NDArray[np.float64]
 
+_KEPT_DIVISIONS = 16
+
+
+class _Division(NamedTuple):
+    """How a rule divides the nodes into domains. Domain 0 is "none"."""
+
+    domains: Rows  # Of each node.
+    counted: Rows  # The same, but 0 where the rule counts no members.
+    present: Rows  # The domains that have a node where it does.
+    size: int
+
 
 class Filters:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
@@ -25,6 +37,8 @@ class Filters:
         self._nodes = nodes
         self._everywhere = PredicateClass(Verdict())
         self._nowhere = PredicateClass(Verdict("are not yet known to suit it"))
+        self._divisions: dict[tuple[Scope, str, int], _Division] = {}
+        self._divided_at = (-1, -1)
 
     def predicate_class(self, id: int) -> PredicateClass:
         return self.classes.get(id, self._nowhere) if id else self._everywhere
@@ -79,11 +93,11 @@ class Filters:
         for rule in constraints.rules:
             if rule.kind is RuleKind.AT_MOST:
                 domains, counts = self._per_domain(rule, columns)
-                yield rule, (counts <= rule.limit)[domains]
+                yield rule, (counts <= rule.limit).take(domains)
             elif rule.kind is RuleKind.AT_LEAST_ONE:
                 first = self._is_first(constraints, columns) if first is None else first
                 domains, counts = self._per_domain(rule, columns)
-                yield rule, domains > 0 if first else (counts > 0)[domains]
+                yield rule, domains > 0 if first else (counts > 0).take(domains)
             elif rule.kind is RuleKind.SKEW:
                 yield rule, self._within_skew(rule, rule.group in own, columns)
             elif rule.kind is RuleKind.DISTINCT_ITEMS:
@@ -104,18 +118,29 @@ class Filters:
 
     def _per_domain(self, rule: Rule, columns: Columns) -> tuple[Rows, Numbers]:
         """Each node's domain, and each domain's members. Domain 0 is "none", and has no members."""
-        members = self.counters.column(rule.group, columns)
-        if rule.eligible_class:
-            members = members * self.predicate_class(rule.eligible_class).passes(columns)
+        division = self._division(rule, columns)
+        rows, members = self.counters.members(rule.group, columns)
+        found = np.bincount(division.counted[rows], members, division.size)
+        counts = found.astype(np.float64, copy=False)
+        counts[0] = 0
+        return division.domains, counts
+
+    def _division(self, rule: Rule, columns: Columns) -> _Division:
+        key, now = (rule.scope, rule.key, rule.eligible_class), (self.version, columns.layout)
+        if self._divided_at == now and key in self._divisions:
+            return self._divisions[key]
+        if self._divided_at != now or len(self._divisions) == _KEPT_DIVISIONS:
+            self._divided_at, self._divisions = now, {}
         if rule.scope is Scope.ATTRIBUTE:
             domains = columns.domains(rule.key)
         elif rule.scope is Scope.NODE:
-            domains = np.arange(1, len(members) + 1)
+            domains = np.arange(1, len(columns.nodes) + 1)
         else:
-            domains = np.ones(len(members), np.intp)
-        counts = np.bincount(domains, members, minlength=1).astype(np.float64, copy=False)
-        counts[0] = 0
-        return domains, counts
+            domains = np.ones(len(columns.nodes), np.intp)
+        counted = domains * self.predicate_class(rule.eligible_class).passes(columns)
+        present = np.bincount(counted)[1:].nonzero()[0] + 1
+        self._divisions[key] = _Division(domains, counted, present, domains.max(initial=0) + 1)
+        return self._divisions[key]
 
     def _is_first(self, constraints: Constraints, columns: Columns) -> bool:
         """A group whose members must be near each other has to start somewhere."""
@@ -128,13 +153,11 @@ class Filters:
 
     def _within_skew(self, rule: Rule, member: bool, columns: Columns) -> Mask:
         domains, counts = self._per_domain(rule, columns)
-        present = np.zeros(len(counts), bool)
-        present[domains[self.predicate_class(rule.eligible_class).passes(columns)]] = True
-        present[0] = False
-        lowest = counts[present].min() if present.sum() >= max(1, rule.min_domains) else 0
+        present = self._division(rule, columns).present
+        lowest = counts[present].min() if len(present) >= max(1, rule.min_domains) else 0
         passes: Mask = counts + member - lowest <= rule.limit
         passes[0] = False
-        return passes[domains]
+        return passes.take(domains)
 
     def _items_fit(self, rule: Rule, items: set[str], columns: Columns) -> Mask:
         limits = columns.numbers(rule.key)

@@ -116,8 +116,7 @@ class Ascend(Family):
             return False
         if asks_for_npus(pod):
             return True
-        likely = self.in_use.is_set() or (pod.metadata.labels and job_labels(pod.metadata))
-        return bool(likely) and member_of(pod) is not None
+        return member_of(pod) is not None and bool(self.in_use.is_set() or job_labels(pod.metadata))
 
     def put_pod(self, record: PodRecord, pod: Pod) -> None:
         known, meta = self._users.get(record), pod.metadata

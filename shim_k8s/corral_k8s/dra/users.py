@@ -15,7 +15,7 @@ from corral_k8s.dra.plans import Plan, PlanError
 from corral_k8s.dra.sieves import ONE_NODE, Need, Sieves
 from corral_k8s.hardware.family import Amounts
 from corral_k8s.objects import NodeSelector, Pod
-from corral_k8s.predicates.demands import Demands, Wish, demands_of
+from corral_k8s.predicates.demands import Demands, Wish
 from corral_k8s.predicates.selectors import node_selector_matches
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import PodRecord
@@ -269,7 +269,8 @@ class Users:
                 if claim not in user.generated:
                     demand = record.demand
                     demand = demand._replace(amounts=quotas.replacing(demand.amounts, ()))
-                    alike = demand, demands_of(pod), pod.spec.resource_claims
+                    demands = self._cluster.predicates.demands_of(pod)
+                    alike = demand, demands, pod.spec.resource_claims
                     yield Cohort(claim, app if app.gang else (app, alike, pod.spec.volumes))
 
     def _join(self, user: User, cohorts: tuple[Cohort, ...]) -> None:

@@ -53,7 +53,7 @@ def gaps(cluster: Cluster, record: PodRecord, pod: Pod) -> Iterator[tuple[str, s
 
 def _obstacles(cluster: Cluster, record: PodRecord, pod: Pod) -> Iterator[str]:
     yield record.obstacle
-    yield demands_of(pod).unsupported
+    yield demands_of(pod).blocked
     yield pod_groups.obstacle(cluster, record)
     if record.families and wants.names_gpus(pod):
         try:

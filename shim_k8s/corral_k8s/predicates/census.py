@@ -26,6 +26,7 @@ class Group:
     key: Hashable
     # How many references keep it alive.
     holders: int = 0
+    rule: Rule | None = None  # If its members carry a term: for the pods that this matches.
     on_node: dict[str, int] = field(default_factory=dict)
     items_on_node: dict[str, dict[str, int]] = field(default_factory=dict)
     # Members by domain. Made when first needed, and good until a node changes.

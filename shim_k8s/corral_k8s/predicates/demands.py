@@ -1,6 +1,6 @@
 """What a pod's spec asks of its node and of its neighbours."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,7 +19,7 @@ from corral_k8s.objects import (
     Toleration,
 )
 from corral_k8s.predicates import filters
-from corral_k8s.predicates.filters import Filters
+from corral_k8s.predicates.filters import FILTERS, Filters, FilterSource
 from corral_k8s.predicates.selectors import LABEL_OPERATORS, NODE_OPERATORS, compile_selector
 from corral_k8s.predicates.terms import NOTHING, Carriers, Selected, Term
 from corral_proto.corral.v1.predicates_pb2 import Rule
@@ -50,7 +50,7 @@ class Demands:
     filters: Filters = ()
     wishes: tuple[Wish, ...] = ()
     required_node: str = ""
-    unsupported: str = ""
+    blocked: str = ""  # Why no node can fit.
 
     def with_extra(self, extra: "Demands") -> "Demands":
         return Demands(
@@ -58,7 +58,7 @@ class Demands:
             self.filters + extra.filters,
             self.wishes + extra.wishes,
             self.required_node,
-            self.unsupported or extra.unsupported,
+            self.blocked or extra.blocked,
         )
 
 
@@ -66,7 +66,7 @@ NO_DEMANDS = Demands()
 
 
 class _Template(msgspec.Struct, frozen=True, array_like=True):
-    """All that demands depend on."""
+    """All that a pod's rules and groups depend on."""
 
     namespace: str
     affinity: Affinity | None
@@ -80,7 +80,7 @@ class _Template(msgspec.Struct, frozen=True, array_like=True):
     daemon: bool = False
 
 
-def demands_of(pod: Pod) -> Demands:
+def demands_of(pod: Pod, sources: Iterable[FilterSource] = FILTERS) -> Demands:
     """For a waiting pod."""
     meta, spec = pod.metadata, pod.spec
     spread = spec.topology_spread_constraints
@@ -96,7 +96,8 @@ def demands_of(pod: Pod) -> Demands:
         spread_labels={key: meta.labels[key] for key in keys},
         daemon=any(owner.kind == "DaemonSet" for owner in meta.owner_references),
     )
-    return _compile(_encode(template))
+    static = tuple([each for source in sources for each in source(pod)])
+    return _compile(_encode(template), static)
 
 
 def presence_of(pod: Pod) -> Demands:
@@ -108,16 +109,17 @@ def presence_of(pod: Pod) -> Demands:
         affinity = None
     else:
         return NO_DEMANDS
-    return _compile(_encode(_Template(pod.metadata.namespace, affinity, ports)))
+    return _compile(_encode(_Template(pod.metadata.namespace, affinity, ports)), ())
 
 
-def symmetric_rule(carriers: Carriers) -> Rule:
+def symmetric_rule(carriers: Carriers, group_id: int) -> Rule:
     """What other pods' term means for a pod that it matches."""
     key = carriers.topology_key
     if carriers.weight is not None:
-        return Rule(kind=Rule.PREFER, key=key, weight=carriers.weight * SCORE_PER_WEIGHT)
+        weight = carriers.weight * SCORE_PER_WEIGHT
+        return Rule(kind=Rule.PREFER, group=group_id, key=key, weight=weight)
     refusal = f"share their {key} with a pod that has anti-affinity to {carriers.term}"
-    return Rule(kind=Rule.AT_MOST, key=key, refusal=refusal)
+    return Rule(kind=Rule.AT_MOST, group=group_id, key=key, refusal=refusal)
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -126,7 +128,7 @@ _decode = msgspec.msgpack.Decoder(_Template).decode
 
 # A template holds dicts, so its encoding is the key.
 @lru_cache(maxsize=4096)
-def _compile(encoded: bytes) -> Demands:
+def _compile(encoded: bytes, static: Filters) -> Demands:
     template = _decode(encoded)
     joins = tuple(dict.fromkeys([*_port_groups(template), *_carried_terms(template)]))
     if not template.waiting:
@@ -134,11 +136,11 @@ def _compile(encoded: bytes) -> Demands:
     if unknown := next(_unknown_words(template), ""):
         return _unsupported(unknown)
     wishes = (*_port_wishes(template), *_spread_wishes(template), *_affinity_wishes(template))
-    return Demands(joins, _static_filters(template), wishes, _required_node(template))
+    return Demands(joins, static, wishes, _required_node(template))
 
 
 def _unsupported(what: str) -> Demands:
-    return Demands(unsupported=f"the pod uses {what}, which Corral does not support")
+    return Demands(blocked=f"the pod uses {what}, which Corral does not support")
 
 
 def _unknown_words(template: _Template) -> Iterator[str]:
@@ -165,32 +167,6 @@ def _unknown_words(template: _Template) -> Iterator[str]:
         for requirement in node_term.match_expressions + node_term.match_fields:
             if requirement.operator not in NODE_OPERATORS:
                 yield f"the node selector operator {requirement.operator!r}"
-
-
-def _static_filters(template: _Template) -> Filters:
-    tolerations = template.tolerations
-    found: Filters = ()
-    if not filters.tolerated(filters.CORDON, tolerations):
-        found += (filters.NotCordoned(),)
-    found += _taint_filter(template) + _node_selection(template)
-    found += _topology_keys(template, "DoNotSchedule")
-    soft = frozenset(each for each in tolerations if each.effect in ("", "PreferNoSchedule"))
-    found += (filters.AvoidsTaints(soft),)
-    if preferred := _node_affinity(template).preferred:
-        found += (filters.PrefersNodes(preferred),)
-    return found
-
-
-def _taint_filter(template: _Template) -> Filters:
-    hard = frozenset(each for each in template.tolerations if each.effect != "PreferNoSchedule")
-    return (filters.Tolerates(hard),)
-
-
-def _node_selection(template: _Template) -> Filters:
-    pairs = sorted((template.node_selector or {}).items())
-    found: Filters = tuple(filters.HasLabel(key, value) for key, value in pairs)
-    required = _node_affinity(template).required
-    return (*found, filters.MatchesAffinity(required)) if required else found
 
 
 def _node_affinity(template: _Template) -> NodeAffinity:
@@ -241,11 +217,6 @@ def _port_wishes(template: _Template) -> Iterator[Wish]:
             yield Wish(rule, _port_group(port, address))
 
 
-def _topology_keys(template: _Template, when: str) -> Filters:
-    keys = {each.topology_key for each in template.spread if each.when_unsatisfiable == when}
-    return tuple(filters.HasLabel(key) for key in sorted(keys))
-
-
 def _spread_wishes(template: _Template) -> Iterator[Wish]:
     own = template.spread_labels
     for each in template.spread:
@@ -256,11 +227,11 @@ def _spread_wishes(template: _Template) -> Iterator[Wish]:
         if not selector:
             continue  # Here an empty selector counts no pods, so only the key is needed.
         term = Term(selector, frozenset({template.namespace}))
-        eligible = _topology_keys(template, each.when_unsatisfiable)
+        eligible = filters.spread_filters(template.spread, each.when_unsatisfiable)
         if each.node_affinity_policy == "Honor":
-            eligible += _node_selection(template)
+            eligible += filters.selection_filters(template.node_selector, _node_affinity(template))
         if each.node_taints_policy == "Honor":
-            eligible += _taint_filter(template)
+            eligible += filters.taint_filters(template.tolerations)
         key, skew = each.topology_key, each.max_skew
         if each.when_unsatisfiable == "DoNotSchedule":
             rule = Rule(kind=Rule.SKEW, key=key, limit=skew, min_domains=each.min_domains)

@@ -1,9 +1,10 @@
 """Which groups exist, and which pods are in them."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from corral_k8s.predicates.census import Census, Group, Items
+from corral_k8s.predicates.demands import symmetric_rule
 from corral_k8s.predicates.index import Namespaces, PodIndex
 from corral_k8s.predicates.terms import Carriers, Selected, Term
 
@@ -24,9 +25,11 @@ class Member:
     selected_by: tuple[Group, ...] = ()
     # The groups that it is in because of its spec, and keeps alive.
     joined: Joined = ()
+    # While it waits: the groups of pods with a term that matches it, by rising id.
+    matched_by: tuple[Group, ...] = ()
 
     def memberships(self) -> Joined:
-        return (*self.joined, *((group, ()) for group in self.selected_by))
+        return (*self.joined, *[(group, ()) for group in self.selected_by])
 
 
 class Groups:
@@ -56,7 +59,14 @@ class Groups:
                         if pod.node:
                             self._census.count(group, pod.node, (), 1)
             elif isinstance(key, Carriers):
-                self.changed.update(pod.uid for pod in self._waiting.watch(group, (key.term,)))
+                group.rule = symmetric_rule(key, group.id)
+                for pod in self._waiting.watch(group, (key.term,)):
+                    pod.matched_by += (group,)
+                    self.changed.add(pod.uid)
+        return self.keep(group)
+
+    def keep(self, group: Group) -> Group:
+        """Holds one that is held already."""
         group.holders += 1
         return group
 
@@ -71,13 +81,25 @@ class Groups:
                     pod.selected_by = tuple(each for each in pod.selected_by if each is not group)
                     self.changed.add(pod.uid)
         elif isinstance(group.key, Carriers):
-            self.changed.update(pod.uid for pod in self._waiting.unwatch(group))
+            for pod in self._waiting.unwatch(group):
+                pod.matched_by = tuple(each for each in pod.matched_by if each is not group)
+                self.changed.add(pod.uid)
 
     def add(self, pod: Member) -> None:
         self._all.add(pod)
         if not pod.node:
             self._waiting.add(pod)
-        pod.selected_by = self._selecting(pod)
+        pod.selected_by, pod.matched_by = self._selecting(pod), self._matching(pod)
+        self._count(pod, 1)
+
+    def move(self, pod: Member, node: str) -> None:
+        self._count(pod, -1)
+        if not pod.node:
+            self._waiting.remove(pod)
+        pod.node = node
+        if not node:
+            self._waiting.add(pod)
+        pod.matched_by = self._matching(pod)
         self._count(pod, 1)
 
     def remove(self, pod: Member) -> None:
@@ -87,8 +109,10 @@ class Groups:
         if not pod.node:
             self._waiting.remove(pod)
 
-    def join(self, pod: Member, keys: Iterable[tuple[Hashable, Items]]) -> None:
+    def join(self, pod: Member, keys: list[tuple[Hashable, Items]]) -> None:
         """Replaces what the pod has joined."""
+        if keys == [(group.key, items) for group, items in pod.joined]:
+            return
         before, joined = pod.joined, tuple((self.hold(key), items) for key, items in keys)
         pod.joined = joined
         if pod.node:
@@ -101,32 +125,30 @@ class Groups:
     def matching(self, term: Term) -> list[Member]:
         return self._all.matching((term,))
 
-    def carriers_for(self, pod: Member) -> list[Group]:
-        """The groups of pods with a term that matches this waiting pod."""
-        return sorted(self._waiting.watchers_of(pod), key=_by_id)
-
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """None if the namespace is gone."""
         known = self._namespaces.known
         if known.get(name) == labels:
             return
-        pods = self._all.in_namespace(name)
-        carriers = {pod: self.carriers_for(pod) for pod in pods if not pod.node}
         if labels is None:
             del known[name]
         else:
             known[name] = labels
-        self.changed.update(p.uid for p, old in carriers.items() if old != self.carriers_for(p))
-        for pod in pods:
-            if (selected_by := self._selecting(pod)) != pod.selected_by:
+        for pod in self._all.in_namespace(name):
+            found = self._selecting(pod), self._matching(pod)
+            if found != (pod.selected_by, pod.matched_by):
                 self._count(pod, -1)
-                pod.selected_by = selected_by
+                pod.selected_by, pod.matched_by = found
                 self._count(pod, 1)
                 self.changed.add(pod.uid)
 
     def _selecting(self, pod: Member) -> tuple[Group, ...]:
-        found = [group for group in self._all.watchers_of(pod) if _admits(group, pod)]
-        return tuple(sorted(found, key=_by_id))
+        if not (found := self._all.watchers_of(pod)):
+            return ()
+        return tuple(sorted([group for group in found if _admits(group, pod)], key=_by_id))
+
+    def _matching(self, pod: Member) -> tuple[Group, ...]:
+        return () if pod.node else tuple(sorted(self._waiting.watchers_of(pod), key=_by_id))
 
     def _count(self, pod: Member, delta: int) -> None:
         if pod.node and (pod.joined or pod.selected_by):

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from corral_k8s.objects import Namespace, Node, Pod
 from corral_k8s.predicates.census import Census, Group
-from corral_k8s.predicates.demands import (
-    NO_DEMANDS,
-    Demands,
-    Wish,
-    demands_of,
-    presence_of,
-    symmetric_rule,
-)
-from corral_k8s.predicates.filters import Filters
+from corral_k8s.predicates.demands import NO_DEMANDS, Demands, Wish, demands_of, presence_of
+from corral_k8s.predicates.filters import FILTERS, FilterSource
 from corral_k8s.predicates.groups import Groups, Joined, Member
-from corral_k8s.predicates.terms import Carriers, Selected, Term
+from corral_k8s.predicates.holdings import NO_HOLDING, HeldRule, Holding, Holdings
+from corral_k8s.predicates.terms import Selected, Term
 from corral_k8s.predicates.view import NodeView
 from corral_proto import pb, rules
 from corral_proto.interning import intern
@@ -28,33 +22,13 @@ from corral_proto.predicates import PredicateCache, Stats
 if TYPE_CHECKING:
     from corral_k8s.volumes import Volumes
 
-
-class _HeldRule(NamedTuple):
-    template: rules.Rule
-    group: Group
-    eligible_class: int = 0
-
-    def filled(self) -> rules.Rule:
-        rule = rules.Rule(group=self.group.id, eligible_class=self.eligible_class)
-        rule.MergeFrom(self.template)
-        return rule
-
-
-class _Ask(NamedTuple):
-    """The classes and groups that a waiting pod holds."""
-
-    blocked: str = ""
-    class_id: int = 0
-    rules: tuple[_HeldRule, ...] = ()
-
-
-_NO_ASK = _Ask()
+NO_CONSTRAINTS = rules.Constraints()
 
 
 @dataclass(slots=True, eq=False)
 class _Pod(Member):
     demands: Demands = NO_DEMANDS
-    ask: _Ask = _NO_ASK
+    holding: Holding = field(default_factory=lambda: NO_HOLDING)
     # The selectors of its rules stay alive once it is placed. Otherwise replicas that arrive one
     # by one would each make a new group, and have every earlier replica sent to the core again.
     selectors: tuple[Group, ...] = ()
@@ -63,13 +37,13 @@ class _Pod(Member):
 class Predicates:
     """Send the core `flush()` ahead of any constraints that were read since the last one."""
 
-    def __init__(self, volumes: Volumes, common: Filters = ()) -> None:
-        """`common` are filters for every pod."""
-        self._common = common
+    def __init__(self, volumes: Volumes, filters: tuple[FilterSource, ...] = FILTERS) -> None:
+        self._filters = filters
         self._volumes = volumes
         self._cache: PredicateCache[NodeView] = PredicateCache()
         self._census = Census(self._cache, volumes.node_attributes)
         self._groups = Groups(self._census)
+        self._holdings = Holdings(self._cache, self._groups)
         self._pods: dict[str, _Pod] = {}
         self._extras: dict[str, tuple[Demands, ...]] = {}
         # For each node, a stand-in for the volumes that are attached to it.
@@ -103,7 +77,7 @@ class Predicates:
         self._census.remove_node(name)
         self._volumes.remove_node(name)
         if attachments := self._attachments.pop(name, None):
-            self._groups.join(attachments, ())
+            self._groups.join(attachments, [])
 
     def node_view(self, name: str) -> NodeView:
         return self._census.nodes[name]
@@ -118,10 +92,14 @@ class Predicates:
     def remove_namespace(self, name: str) -> None:
         self._groups.label_namespace(name, None)
 
+    def demands_of(self, pod: Pod) -> Demands:
+        """Those of its spec, were it waiting."""
+        return demands_of(pod, self._filters)
+
     def put_pod(self, pod: Pod, node: str) -> None:
         """`node` is where the pod is bound or assumed, or "" if it waits."""
         meta = pod.metadata
-        demands = presence_of(pod) if node else demands_of(pod)
+        demands = presence_of(pod) if node else self.demands_of(pod)
         self._volumes.put_pod(pod, node)
         terminating = meta.deletion_timestamp is not None
         record = self._pods.get(meta.uid)
@@ -134,16 +112,16 @@ class Predicates:
             self._plan(record)
             self._groups.changed.add(meta.uid)
             return
-        before = self._outcome(record, node)
-        if (record.node, record.terminating, record.labels) != (node, terminating, meta.labels):
+        before = _outcome(record, node)
+        if (record.terminating, record.labels) != (terminating, meta.labels):
             self._groups.remove(record)
-            record.node, record.terminating = intern(node), terminating
-            if record.labels != meta.labels:
-                record.labels = _shared(tuple(meta.labels.items()))
+            record.terminating, record.labels = terminating, _shared(tuple(meta.labels.items()))
             self._groups.add(record)
+        if record.node != node:
+            self._groups.move(record, intern(node))
         record.demands = demands
         self._plan(record)
-        if self._outcome(record, node) != before:
+        if _outcome(record, node) != before:
             self._groups.changed.add(meta.uid)
 
     def set_extra_demands(self, uid: str, extras: tuple[Demands, ...]) -> None:
@@ -158,9 +136,9 @@ class Predicates:
         if record is None:
             return
         self._volumes.remove_pod(uid)
-        self._groups.join(record, ())
+        self._groups.join(record, [])
         self._groups.remove(record)
-        self._release(record.ask, record.selectors)
+        self._hold(record, NO_HOLDING, ())
         self._groups.changed.discard(uid)
 
     def take_changed(self) -> set[str]:
@@ -177,17 +155,20 @@ class Predicates:
 
     def blocked(self, uid: str) -> str:
         """Why no ask can be sent for the pod, or ""."""
-        return self._pods[uid].ask.blocked
+        return self._pods[uid].holding.blocked
 
     def required_node(self, uid: str) -> str:
         """The only node for a DaemonSet's waiting pod, or ""."""
         return self._pods[uid].demands.required_node
 
     def constraints(self, uid: str) -> rules.Constraints:
-        record = self._pods[uid]
+        """The caller must not change them."""
+        record = self._pods.get(uid)
+        if record is None or (record.node and not record.joined and not record.selected_by):
+            return NO_CONSTRAINTS
         return rules.Constraints(
-            class_id=record.ask.class_id,
-            rules=[rule.filled() for rule in self._rules(record)],
+            class_id=record.holding.class_id,
+            rules=[rule for rule, _ in _rules(record)],
             memberships=_to_wire(record.memberships()),
         )
 
@@ -200,63 +181,38 @@ class Predicates:
         record = self._pods[uid]
         if node not in self._census.nodes:
             return "are gone"
-        ask = record.ask
-        if refusal := ask.blocked or self._cache.verdict(ask.class_id, node).refusal:
+        holding = record.holding
+        if refusal := holding.blocked or self._cache.verdict(holding.class_id, node).refusal:
             return refusal
-        checks = [(rule.filled(), rule.group) for rule in self._rules(record)]
-        if not checks:
+        if not (checks := _rules(record)):
             return ""
         if any(rule.kind == rules.Rule.DISTINCT_ITEMS for rule, _ in checks):
             self._follow_attachments(node)
         return self._census.refusal(checks, dict(record.memberships()), node)
 
-    def _rules(self, record: _Pod) -> list[_HeldRule]:
-        found = list(record.ask.rules)
-        if not record.node and not record.ask.blocked:
-            for group in self._groups.carriers_for(record):
-                assert isinstance(group.key, Carriers)
-                found.append(_HeldRule(symmetric_rule(group.key), group))
-        return found
-
-    def _outcome(self, record: _Pod, node: str) -> object:
-        """What the core needs to know of a pod that is to be on `node`, for comparing."""
-        memberships = record.joined, record.selected_by
-        return memberships if node else (memberships, record.ask, self._rules(record))
-
     def _plan(self, record: _Pod) -> None:
-        """Takes hold of what the pod needs now before letting go, so that ids stay the same."""
         needs, demands = self._volumes.needs(record.uid), record.demands
         for extra in self._extras.get(record.uid, ()):
             demands = demands.with_extra(extra)
         if demands.joins or needs.memberships or record.joined:
-            self._groups.join(record, [*((key, ()) for key in demands.joins), *needs.memberships])
-        old_ask = record.ask
+            self._groups.join(record, [*[(key, ()) for key in demands.joins], *needs.memberships])
         if record.node:
-            record.ask = _NO_ASK
-            self._release(old_ask, ())
+            self._holdings.release(record.holding)
+            record.holding = NO_HOLDING
             return
-        if blocked := demands.unsupported or needs.blocked:
-            record.ask = _Ask(blocked)
-        else:
-            wishes = [*demands.wishes, *(Wish(rule, key) for rule, key in needs.rules)]
-            filters = self._common + demands.filters + needs.filters
-            class_id = self._cache.acquire(filters, demands.required_node)
-            record.ask = _Ask("", class_id, tuple(map(self._hold, wishes)))
-        old_selectors = record.selectors
-        keys = [rule.group.key for rule in record.ask.rules]
-        record.selectors = tuple(self._groups.hold(k) for k in keys if isinstance(k, Selected))
-        self._release(old_ask, old_selectors)
+        if needs.blocked or needs.filters or needs.rules:
+            wishes = tuple(Wish(rule, key) for rule, key in needs.rules)
+            demands = demands.with_extra(Demands((), needs.filters, wishes, blocked=needs.blocked))
+        holding = self._holdings.acquire(demands)
+        selectors = [group for _, group in holding.rules if isinstance(group.key, Selected)]
+        self._hold(record, holding, tuple(map(self._groups.keep, selectors)))
 
-    def _hold(self, wish: Wish) -> _HeldRule:
-        group = self._groups.hold(wish.group)
-        return _HeldRule(wish.rule, group, self._cache.acquire(wish.eligible))
-
-    def _release(self, ask: _Ask, selectors: Iterable[Group]) -> None:
-        self._cache.release(ask.class_id)
-        for rule in ask.rules:
-            self._groups.release(rule.group)
-            self._cache.release(rule.eligible_class)
-        for group in selectors:
+    def _hold(self, record: _Pod, holding: Holding, selectors: tuple[Group, ...]) -> None:
+        """The new are held before the old are let go, so that ids stay the same."""
+        old_holding, old_selectors = record.holding, record.selectors
+        record.holding, record.selectors = holding, selectors
+        self._holdings.release(old_holding)
+        for group in old_selectors:
             self._groups.release(group)
 
     def _follow_volumes(self) -> None:
@@ -265,9 +221,9 @@ class Predicates:
 
     def _plan_again(self, uid: str) -> None:
         if record := self._pods.get(uid):
-            before = self._outcome(record, record.node)
+            before = _outcome(record, record.node)
             self._plan(record)
-            if self._outcome(record, record.node) != before:
+            if _outcome(record, record.node) != before:
                 self._groups.changed.add(uid)
 
     def _follow_attachments(self, node: str) -> Joined:
@@ -277,6 +233,19 @@ class Predicates:
         if stand_in.joined:
             self._attachments[node] = stand_in
         return stand_in.joined
+
+
+def _rules(record: _Pod) -> list[HeldRule]:
+    if record.holding.blocked:
+        return []
+    of_others = [HeldRule(group.rule, group) for group in record.matched_by if group.rule]
+    return [*record.holding.rules, *of_others]
+
+
+def _outcome(record: _Pod, node: str) -> object:
+    """What the core needs to know of a pod that is to be on `node`, for comparing."""
+    memberships = record.joined, record.selected_by
+    return memberships if node else (memberships, record.holding, _rules(record))
 
 
 @lru_cache(maxsize=4096)

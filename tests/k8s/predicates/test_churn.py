@@ -160,6 +160,6 @@ def test_nothing_outlives_the_pods(seed):
     assert ledger.predicates.replay() == []
     assert ledger.predicates.take_changed() == set()
     groups = ledger.predicates._groups
-    assert groups._by_key == {}
+    assert groups._by_key == ledger.predicates._holdings._held == {}
     for index in groups._all, groups._waiting:
         assert (index._pods, index._watchers, index._anchors) == ({}, {}, {})

@@ -34,6 +34,17 @@ def ledger():
     return ledger
 
 
+def test_replicas_share_their_rules_until_the_last_is_placed(ledger):
+    replicas = [pod(WEB, name=name, **LONER) for name in "abc"]
+    for each in replicas:
+        ledger.put_pod(each)
+    held = ledger.predicates._holdings._held
+    assert [holding.users for holding in held.values()] == [3]
+    for name in "abc":
+        ledger.put_pod(pod(WEB, name=name, on=name, **LONER))
+    assert held == {}
+
+
 def test_heartbeats_and_replicas_cause_no_evaluation(ledger):
     ledger.put_pod(pod(name="first", nodeSelector={"zone": "a"}))
     ledger.predicates.flush()
