@@ -1,7 +1,8 @@
 """The steady state of a full site, in virtual time, at two sizes.
 
 The core runs in this process with events on. Only its own CPU time counts, and a pause is the
-longest that it takes over one slice of inputs or one step, the warm-up included.
+longest that it takes over one slice of inputs or one step, the warm-up included. A larger site
+reports more often, so that it does not gain from having more news in each message.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -54,10 +55,12 @@ async def measure(nodes: int, seconds: int = _MEASURED_S) -> dict[str, float]:
         jobs = site.Site(rm, nodes)
         while jobs.submit(0) > nodes // 100:
             jobs.take(await rm.sync(), 0)
-        for now_s in range(1, _WARM_UP_S + seconds + 1):
-            if now_s == _WARM_UP_S + 1:
+        ticks_per_s = max(1, nodes // _NODES)
+        for tick in range(1, (_WARM_UP_S + seconds) * ticks_per_s + 1):
+            if tick == _WARM_UP_S * ticks_per_s + 1:
                 watch.total_s, placed, evicted = 0.0, 0, 0
-            clock.advance(start_ns + now_s * 10**9)
+            now_s = tick / ticks_per_s
+            clock.advance(start_ns + tick * 10**9 // ticks_per_s)
             jobs.finish(now_s)
             jobs.submit(now_s)
             outcome = await rm.sync()
