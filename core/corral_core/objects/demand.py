@@ -8,22 +8,19 @@ from collections.abc import Callable, Iterable
 
 from corral_core.messages import Amounts
 from corral_core.objects.node import Node
-from corral_core.objects.resource import GangShape, Shape, fits
-from corral_core.objects.vacancies import Suitability, Wish
+from corral_core.objects.resource import GangShape, Shape
+from corral_core.objects.vacancies import Room, Suitability, Wish, end_of
 
 _MAX_SIZES = 256  # With more, any node is taken to be of use.
-
-# Whether the node has room for this need, with this run-time limit.
-HasRoom = Callable[[Node, Amounts, int], bool]
 
 
 class _Size:
     """Shapes whose amounts are within a factor of two. It stands for the least choosy of them."""
 
-    __slots__ = ("limit_ns", "lost", "need", "nodes", "version", "wishes")
+    __slots__ = ("limit_ns", "lost", "nodes", "shape", "version", "wishes")
 
     def __init__(self, need: Amounts) -> None:
-        self.need = need
+        self.shape = Shape(need)
         self.limit_ns = 0  # The shortest, if any has one.
         self.wishes: dict[Wish | None, int] = {}
         self.nodes = 0  # The rows that suit some wish, or one that it has lost, as bits.
@@ -32,10 +29,11 @@ class _Size:
 
 
 class Demand:
-    def __init__(self, suitability: Suitability, has_room: HasRoom) -> None:
+    def __init__(self, room: Room, suitability: Suitability, now: Callable[[], int]) -> None:
         self.everywhere = False  # Something has eased that is not a matter of single nodes.
         self._suitability = suitability
-        self._has_room = has_room
+        self._room = room
+        self._now = now
         self._sizes: dict[tuple[tuple[str, int], ...], _Size] = {}
         self._required = 0  # Shapes that need one node. They may take room that others may not.
         self._nodes: list[Node] = []
@@ -58,8 +56,9 @@ class Demand:
         if not size.wishes:
             del self._sizes[key]
         elif sign > 0:
-            if shape.need != size.need:
-                size.need = tuple(map(min, size.need, shape.need))
+            if shape.need != size.shape.need:
+                least = tuple(map(min, size.shape.need, shape.need))
+                size.shape = size.shape if least == size.shape.need else Shape(least)
             if shape.limit_ns:
                 size.limit_ns = min(size.limit_ns or shape.limit_ns, shape.limit_ns)
             if wish and count == 1 and size.version >= 0:
@@ -91,8 +90,10 @@ class Demand:
     def _wants(self, node: Node) -> bool:
         if self._required or len(self._sizes) > _MAX_SIZES:
             return True
-        for size in self._sizes.values() if node.schedulable else ():
-            if self._has_room(node, size.need, size.limit_ns) and self._suits(size, node):
+        room_on, now_ns = self._room.on, self._now()
+        for size in self._sizes.values():
+            until = room_on(node, size.shape)
+            if until and until >= end_of(size.limit_ns, now_ns) and self._suits(size, node):
                 return True
         return False
 
@@ -106,19 +107,3 @@ class Demand:
             for wish in filter(None, size.wishes):
                 size.nodes |= suitability.of(wish)
         return bool(size.nodes >> row & 1)
-
-
-def has_room(node: Node, need: Amounts, end_ns: int) -> bool:
-    """Free, or held for something that starts after this end."""
-    if fits(need, node.free):
-        return True
-    if not (end_ns and node.kept):
-        return False
-    for name, amount in need:
-        if amount > node.free.get(name, 0) + node.kept.get(name, 0):
-            return False
-    return any(end_ns <= claim.start_ns for claim in node.holds)
-
-
-def has_room_to_hold(node: Node, need: Amounts, _: int) -> bool:
-    return not node.holds and fits(need, node.reachable)

@@ -6,13 +6,14 @@ from functools import partial
 from corral_core.messages import Amounts, Membership
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Gang
-from corral_core.objects.demand import Demand, has_room, has_room_to_hold
+from corral_core.objects.demand import Demand
+from corral_core.objects.held_gangs import HeldGangs
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import GangShape, Shape, Totals
-from corral_core.objects.vacancies import Suitability, Vacancies, room_now, room_to_hold
+from corral_core.objects.vacancies import Suitability, ToHold, ToRun, Vacancies
 from corral_core.objects.waiting import Gate, Lane, Line
 from corral_core.objects.watchers import Watchers
 
@@ -24,9 +25,8 @@ class Turns:
     def __init__(
         self, root: Queue, nodes: NodeCollection, eased: dict[Gate, None], now: Callable[[], int]
     ) -> None:
-        self.held = Lane(
-            Line(), ()
-        )  # Holds, then swaps of placeholders. They go before the queues.
+        # Holds, then swaps of placeholders. They go before the queues.
+        self.held = Lane(Line(), ())
         self._build_gates(nodes, eased, now)
         # Nodes that have gained room. The holds hear of them first, and the queues of what is left.
         self._for_holds: dict[Node, None] = {}
@@ -34,8 +34,7 @@ class Turns:
         self._unsettled = False  # Some demand may still list room.
         # Gangs that were passed over since they exceed all that is free, by their need.
         self._beyond_root: dict[Amounts, Shape] = {}
-        # Holds of gangs with equal members, and whether each exceeded all that is free.
-        self._gang_holds: dict[Hold, tuple[GangShape, bool]] = {}
+        self._held_gangs = HeldGangs(nodes, root, self.vacancies, now)
         # To wake whenever room comes free, since no gate can tell if it would help.
         self.restless: dict[Application, None] = {}
         self.restless_holds: dict[Hold, None] = {}
@@ -57,12 +56,12 @@ class Turns:
     ) -> None:
         """What lacks a node sleeps behind these."""
         suits = Suitability(nodes)
-        self._free, self._unheld = (Vacancies(suits, now, of) for of in (room_now, room_to_hold))
-        self._of_holds, of_runs, of_gangs = (Demand(suits, self._has_room) for _ in range(3))
-        to_hold = Demand(suits, has_room_to_hold)
+        self.vacancies, self._unheld = (Vacancies(of, suits, now) for of in (ToRun(), ToHold()))
+        self._of_holds, of_runs, of_gangs = (Demand(ToRun(), suits, now) for _ in range(3))
+        to_hold = Demand(ToHold(), suits, now)
         self._demands = self._of_holds, of_runs, of_gangs, to_hold
         gate = partial(Gate, eased=eased, by_size=False)
-        room = partial(gate, self._can_place, by_size=True, rules_out=self._free.rules_out)
+        room = partial(gate, self._can_place, by_size=True, rules_out=self.vacancies.rules_out)
         self.room_for_holds, self.room = room(demand=self._of_holds), room(demand=of_runs)
         self.gang_room = gate(self._can_place_gang, rules_out=self._no_member_fits, demand=of_gangs)
         self.holdable = gate(
@@ -107,11 +106,8 @@ class Turns:
         if not (self.held.line.stirred.first or self.room_for_holds in self._eased):
             self._of_holds.settle()
         self._stir_for(self.room_for_holds, nodes)
-        root, many = self._root.quota, len(nodes) > _MAX_NODES
-        for hold, (shape, beyond_root) in list(self._gang_holds.items()):
-            if root.admits(shape) if beyond_root else many or self._any_takes(nodes, shape.member):
-                del self._gang_holds[hold]
-                self.held.offer(hold)
+        for hold in self._held_gangs.helped_by(nodes if len(nodes) <= _MAX_NODES else None):
+            self.held.offer(hold)
 
     def _tell_queues(self) -> None:
         nodes, self._for_queues = self._for_queues, {}
@@ -135,17 +131,6 @@ class Turns:
         gate.demand.everywhere = self._unsettled = True
         gate.stir()
 
-    def _has_room(self, node: Node, need: Amounts, limit_ns: int) -> bool:
-        return has_room(node, need, limit_ns and self._now() + limit_ns)
-
-    def _any_takes(self, nodes: Iterable[Node], shape: Shape) -> bool:
-        end_ns, wish = shape.limit_ns and self._now() + shape.limit_ns, shape.filtered
-        for node in nodes:
-            roomy = node.schedulable and has_room(node, shape.need, end_ns)
-            if roomy and not (wish and self._nodes.refused(wish, node.id)):
-                return True
-        return False
-
     def holds(self) -> list[Hold]:
         entries = (*self.held.ready.items, *self.held.asleep)
         return [hold for hold in entries if isinstance(hold, Hold)]
@@ -153,7 +138,7 @@ class Turns:
     def forget(self, hold: Hold) -> None:
         self.held.withdraw(hold)
         self.restless_holds.pop(hold, None)
-        self._gang_holds.pop(hold, None)
+        self._held_gangs.discard(hold)
         self.planned.pop(hold, None)
         self.preemptors.pop(hold, None)
 
@@ -166,7 +151,7 @@ class Turns:
     def await_member(self, hold: Hold, gang: GangShape, *, beyond_root: bool) -> None:
         """Puts a gang's hold to sleep until a node gains room for one of its equal members."""
         self.held.sleep(hold, None)
-        self._gang_holds[hold] = gang, beyond_root
+        self._held_gangs.add(hold, gang, beyond_root=beyond_root)
 
     def stick(self, gang: Gang) -> None:
         """Its members did not fit, and no gate can tell when they will."""
@@ -197,27 +182,27 @@ class Turns:
         while self.planned:
             hold, _ = self.planned.popitem()
             hold.stale = True
+            self._held_gangs.discard(hold)
             self.held.offer(hold)
         self.holds_eased(roomier if only else None)
 
     def holds_eased(self, only: Collection[Node] | None = None) -> None:
         """A hold has moved. That makes no other stale, or two could keep each other moving."""
-        self._free.forget()
-        self._unheld.forget()
+        self.vacancies.gained(only)
+        self._unheld.gained(only)
         for gate in self._blind_gates:
             if gate.wards:
                 gate.ease()
         if only is None or self._nodes.windows:
             for gate in (self.room_for_holds, *self._queues_gates):
                 gate.ease()
-            while self._gang_holds:
-                self.held.offer(self._gang_holds.popitem()[0])
+            for gang in self._held_gangs.helped_by(None):
+                self.held.offer(gang)
         elif self.held.asleep or self.room.wards or self.gang_room.wards or self.holdable.wards:
             for node in only:
                 self._for_holds[node] = None
                 for hold in node.holds:
-                    if isinstance(hold, Hold) and hold in self._gang_holds:
-                        del self._gang_holds[hold]
+                    if isinstance(hold, Hold) and self._held_gangs.discard(hold):
                         self.held.offer(hold)
         while self.restless:
             app, _ = self.restless.popitem()
@@ -269,7 +254,7 @@ class Turns:
         may_borrow = shape.required_node or shape.limit_ns
         if may_borrow and any(Right(shape, self._now()).held_nodes(nodes, shape)):
             return True
-        self._free.refused(shape)
+        self.vacancies.refused(shape)
         return False
 
     def _could_hold(self, shape: Shape) -> bool:
@@ -291,12 +276,12 @@ class Turns:
             return False
         right = Right(shape.member, self._now())
         if not (count := room_for(self._nodes, shape.member, shape.count, right)):
-            self._free.refused(shape.member)
+            self.vacancies.refused(shape.member)
         return count == shape.count
 
     def _no_member_fits(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
-        return not shape.member.required_node and self._free.rules_out(shape.member)
+        return not shape.member.required_node and self.vacancies.rules_out(shape.member)
 
     def _could_hold_gang(self, shape: Shape) -> bool:
         """Other holds are left out, as the gang may have precedence over them."""

@@ -4,19 +4,76 @@ A long backlog has few sizes and many classes. Sets of nodes are kept as the bit
 "has any node of this class room for this size" is one AND.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Protocol
 
 import numpy as np
 
 from corral_core.messages import Amounts, Constraints, DeviceRequest, Selector
 from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask
+from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.resource import Shape
 
 _MAX_CELLS = 2**22
 _MAX_CLASSES = 10_000
+_MAX_LIMITS = 32  # For one size.
+_MAX_GAINS = 4096
+_FEW = 128  # Looking at more nodes one by one takes longer than a scan of all.
 
 Wish = tuple[int, tuple[Selector, ...]]  # A class, and the selectors that narrow it.
+
+
+class Room(Protocol):
+    """Until when there is room for a shape's size: 0 if there is none, or else up to FOR_EVER."""
+
+    def on(self, node: Node, shape: Shape) -> int: ...
+
+    def on_all(self, columns: Columns, shape: Shape) -> Column: ...
+
+
+class ToRun:
+    """Free room, and held room until its holder starts."""
+
+    def on(self, node: Node, shape: Shape) -> int:
+        free, kept, is_free = node.free, node.kept, True
+        for name, amount in shape.need:
+            if (short := amount - free.get(name, 0)) > 0:
+                if short > kept.get(name, 0):
+                    return 0
+                is_free = False
+        if not node.schedulable:
+            return 0
+        if is_free and not (shape.devices and node.fit(shape.devices, free) is None):
+            return FOR_EVER
+        if not kept or (shape.devices and node.fit(shape.devices, node.unused()) is None):
+            return 0
+        return min(FOR_EVER, max([claim.start_ns for claim in node.holds]))
+
+    def on_all(self, columns: Columns, shape: Shape) -> Column:
+        until = np.zeros(len(columns.nodes), np.int64)
+        lent = columns.taking(shape, "unused", columns.schedulable & columns.lent_until(1))
+        until[lent] = columns.held_until[lent]
+        until[columns.taking(shape, "free", columns.schedulable)] = FOR_EVER
+        return until
+
+
+class ToHold:
+    """What a node without a hold has once its work has ended."""
+
+    def on(self, node: Node, shape: Shape) -> int:
+        usable = not node.holds and node.schedulable and node.takes(shape, node.reachable)
+        return FOR_EVER if usable else 0
+
+    def on_all(self, columns: Columns, shape: Shape) -> Column:
+        until = np.zeros(len(columns.nodes), np.int64)
+        until[columns.taking(shape, "reachable", columns.schedulable & ~columns.held)] = FOR_EVER
+        return until
+
+
+def end_of(limit_ns: int, now_ns: int) -> int:
+    """Until when work that starts now needs its room."""
+    return min(FOR_EVER, now_ns + limit_ns) if limit_ns else FOR_EVER
 
 
 class Suitability:
@@ -46,62 +103,102 @@ class Suitability:
         return columns
 
 
-class Vacancies:
-    """It may name nodes that have filled up since, but leaves none out until `forget` is due."""
+class _Size:
+    __slots__ = ("by_limit", "seen", "until")
 
-    def __init__(
-        self,
-        suitability: Suitability,
-        now: Callable[[], int],
-        until: Callable[[Columns, Shape], Column],
-    ) -> None:
-        """`until` gives for each node the time until which it has room for the shape's size."""
+    def __init__(self, until: Column, seen: int) -> None:
+        self.until = until
+        self.by_limit: dict[int, int] = {}  # The rows that have room for so long.
+        self.seen = seen  # How many of the gains it has caught up with.
+
+
+class Vacancies:
+    """It is told of every node that gains room. That one has filled up it finds out by looking."""
+
+    def __init__(self, room: Room, suitability: Suitability, now: Callable[[], int]) -> None:
+        self._room = room
         self._suitability = suitability
         self._now = now
-        self._until = until
-        # With that column, the nodes by run-time limit.
-        self._sizes: dict[tuple[Amounts, DeviceRequest | None], tuple[Column, dict[int, int]]] = {}
-        self._version = -1  # Of the suitability, when those were worked out.
+        self._sizes: dict[tuple[Amounts, DeviceRequest | None], _Size] = {}
+        self._gains: list[Node] = []
+        # The rows by which the sizes go, and the suitability's version then.
+        self._nodes: list[Node] = []
+        self._row: dict[str, int] = {}
+        self._version = -1
 
-    def forget(self) -> None:
-        """For when room has come free."""
-        self._sizes.clear()
+    def gained(self, nodes: Collection[Node] | None) -> None:
+        """With None, any node may have more room, or have come or gone."""
+        if not self._sizes:
+            return
+        if nodes is None or len(self._gains) + len(nodes) > _MAX_GAINS:
+            self._forget()
+        else:
+            self._gains += nodes
 
     def refused(self, shape: Shape) -> None:
-        """Looks afresh at the size of a shape that has no place, if other shapes may share it."""
+        """Begins to follow the size of a shape that has no place, if other shapes may share it."""
         if (shape.filtered or shape.limit_ns) and not shape.required_node:
             columns, version = self._suitability.columns(), self._suitability.version
             if version != self._version or len(self._sizes) * len(columns.nodes) > _MAX_CELLS:
-                self._version = version
-                self._sizes.clear()
-            self._sizes[shape.need, shape.devices] = self._until(columns, shape), {}
+                self._forget()
+                self._version, self._nodes, self._row = version, columns.nodes, columns.row
+            if (key := (shape.need, shape.devices)) not in self._sizes:
+                self._sizes[key] = _Size(self._room.on_all(columns, shape), len(self._gains))
 
     def rules_out(self, shape: Shape) -> bool:
-        if not self._sizes or (known := self._sizes.get((shape.need, shape.devices))) is None:
+        return bool(self._sizes) and self.nodes_for(shape, 1) == []
+
+    def nodes_for(self, shape: Shape, most: int) -> list[Node] | None:
+        """Up to so many that suit it and have room, rules apart. None if that takes a scan."""
+        size = self._sizes.get((shape.need, shape.devices))
+        if size is None or shape.required_node:
+            return None
+        if size.seen < len(self._gains) and not self._catch_up(size, shape):
+            return None
+        if (rows := size.by_limit.get(shape.limit_ns)) is None:
+            if len(size.by_limit) >= _MAX_LIMITS:
+                size.by_limit.clear()
+            end_ns = end_of(shape.limit_ns, self._now())
+            rows = size.by_limit[shape.limit_ns] = _bits(size.until >= end_ns)
+        if rows and (wish := shape.filtered):
+            rows &= self._suitability.of((wish.class_id, wish.selectors))
+            if self._version != self._suitability.version:
+                return None
+        return self._confirmed(size, shape, rows, most) if rows else []
+
+    def _confirmed(self, size: _Size, shape: Shape, rows: int, most: int) -> list[Node] | None:
+        found, end_ns = list[Node](), end_of(shape.limit_ns, self._now())
+        for _ in range(_FEW):
+            row = rows.bit_length() - 1
+            until = self._room.on(self._nodes[row], shape)
+            if until < end_ns:
+                self._enter(size, row, until)
+            else:
+                found.append(self._nodes[row])
+            if len(found) == most or not (rows := rows ^ 1 << row):
+                return found
+        del self._sizes[shape.need, shape.devices]
+        return None
+
+    def _catch_up(self, size: _Size, shape: Shape) -> bool:
+        nodes, size.seen = dict.fromkeys(self._gains[size.seen :]), len(self._gains)
+        if len(nodes) > _FEW:
+            del self._sizes[shape.need, shape.devices]
             return False
-        until, by_limit = known
-        if (roomy := by_limit.get(shape.limit_ns)) is None:
-            end_ns = min(FOR_EVER, self._now() + shape.limit_ns) if shape.limit_ns else FOR_EVER
-            roomy = by_limit[shape.limit_ns] = _bits(until >= end_ns)
-        if not (roomy and (wish := shape.filtered)):
-            return not roomy
-        suited = self._suitability.of((wish.class_id, wish.selectors))
-        return self._version == self._suitability.version and not roomy & suited
+        for node in nodes:
+            if until := self._room.on(node, shape):
+                self._enter(size, self._row[node.id], until)
+        return True
 
+    def _enter(self, size: _Size, row: int, until: int) -> None:
+        size.until[row], bit, now_ns = until, 1 << row, self._now()
+        for limit_ns, rows in size.by_limit.items():
+            if (until >= end_of(limit_ns, now_ns)) != bool(rows & bit):
+                size.by_limit[limit_ns] = rows ^ bit
 
-def room_now(columns: Columns, shape: Shape) -> Column:
-    """Free room, and held room until its holder starts."""
-    until = np.zeros(len(columns.nodes), np.int64)
-    lent = columns.taking(shape, "unused", columns.schedulable & columns.lent_until(1))
-    until[lent] = columns.held_until[lent]
-    until[columns.taking(shape, "free", columns.schedulable)] = FOR_EVER
-    return until
-
-
-def room_to_hold(columns: Columns, shape: Shape) -> Column:
-    until = np.zeros(len(columns.nodes), np.int64)
-    until[columns.taking(shape, "reachable", columns.schedulable & ~columns.held)] = FOR_EVER
-    return until
+    def _forget(self) -> None:
+        self._sizes.clear()
+        self._gains.clear()
 
 
 def _bits(mask: Mask) -> int:

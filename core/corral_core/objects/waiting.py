@@ -176,9 +176,8 @@ class Ward:
         self._line = line
         self._bunks: dict[Shape, _Bunk] = {}
         self._order: SortedList[Key] = SortedList()  # Bunks, by their first sleeper's turn.
-        self._floor = Shape(
-            floor.need, limit_ns=1
-        )  # No larger, longer or choosier than any sleeper.
+        # No larger, longer or choosier than any sleeper.
+        self._floor = Shape(floor.need, limit_ns=1)
 
     def admit(self, entry: Entry, lane: Lane, shape: Shape) -> _Bunk:
         bunk = self._bunks.get(shape)
@@ -217,15 +216,16 @@ class Ward:
         if filed and gate.rules_out and gate.rules_out(filed[-1].shape):
             self._move_to(self._skip(filed, gate.rules_out))
             return
-        if filed is None or (
-            gate.by_size and len(self._bunks) > _MANY_SHAPES and not gate.admits(self._floor)
-        ):
+        if filed is None:
             self._move_to(None)
             return
         bunk: _Bunk = filed[-1]
         entry = bunk.sleepers.first
         if entry and gate.admits(bunk.shape):
             bunk.lanes[entry].offer(entry)
+        elif gate.by_size and len(self._bunks) > _MANY_SHAPES and not gate.admits(self._floor):
+            self._move_to(None)
+            return
         self._move_to(self._next_from((filed[0], filed[1] + 1)))
 
     def _skip(self, filed: Key, rules_out: Callable[[Shape], bool]) -> Key | None:
