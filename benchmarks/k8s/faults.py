@@ -1,4 +1,4 @@
-"""The long fault run. tests/k8s/faults has its parts, and docs/faults.md its rules."""
+"""The long fault run. tests/k8s/faults has its parts, and docs/developing.md its rules."""
 
 import shutil
 import sys

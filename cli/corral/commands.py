@@ -34,8 +34,9 @@ app = typer.Typer(
 def _add(command: Callable[..., None], *examples: str) -> None:
     name = command.__name__.rstrip("_")
     lines = "\n".join(f"  corral {name} {example}".rstrip() for example in examples)
-    # The backspace tells typer not to rewrap the paragraph.
-    app.command(name, epilog=f"\b\nExamples:\n{lines}")(with_credentials(command))
+    epilog = f"\b\nExamples:\n{lines}"  # The backspace tells typer not to rewrap the paragraph.
+    summary = (command.__doc__ or "").partition("\n")[0]  # By default it would be cut short.
+    app.command(name, short_help=summary, epilog=epilog)(with_credentials(command))
 
 
 _add(demo, "", "--duration 0 --seed 7", "--duration 10 --json")

@@ -84,6 +84,12 @@ def print_comparison(comparison: Comparison) -> None:
         for title, outcome in zip(_RUNS, outcomes, strict=True)
     ]
     print_table([Column("", list(_ROWS)), *columns])
+    if (more := comparison.new_config.total.rejected - comparison.same_config.total.rejected) > 0:
+        out.out(
+            f"\nThe new config rejects {count(more, 'more task')}. Those do not wait,\n"
+            "so the waits look better than they are.",
+            style="bold",
+        )
     if paths := sorted({path for outcome in outcomes for path in outcome.queues}):
         out.line()
         columns = [

@@ -64,7 +64,7 @@ def fraction(resource: str, part: int, whole: int) -> str:
 
 def amounts(resources: Mapping[str, int]) -> str:
     parts = (f"{amount(name, resources[name])} {label(name)}" for name in in_order(resources))
-    return ", ".join(parts) or "nothing"
+    return ", ".join("1 pod" if each == "1 pods" else each for each in parts) or "nothing"
 
 
 def in_bytes(resource: str) -> bool:

@@ -3,14 +3,12 @@ import os
 import re
 import signal
 import socket
-from pathlib import Path
 
 import grpc
 import pytest
 
 from corral_core.server import Core, listen
 from corral_mock import ResourceManager
-from corral_proto import query
 from tests.cli.process import (
     ANY_PORT,
     HOSTILE,
@@ -239,16 +237,6 @@ async def test_json_has_numbers_and_every_key(rm, ask):
     assert (app["finished_ns"], app["rejection"], app["reason"]["kind"]) == (0, "", "QUEUE_MAX")
     assert app["reason"]["shortfalls"] == [{"resource": GPU, "needed": 2, "free": 0, "limit": 4}]
     assert (await ask("apps", "--json")).json()["applications"][1]["reason"] is None
-
-
-def test_the_manual_has_every_json_key():
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
-    messages = [query.QueueInfo, query.NodeInfo, query.Explanation]
-    fields = [field for message in messages for field in message.DESCRIPTOR.fields]
-    for field in fields:
-        if field.message_type and not field.message_type.GetOptions().map_entry:
-            fields.extend(field.message_type.fields)
-    assert [field.name for field in fields if f"`{field.name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("command", ["queues", "apps", "nodes"])

@@ -1,7 +1,5 @@
-import re
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import typer
@@ -27,6 +25,11 @@ async def test_help_has_examples(command):
     assert f"  corral {command}" in result.out.partition("Examples:")[2]
 
 
+async def test_help_cuts_no_summary_short():
+    listed = " ".join((await corral("--help")).out.split())
+    assert all(each.help.partition("\n")[0] in listed for each in COMMANDS.values())
+
+
 async def test_help_imports_nothing_heavy():
     result = await corral("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
@@ -48,16 +51,3 @@ async def test_misuse_exits_2(arguments, want):
     result = await corral(*arguments)
     assert (result.code, result.out) == (2, "")
     assert want in result.err
-
-
-def test_the_manual_has_every_flag():
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
-    flags = {
-        flag
-        for name, command in COMMANDS.items()
-        if name != "simulate"  # It has a page of its own.
-        for parameter in command.params
-        for flag in parameter.opts
-        if flag.startswith("--")
-    }
-    assert flags <= set(re.findall(r"--[a-z-]+", manual))

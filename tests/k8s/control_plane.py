@@ -199,13 +199,14 @@ class ControlPlane:
         )
         self._wait_until_ready()
 
-    def call(self, path: str, body: dict | None = None) -> bytes:
+    def call(self, path: str, body: dict | None = None, accept: str = "*/*") -> bytes:
         """A blocking GET, or a POST of `body`, as the administrator."""
         context = ssl.create_default_context(cadata=self.ca.cert_pem.bytes().decode())
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
         )
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        headers["Accept"] = accept
         data = None if body is None else json.dumps(body).encode()
         with opener.open(
             urllib.request.Request(self.server + path, data, headers), timeout=10
@@ -316,7 +317,7 @@ def _serve(directory: Path, nodes: int) -> None:
         plane.wait()
 
 
-def main() -> None:
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/control-plane", description="Run etcd and kube-apiserver until Ctrl-C."
     )
@@ -325,6 +326,11 @@ def main() -> None:
     options = parser.parse_args()
     if not 0 <= options.nodes <= 10_000:
         parser.error("--nodes must be from 0 to 10000")
+    return options
+
+
+def main() -> None:
+    options = _arguments()
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     try:

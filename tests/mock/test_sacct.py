@@ -1,10 +1,8 @@
 """The output of Slurm's sacct, in the forms in which sites have it."""
 
-from pathlib import Path
-
 import pytest
 
-from corral_mock.traces import Job, Node, TraceError, read_jobs, sacct, slot_nodes
+from corral_mock.traces import Job, Node, TraceError, read_jobs, slot_nodes
 from tests.scenarios.cluster import rules
 
 S, GIB = 10**9, 2**30
@@ -190,8 +188,3 @@ REFUSED = {
 def test_refusals_name_the_cause(read, text, words):
     with pytest.raises(TraceError, match=words):
         read(text)
-
-
-def test_the_manual_has_the_command():
-    manual = (Path(__file__).parents[2] / "docs/simulate.md").read_text()
-    assert sacct.COMMAND in manual.replace("\\\n  ", "")

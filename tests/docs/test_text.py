@@ -1,0 +1,164 @@
+"""What the manual links to and names is there, and what is public is in the manual."""
+
+import json
+import re
+from urllib.parse import unquote, urlsplit
+
+import pytest
+import yaml
+
+from corral_proto import query
+from tests.docs import unrun
+from tests.docs.pages import COMMANDS, PAGES, ROOT, SHELLS, Command, flags, matches
+from tests.docs.reader import PROGRAMS
+
+_YAML = ("config", "queue", "properties", "values", "pod", "prometheus")
+_UNCHECKED = ("text", "nginx", "properties")
+_PACKAGES = ("cli", "core", "proto", "shim_k8s", "shim_mock")
+
+
+def faults(find):
+    return [f"{name}: {each}" for name, page in PAGES.items() for each in find(page)]
+
+
+def source(*directories):
+    files = [
+        f for each in directories for f in (ROOT / each).rglob("*") if "__" not in f.parent.name
+    ]
+    kinds = (".py", ".proto", ".yaml", ".txt", ".conf")
+    return "\n".join(file.read_text("utf-8") for file in files if file.suffix in kinds)
+
+
+def test_links_and_anchors():
+    def broken(page):
+        for link in page.links:
+            url = urlsplit(link)
+            if not url.scheme:
+                path = (page.path.parent / url.path).resolve() if url.path else page.path.resolve()
+                target = PAGES.get(path.relative_to(ROOT.resolve()).as_posix())
+                anchors = {"", *(target.anchors if target else ())}
+                if not path.exists() or unquote(url.fragment) not in anchors:
+                    yield link
+
+    assert not faults(broken)
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - {link.partition("#")[0] for link in PAGES["README.md"].links} == {
+        "README.md"
+    }
+
+
+def test_the_pages_that_the_code_names_exist():
+    named = re.findall(r"\bdocs/[\w-]+\.md", source(*_PACKAGES, "benchmarks", "examples"))
+    assert set(named) <= set(PAGES)
+
+
+def test_every_block_says_what_it_is():
+    def unknown(page):
+        for block in page.blocks:
+            if "." in block.kind:
+                known = any(block.kind in command.text for command in page.commands)
+            elif block.language == "yaml":
+                known = block.kind in _YAML and yaml.safe_load(block.text)
+            elif block.language == "json":
+                known = json.loads(block.text)
+            elif block.language in _UNCHECKED:
+                starts = {line.split()[0] for line in block.text.splitlines() if line.strip()}
+                known = not starts & {"$", "scripts/corral", *PROGRAMS}
+            else:
+                known = block.language in (*SHELLS, "python")
+            if not known:
+                yield block.where
+
+    assert not faults(unknown), "docs/developing.md lists the kinds of block"
+
+
+def test_commands_in_the_text_have_real_flags():
+    def wrong(page):
+        for span in page.spans:
+            if re.match(r"corral [a-z]", span):
+                _, verb, *words = Command(span, page.name).stages[0]
+                if verb not in COMMANDS or {w for w in words if w.startswith("-")} - flags(verb):
+                    yield span
+
+    assert not faults(wrong)
+
+
+@pytest.mark.slow
+def test_scripts_in_the_text_have_real_arguments():
+    for page in PAGES.values():
+        for span in page.spans:
+            if re.match(r"scripts/(bench|bench-k8s|test) ", span):
+                unrun.check(Command(span, page.name).stages[0])
+
+
+def test_paths_in_the_text_exist():
+    """A Python file may be named by the end of its path."""
+    files = [f.as_posix() for each in (*_PACKAGES, "tests") for f in (ROOT / each).rglob("*.py")]
+
+    def missing(page):
+        yield from unrun.missing_paths(page.spans)
+        for span in page.spans:
+            if re.fullmatch(r"[\w/]+\.py", span) and not unrun.missing_paths([span]):
+                known = (ROOT / span).exists() or any(f.endswith(f"/{span}") for f in files)
+                yield from [] if known else [span]
+
+    assert not faults(missing)
+
+
+def test_every_flag_is_listed():
+    for verb in COMMANDS:
+        page = PAGES["docs/simulate.md" if verb == "simulate" else "docs/cli.md"]
+        wanted = {flag for flag in flags(verb) if flag.startswith("--")} - {"--help"}
+        assert wanted <= set(re.findall(r"--[a-z-]+", page.text)), verb
+
+
+def test_every_json_key_is_listed():
+    messages = [query.QueueInfo, query.NodeInfo, query.Explanation]
+    fields = [field for message in messages for field in message.DESCRIPTOR.fields]
+    for field in fields:
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            fields.extend(field.message_type.fields)
+    assert not {field.name for field in fields} - set(PAGES["docs/cli.md"].spans)
+
+
+def test_every_annotation_and_variable_is_listed():
+    listed = set(PAGES["docs/compatibility.md"].spans)
+    names = re.compile(r"(?<![\w.])corral\.io/([a-z-]+)")
+    used = set(names.findall(source(*_PACKAGES)))
+    assert not used - listed
+    assert not faults(lambda page: set(names.findall(page.text)) - used)
+    variables = {each.envvar for command in COMMANDS.values() for each in command.params}
+    assert not variables - listed - {None}
+
+
+def test_every_property_is_listed():
+    names = re.compile(r"[\"`](corral\.(?!io|v1|rec\b|yaml)[a-z]+(?:\.[a-z]+)*)")
+    used = set(names.findall(source("core/corral_core/config")))
+    assert used == set(names.findall(PAGES["docs/config.md"].text))
+    assert not faults(lambda page: set(names.findall(page.text)) - used)
+
+
+def test_the_python_names_can_be_imported():
+    table = PAGES["docs/compatibility.md"].text.partition("## Python")[2]
+    rows = [re.findall(r"`([\w.]+)`", re.sub(r"\(.*?\)", "", row)) for row in table.splitlines()]
+    for module, *names in filter(None, rows):
+        assert not set(names) - set(dir(__import__(module, fromlist=names))), module
+
+
+SHOWN = {
+    "the same": ("a\nb\n", "a\nb\n", True),
+    "other spacing": ("a  b\n", "a     b\n", True),
+    "a gap in a line": ("needs ... free\n", "needs 8 of 9 free\n", True),
+    "lines left out": ("a\n...\nd\n", "a\nb\nc\nd\n", True),
+    "none left out": ("...\na\n...\nb\n...\n", "a\nb\n", True),
+    "a line more": ("a\n", "a\nb\n", False),
+    "another order": ("b\n...\na\n", "a\nb\n", False),
+    "another number": ("8 jobs\n...\n", "18 jobs\n", False),
+}
+
+
+@pytest.mark.parametrize(("shown", "output", "want"), SHOWN.values(), ids=list(SHOWN))
+def test_comparing_output(shown, output, want):
+    assert matches(shown, output) == want
