@@ -71,6 +71,19 @@ def test_a_restored_core_goes_the_same_way_in_many_histories():
         fork(seed)
 
 
+def test_a_window_that_is_over_but_not_yet_lifted_is_restored_so():
+    """Lifting it takes a step, so a copy without it would be a step ahead."""
+    core, over_ns = Scheduler(), 20 * 10**9
+    core.register(1, "rm")
+    attributes = {m.MAINTENANCE_ATTRIBUTE: "10-20"}
+    core.apply(1, "rm", [m.ChangeNode("", "n1", m.NodeAction.CREATE, (("vcore", 1),), attributes)])
+    core.apply(over_ns, "rm", [])
+    copy = Scheduler.restore(core.snapshot())
+    assert [each.settled("rm") for each in (core, copy)] == [False, False]
+    core.step(over_ns, 10)
+    assert Scheduler.restore(core.snapshot()).settled("rm")
+
+
 def digest():
     """Of all that several histories decide, each restored from a snapshot half way."""
     total = sha256()

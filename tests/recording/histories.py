@@ -4,10 +4,12 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
+from math import inf
 from random import Random
 from types import SimpleNamespace
 
-from corral_core.server import Core
+from corral_core.server import Core, reporter
+from corral_core.server.engine import Engine
 from corral_core.server.recording.format import Destination
 from corral_core.server.recording.reader import open_recording
 from corral_core.server.recording.replay import Replay
@@ -23,6 +25,23 @@ from tests.support import hardware_histories
 from tests.support.batch_histories import batch_history
 
 LARGE = 2**30
+
+
+def without_real_time(monkeypatch):
+    """So that a seed gives one history, however busy the machine is."""
+
+    async def in_a_moment(function, *arguments):
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return function(*arguments)
+
+    def ring_if_due(engine, due_ns):
+        if due_ns is not None and due_ns <= engine.clock():
+            asyncio.get_running_loop().call_soon(engine.poke)
+
+    monkeypatch.setattr(asyncio, "to_thread", in_a_moment)
+    monkeypatch.setattr(Engine, "_set_alarm", ring_if_due)
+    monkeypatch.setattr(reporter, "_SLICE_S", inf)
 
 
 @asynccontextmanager

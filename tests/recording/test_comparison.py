@@ -134,7 +134,8 @@ async def test_it_says_who_is_affected(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [histories.flow, histories.devices], ids=["flow", "devices"])
-async def test_any_history_can_be_run_again_from_any_file(kind, path):
+async def test_any_history_can_be_run_again_from_any_file(kind, path, monkeypatch):
+    histories.without_real_time(monkeypatch)
     await kind(3, path, rounds=20)
     for file in files_of(path):
         found = compared(file, batch_history(4).config().text)

@@ -30,6 +30,7 @@ WANTED = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", WANTED, ids=lambda kind: kind.__name__)
 async def test_each_file_of_a_history_replays_alone(kind, tmp_path, monkeypatch, caplog):
+    histories.without_real_time(monkeypatch)
     seen, text = Counter(), ""
     for seed, budget in (1, 1), (3, 256):
         monkeypatch.setattr(engine, "STEP_BUDGET", budget)

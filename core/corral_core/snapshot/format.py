@@ -65,6 +65,7 @@ class Node(Record):
     attributes: dict[str, str]
     schedulable: bool
     devices: list[Device] = []
+    window_overdue: bool = False  # Its maintenance is over, and that timer has yet to fire.
 
 
 class Disruption(Record):
@@ -191,6 +192,7 @@ class PredicateClass(Record):
     id: int
     otherwise: tuple[str, int]
     nodes: dict[str, tuple[str, int]]
+    scored: bool = False  # It has had scores, whether or not it still has.
 
 
 class Swap(Record):
@@ -393,6 +395,7 @@ class Partition(Record):
     constraints: list[Constraints] = []  # Of allocations.
     faults: list[Brake] = []
     stray_ns: int = 0
+    now_ns: int = 0  # It is behind the core's if the last step did not reach this partition.
 
 
 class Tenant(Record):

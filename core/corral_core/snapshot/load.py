@@ -41,6 +41,7 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
     partition.seq, partition.nodes.turn = record.seq, record.turn
     partition.brakes.faults |= {f.name: f for f in saved.recast(record.faults, list[Brake])}
     partition.stray_ns = record.stray_ns
+    partition.now_ns = record.now_ns or partition.now_ns
     for queue in record.queues:
         _load_queue(partition, queue)
     for node in record.nodes:
@@ -56,11 +57,15 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
         wanted = partition.nodes.filters.classes[entry.id] = PredicateClass(
             Verdict(*entry.otherwise)
         )
+        wanted.scored = entry.scored
         for node_id, verdict in entry.nodes.items():
             wanted.set(Verdict(*verdict), [node_id])
-    for each in partition.nodes.by_id.values():
-        partition.holds.set_maintenance(each, window_of(each), partition.now_ns)
-    holds = [hold for app in record.applications for hold in _load_application(partition, app)]
+    for node in record.nodes:
+        each = partition.nodes.by_id[node.id]
+        as_of_ns = 0 if node.window_overdue else partition.now_ns
+        partition.holds.set_maintenance(each, window_of(each), as_of_ns)
+    as_they_came = sorted(record.applications, key=lambda app: app.seq)
+    holds = [hold for app in as_they_came for hold in _load_application(partition, app)]
     asks = {ask.seq: ask for app in partition.apps.values() for ask in app.asks.values()}
     constraints = [None, *saved.recast(record.constraints, list[Constraints])]
     for allocation in record.allocations:

@@ -8,7 +8,8 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
 from corral_core.objects.departures import Leaving
-from corral_core.objects.hold import Hold
+from corral_core.objects.hold import MAINTENANCE, Hold
+from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
@@ -28,7 +29,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         partition.nodes.turn,
         partition.timers.due_ns(Timer.SWEEP, None),
         [_queue(queue) for queue in queues if queue.draining or not queue.managed],
-        [_node(node) for node in nodes],
+        [_node(node, partition.now_ns) for node in nodes],
         [_application(partition, app) for app in partition.apps.values()],
         [
             _allocation(partition, allocation, numbers)
@@ -43,6 +44,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         saved.recast(list(numbers), list[saved.Constraints]),
         saved.recast([f for _, f in sorted(partition.brakes.faults.items())], list[saved.Brake]),
         partition.stray_ns,
+        partition.now_ns,
     )
 
 
@@ -51,9 +53,12 @@ def _demand(shape: Shape, tasks: float) -> saved.Demand:
     return saved.Demand(dict(shape.amounts), constraints, shape.limit_ns, tasks)
 
 
-def _node(node: Node) -> saved.Node:
+def _node(node: Node, now_ns: int) -> saved.Node:
     devices = saved.recast(node.layout.devices, list[saved.Device]) if node.layout.devices else []
-    return saved.Node(node.id, node.capacity, dict(node.attributes), node.schedulable, devices)
+    window = any(claim.purpose is MAINTENANCE for claim in node.holds) and window_of(node)
+    overdue = bool(window and 0 < window[1] <= now_ns)
+    attributes = dict(node.attributes)
+    return saved.Node(node.id, node.capacity, attributes, node.schedulable, devices, overdue)
 
 
 def _seat(seat: Seat | None) -> saved.Seat | None:
@@ -88,7 +93,8 @@ def _usage(partition: Partition) -> saved.Usage | None:
 
 def _class(id: int, known: PredicateClass) -> saved.PredicateClass:
     nodes = {node: (v.refusal, v.score) for node, v in sorted(known.exceptions.items())}
-    return saved.PredicateClass(id, (known.otherwise.refusal, known.otherwise.score), nodes)
+    otherwise = known.otherwise.refusal, known.otherwise.score
+    return saved.PredicateClass(id, otherwise, nodes, known.scored)
 
 
 def _queue(queue: Queue) -> saved.Queue:
