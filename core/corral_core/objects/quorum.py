@@ -33,10 +33,10 @@ class Quorum:
         missing = self.min_members - self.terms.succeeded - members
         if self.terms.role_minimums:
             missing = max(missing, sum(self.missing_roles(roles).values()))
-        return max(0, missing)
+        return missing if missing > 0 else 0
 
     def missing_roles(self, roles: Mapping[str, int]) -> dict[str, int]:
-        return dict(lacking(self.terms.role_minimums, roles))
+        return dict(lacking(self.terms.role_minimums, roles)) if self.terms.role_minimums else {}
 
 
 class TaskGroup:

@@ -51,7 +51,13 @@ def lacking(need: Iterable[tuple[str, int]], room: Mapping[str, int]) -> Amounts
 
 def slots(need: Amounts, room: Mapping[str, int]) -> int:
     """How many times the need fits."""
-    return max(0, min([room.get(name, 0) // amount for name, amount in need]))
+    fewest = 0
+    for name, amount in need:
+        if (count := room.get(name, 0) // amount) <= 0:
+            return 0
+        if not fewest or count < fewest:
+            fewest = count
+    return fewest
 
 
 def fits(need: Amounts, room: Mapping[str, int]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 from corral_core.messages import (
     Accepted,
@@ -32,6 +33,9 @@ _NEW = wire.Heads(wire.tag(si.AllocationResponse.NEW_FIELD_NUMBER))
 _EVENT = wire.Heads(wire.tag(pb.Update.EVENTS_FIELD_NUMBER))
 _PARTITION = wire.Heads(wire.tag(pb.Event.PARTITION_FIELD_NUMBER))
 _ALLOCATED = wire.tag(pb.Event.ALLOCATED_FIELD_NUMBER)
+_RELEASED = wire.tag(pb.Event.RELEASED_FIELD_NUMBER)
+_RELEASED_APPLICATION = wire.Heads(wire.tag(si.AllocationRelease.APPLICATIONID_FIELD_NUMBER))
+_RELEASED_KEY = wire.Heads(wire.tag(si.AllocationRelease.ALLOCATIONKEY_FIELD_NUMBER))
 _MEMBER = wire.Heads(wire.tag(pb.GangAllocated.MEMBERS_FIELD_NUMBER))
 
 
@@ -41,14 +45,6 @@ def _release(message: si.AllocationRelease, released: Released, rm_id: str) -> N
     message.allocationKey = released.key
     message.terminationType = _CAUSES[released.cause]
     message.message = released.message
-
-
-@lru_cache(maxsize=16)
-def _released(rm_id: str, partition: str, cause: Cause, text: str) -> bytes:
-    """What the events of one gang's releases have in common."""
-    event = pb.Event(partition=partition)
-    _release(event.released, Released(partition, "", "", text, cause), rm_id)
-    return event.SerializeToString()
 
 
 def _state(message: si.UpdatedApplication, changed: StateChanged) -> None:
@@ -102,40 +98,58 @@ def allocation_response(replies: Iterable[Reply], rm_id: str) -> bytes:
 def update(replies: Iterable[Reply], rm_id: str) -> pb.Update:
     message = pb.Update()
     events = message.events
-    plain: list[Allocation] = []  # In a row, and of one partition.
+    row: list[Any] = []  # Releases, or else allocations without seats, of one partition.
     for reply in replies:
-        if type(reply) is Allocation and reply.seat is None:
-            if plain and plain[0].partition != reply.partition:
-                _move_allocations(message, plain)
-            plain.append(reply)
+        if type(reply) is Released or (type(reply) is Allocation and reply.seat is None):
+            if row and (type(row[0]) is not type(reply) or row[0].partition != reply.partition):
+                _move_row(message, row, rm_id)
+            row.append(reply)
             continue
-        if plain:
-            _move_allocations(message, plain)
-        if type(reply) is Released:
-            event = events.add()
-            event.MergeFromString(_released(rm_id, reply.partition, reply.cause, reply.message))
-            release = event.released
-            release.applicationID, release.allocationKey = reply.app_id, reply.key
-        elif isinstance(reply, Message):
+        if row:
+            _move_row(message, row, rm_id)
+        if isinstance(reply, Message):
             event = events.add()
             event.partition = reply.partition
             _event(event, reply)
         else:
             events.append(reply)
-    if plain:
-        _move_allocations(message, plain)
+    if row:
+        _move_row(message, row, rm_id)
     return message
 
 
-@lru_cache(maxsize=16)
-def _allocated(partition: str) -> wire.Heads:
-    return wire.Heads(_PARTITION.field(partition.encode()) + _ALLOCATED)
-
-
-def _move_allocations(message: pb.Update, made: list[Allocation]) -> None:
-    events = wire.allocations(made, _allocated(made[0].partition))
+def _move_row(message: pb.Update, row: list[Any], rm_id: str) -> None:
+    if type(row[0]) is Released:
+        events = _releases(row, _heads(row[0].partition, _RELEASED), rm_id)
+    else:
+        events = wire.allocations(row, _heads(row[0].partition, _ALLOCATED))
     message.MergeFromString(b"".join([_EVENT[len(event)] + event for event in events]))
-    made.clear()
+    row.clear()
+
+
+@lru_cache(maxsize=32)
+def _heads(partition: str, kind: bytes) -> wire.Heads:
+    return wire.Heads(_PARTITION.field(partition.encode()) + kind)
+
+
+def _releases(row: list[Released], heads: wire.Heads, rm_id: str) -> list[bytes]:
+    """Each as a field that holds an si.AllocationRelease. A gang's differ only in their key."""
+    written, like, rest = [], None, b""
+    for each in row:
+        if (kind := (each.app_id, each.cause, each.message)) != like:
+            like, rest = kind, _RELEASED_APPLICATION.field(each.app_id.encode())
+            rest += _why_released(rm_id, each.partition, each.cause, each.message)
+        key = each.key.encode()
+        content = _RELEASED_KEY[len(key)] + key + rest
+        written.append(heads[len(content)] + content)
+    return written
+
+
+@lru_cache(maxsize=16)
+def _why_released(rm_id: str, partition: str, cause: Cause, text: str) -> bytes:
+    message = si.AllocationRelease()
+    _release(message, Released(partition, "", "", text, cause), rm_id)
+    return message.SerializeToString()
 
 
 def _event(event: pb.Event, effect: Effect) -> None:

@@ -37,7 +37,8 @@ def _ahead_of(tenant: Tenant, item: Input) -> list[Release]:
         type(item) is Release and not item.key and not item.confirmation
     ):
         partition = tenant.partition(item.partition)
-        if partition and (app := partition.apps.get(item.app_id)):
+        app = partition.apps.get(item.app_id) if partition else None
+        if app and len(app.asks) + len(app.allocations) > _ENDED_AT_ONCE:
             keys = [*app.asks, *app.allocations][:-_ENDED_AT_ONCE]
             return [Release(item.partition, item.app_id, key) for key in keys]
     return []
