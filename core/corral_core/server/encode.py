@@ -155,7 +155,9 @@ def _why_released(rm_id: str, partition: str, cause: Cause, text: str) -> bytes:
 def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
         case Allocation():
-            event.MergeFromString(wire.allocations((effect,), _allocated(effect.partition))[0])
+            event.MergeFromString(
+                wire.allocations((effect,), _heads(effect.partition, _ALLOCATED))[0]
+            )
             if effect.seat:
                 write_seat(event.seats.add(), effect.key, effect.seat)
         case StateChanged():
