@@ -7,6 +7,7 @@ import pytest
 from corral_core import messages as m
 from corral_core.objects import endings
 from corral_core.planner.holding import plans
+from corral_core.scheduler import Scheduler
 from tests.support.driver import Driver, app, ask, node, traits
 from tests.support.histories import SECOND
 
@@ -81,3 +82,16 @@ def test_a_gang_with_a_distant_start_is_slow_to_look_elsewhere(costly):
 def test_it_plans_again_at_once_when_the_last_work_that_it_waits_for_ends(costly):
     costly.run(m.Release("", "old", "n000-1"), after_s=8)
     assert wait_s(costly) == 1990
+
+
+def test_a_restored_gang_fills_its_nodes_in_the_same_order():
+    driver = busy([[100, 100]] * 2)
+    driver.run(app("g", min_members=2), ask("g", "k", count=2, vcore=2))
+    driver.run(after_s=2)
+    driver.partition.apps["g"].gang_hold.planned_ns = driver.now_ns + 50 * SECOND
+    driver.run(m.Release("", "old", "n001-0"))
+    driver.run(m.Release("", "old", "n000-0"))
+    original = driver.core
+    for driver.core in original, Scheduler.restore(original.snapshot()):
+        placed = driver.run(m.RemoveApplication("", "old"))
+        assert [each.node_id for each in placed] == ["n000", "n001"]

@@ -47,6 +47,10 @@ class Claim(Entry):
         self.kept: dict[Node, Amounts] = {}
         self.start_ns = 0  # When the room will be needed. 0 if that is not known.
 
+    def kept_nodes(self) -> Iterator[Node]:
+        """In the order of the needs. That of `kept` depends on history, which no snapshot has."""
+        return filter(self.kept.__contains__, self.needs)
+
 
 class Hold(Claim):
     """A claim for one allocation of an ask, or for a gang. Holds take turns before all else."""
@@ -172,7 +176,7 @@ class Right:
                 yield node
             return
         own = self.own.kept if self.own else {}
-        yield from own
+        yield from self.own.kept_nodes() if self.own and own else ()
         outranks = self.urgent or self.over or self.preemptor
         if outranks or self.may_backfill(nodes):
             columns = nodes.columns()

@@ -1,6 +1,7 @@
 """Making, changing and ending holds, and keeping nodes, quotas and turns in step with them."""
 
 from collections.abc import Iterable, Mapping
+from zlib import crc32
 
 from corral_core.messages import Amounts, Effect, Nominated, Seat
 from corral_core.objects.application import Application
@@ -198,7 +199,8 @@ class Holds:
             self._nodes.windows += 1
             self.set_room(claim, {node: summed(node.whole().items())}, max(1, window[0]))
             if window[1]:
-                self._timers.set(Timer.MAINTENANCE, claim, window[1])
+                # Of windows that end together, the node decides, and not which was announced first.
+                self._timers.set(Timer.MAINTENANCE, claim, window[1], crc32(node.id.encode()))
 
     def end_maintenance(self, claim: Claim) -> None:
         nodes = list(claim.needs)

@@ -148,6 +148,12 @@ class Vacancies:
     def rules_out(self, shape: Shape) -> bool:
         return bool(self._sizes) and self.nodes_for(shape, 1) == []
 
+    def may_have(self, shape: Shape) -> bool:
+        """For a shape that has been refused before."""
+        if (shape.need, shape.devices) not in self._sizes:
+            self.refused(shape)
+        return not self.rules_out(shape)
+
     def nodes_for(self, shape: Shape, most: int) -> list[Node] | None:
         """Up to so many that suit it and have room, rules apart. None if that takes a scan."""
         size = self._sizes.get((shape.need, shape.devices))

@@ -31,12 +31,14 @@ def take_turn(partition: Partition, run: Run) -> bool:
     if app.gang_hold or shape.limit_ns or shape.required_node or shape.seated:
         right = fit.right_of(app, shape, partition.now_ns)
         quota = fit.without_room(app, shape, right)
-        if not quota and (found := _find(partition, ask, right)):
+        hopeless = quota or (not right.own and partition.turns.vacancies.rules_out(shape))
+        if not hopeless and (found := _find(partition, ask, right)):
             _place(partition, app, ask, *found)
             return True
     else:  # The same, for an ask that may pass no hold and needs no seat.
         quota = fit.without_room(app, shape)
-        if not quota and (node := partition.nodes.find(shape)):
+        hopeless = quota or (bool(shape.filtered) and partition.turns.vacancies.rules_out(shape))
+        if not hopeless and (node := partition.nodes.find(shape)):
             _place(partition, app, ask, node, None)
             return True
     gates = _blocked(partition, run, ask, quota)
@@ -62,7 +64,8 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
     roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
-    if not quota and not no_slot and (found := _find(partition, ask, right)):
+    hopeless = quota or no_slot or not (roomy or partition.turns.vacancies.may_have(shape))
+    if not hopeless and (found := _find(partition, ask, right)):
         if reservations.is_outbid(partition, hold):
             reservations.give_way(partition, hold)
         else:

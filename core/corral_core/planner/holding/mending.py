@@ -37,7 +37,8 @@ def keep_lost_room(partition: Partition, hold: Hold) -> None:
 def _still_sound(hold: Hold, size: Amounts, most: int) -> tuple[dict[Node, Amounts], int]:
     """What it keeps for whole members on nodes that have the room, and for how many."""
     sound, count = {}, 0
-    for node, amounts in hold.kept.items() if size and not hold.start_ns else ():
+    for node in hold.kept_nodes() if size and not hold.start_ns else ():
+        amounts = hold.kept[node]
         members = 1 if amounts == size else slots(size, dict(amounts))
         whole = amounts == times(size, members) and count + members <= most
         if whole and node.schedulable and min(node.free.values(), default=0) >= 0:
