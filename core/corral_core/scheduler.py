@@ -15,6 +15,7 @@ from corral_core.messages import Brake, Effect, Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.objects.partition import Partition
+from corral_core.objects.timers import NEVER
 from corral_core.planner import cycle, faults
 from corral_core.planner.flow import rounds
 from corral_core.snapshot import format as saved
@@ -164,13 +165,13 @@ class Scheduler:
             tenant.journal.open = True
 
     def next_timer_ns(self, paused: Container[str] = ()) -> int | None:
-        times = []
+        due_ns = NEVER
         for tenant in self.tenants.values():
             for partition in tenant.partitions.values():
-                times.append(partition.timers.next_ns())
+                due_ns = partition.timers.before(due_ns)
                 if tenant.synced and tenant.rm_id not in paused:
-                    times.append(partition.chores.next_ns())
-        return min([time for time in times if time is not None], default=None)
+                    due_ns = partition.chores.before(due_ns)
+        return due_ns if due_ns < NEVER else None
 
     def settled(self, rm_id: str) -> bool:
         """Whether a step at the present time would have nothing to do for it."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,7 @@ class Columns:
         self._selected: dict[Selector, Mask] = {}
         self._regroup = False
         self._untaken: set[Node] | None = None
+        self._view()
 
     def forget_attributes(self) -> None:
         self._domains.clear()
@@ -63,19 +64,18 @@ class Columns:
     def refresh(self) -> "Columns":
         if self._regroup:
             self._reorder()
-        columns = (
-            [(attrgetter(totals), name, c) for (totals, name), c in self._amounts.items()]
-            if self.changed
-            else []
-        )
+        if not self.changed:
+            return self
+        held, held_until, schedulable, score = self._views
         for node in self.changed:
-            row, standing = self.row[node.id], node.standing
-            self.held[row] = bool(node.holds)
-            start_ns = max([claim.start_ns for claim in node.holds]) if node.holds else 0
-            self.held_until[row] = start_ns if start_ns < FOR_EVER else FOR_EVER
-            self.schedulable[row] = node.schedulable
-            self.score[row] = standing[0] if standing else 0.0
-            for totals, name, column in columns:
+            row, standing, start_ns = self.row[node.id], node.standing, 0
+            for claim in node.holds:
+                if claim.start_ns > start_ns:
+                    start_ns = min(claim.start_ns, FOR_EVER)
+            held[row], held_until[row] = bool(node.holds), start_ns
+            schedulable[row] = node.schedulable
+            score[row] = standing[0] if standing else 0.0
+            for totals, name, column in self._amount_views:
                 column[row] = totals(node).get(name, 0)
         for devices in self._devices.values():
             devices.changed |= self.changed
@@ -186,7 +186,18 @@ class Columns:
                 return np.zeros(len(self.nodes), np.int64)
             amounts = [getattr(node, totals).get(name, 0) for node in self.nodes]
             column = self._amounts[totals, name] = np.array(amounts, np.int64)
+            self._view()
         return column
+
+    def _view(self) -> None:
+        """Single cells are written several times faster through a memoryview."""
+        self._views: list[Any] = [
+            column.data for column in (self.held, self.held_until, self.schedulable, self.score)
+        ]
+        self._amount_views = [
+            (attrgetter(totals), name, column.data)
+            for (totals, name), column in self._amounts.items()
+        ]
 
     def _reorder(self) -> None:
         self._regroup = False
@@ -208,3 +219,4 @@ class Columns:
             for key, column in self._amounts.items()
             if key[1] in self._types
         }
+        self._view()

@@ -60,7 +60,8 @@ class Timers:
         self.set_by(kind, owner, NEVER)
 
     def cancel(self, kind: Timer, owner: Any) -> None:
-        self._timers.discard((kind, owner))
+        if self._timers.first:
+            self._timers.discard((kind, owner))
         if self.deferred:
             self.deferred.pop((kind, owner), None)
 
@@ -78,9 +79,14 @@ class Timers:
         return [(*entry[-1], entry[0], entry[2]) for entry in entries]
 
     def next_ns(self) -> int | None:
-        first = self._timers.first
-        due_ns = self._timers.items[first][0] if first else NEVER
+        due_ns = self.before(NEVER)
         return due_ns if due_ns < NEVER else None
+
+    def before(self, time_ns: int) -> int:
+        """The next timer's time, or this one if that is no earlier."""
+        first = self._timers.first
+        due_ns: int = self._timers.items[first][0] if first else time_ns
+        return due_ns if due_ns < time_ns else time_ns
 
     def pop_due(self, now_ns: int) -> tuple[Timer, Any] | None:
         first = self._timers.first

@@ -199,7 +199,7 @@ class Vacancies:
     def _enter(self, size: _Size, row: int, until: int) -> None:
         size.until[row], bit, now_ns = until, 1 << row, self._now()
         for limit_ns, rows in size.by_limit.items():
-            if (until >= end_of(limit_ns, now_ns)) != bool(rows & bit):
+            if (until == FOR_EVER or 0 < limit_ns <= until - now_ns) != bool(rows & bit):
                 size.by_limit[limit_ns] = rows ^ bit
 
     def _forget(self) -> None:

@@ -167,11 +167,11 @@ class _Bunk:
 class Ward:
     """The entries of one line that sleep behind one gate."""
 
-    __slots__ = ("_bunks", "_floor", "_gate", "_line", "_order", "_ticket", "cursor")
+    __slots__ = ("_bunks", "_floor", "_gate", "_line", "_next", "_order", "cursor")
 
     def __init__(self, gate: Gate, line: Line, floor: Shape) -> None:
         self.cursor: Key = ()  # While stirred: the turns before this have been looked at.
-        self._ticket = 0  # Goes with the cursor, since outdated turns can be equal.
+        self._next: Key = ()  # The bunk that was filed there.
         self._gate = gate
         self._line = line
         self._bunks: dict[Shape, _Bunk] = {}
@@ -200,7 +200,7 @@ class Ward:
             self._refile(bunk)
         if not self._bunks:
             del self._gate.wards[self._line]
-            self._line.stirred.discard(self)
+            self._move_to(None)
 
     def stir(self) -> None:
         self._move_to(self._order[0])
@@ -212,7 +212,9 @@ class Ward:
         if gate.demand and gate.demand.spent():
             self._move_to(None)
             return
-        filed = self._next_from((self.cursor, self._ticket))
+        filed: Key | None = self._next
+        if self._next[-1].filed is not filed:  # It has moved or gone since.
+            filed = self._next_from(self._next[:2])
         if filed and gate.rules_out and gate.rules_out(filed[-1].shape):
             self._move_to(self._skip(filed, gate.rules_out))
             return
@@ -241,9 +243,10 @@ class Ward:
 
     def _move_to(self, filed: Key | None) -> None:
         if filed is None:
+            self._next = ()
             self._line.stirred.discard(self)
         else:
-            self.cursor, self._ticket = filed[:2]
+            self.cursor, self._next = filed[0], filed
             self._line.stirred.put(self, self.cursor)
 
     def _refile(self, bunk: _Bunk) -> None:

@@ -44,12 +44,13 @@ class Future:
             allocations = ending[1]
             self._rows += [self._row[allocation.node_id] for allocation in allocations]
             sizes = [allocation.amounts for allocation in allocations]
-            alike = sizes.count(sizes[0]) == len(sizes)  # As a gang's members usually are.
-            known = {size: dict(size) for size in (sizes[:1] if alike else set(sizes))}
-            for name, amounts in self._amounts.items():
-                if alike:
-                    amounts += [known[sizes[0]].get(name, 0)] * len(sizes)
-                else:
+            if sizes.count(sizes[0]) == len(sizes):  # As with a gang's members.
+                each = dict(sizes[0])
+                for name, amounts in self._amounts.items():
+                    amounts += [each.get(name, 0)] * len(sizes)
+            else:
+                known = {size: dict(size) for size in set(sizes)}
+                for name, amounts in self._amounts.items():
                     amounts += [known[size].get(name, 0) for size in sizes]
             self._times.append(ending[0])
             self._upto.append(len(self._rows))
@@ -71,7 +72,8 @@ class Future:
 
     def room(self, index: int) -> Room:
         ended, room = self._upto[index], {name: c.copy() for name, c in self._unused.items()}
+        rows = np.array(self._rows[:ended], np.intp)
         for name, column in room.items() if ended else ():
-            np.add.at(column, self._rows[:ended], self._amounts[name][:ended])
+            np.add.at(column, rows, np.array(self._amounts[name][:ended], np.int64))
         self.steps += (ended + len(self._row)) // 16
         return room
