@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from copy import copy
 from itertools import count
 from random import Random
 
@@ -134,14 +133,14 @@ def give_up_asking(core, rng, rm_id="rm"):
 
 
 def check_ledger(partition):
-    kept = partition.ledger(leaves=True)
-    fresh = Ledger(partition.apps).refresh(
-        copy(partition.nodes.columns()), capped=True, pins=True, leaves=True
-    )
+    kept = partition.ledger.refresh(detailed=True)
+    fresh = Ledger(partition.apps, partition.nodes, partition.queues).refresh(detailed=True)
+    assert kept.newest().tolist() == fresh.newest().tolist()
     for one, other in [(kept.rows, fresh.rows), (kept.bids, fresh.bids)]:
         assert one.tolist() == other.tolist()
     assert kept.amounts("memory").tolist() == fresh.amounts("memory").tolist()
-    assert kept.placed_ns().tolist() == fresh.placed_ns().tolist()
+    for name in "placed_ns", "priority":
+        assert kept.detail(name).tolist() == fresh.detail(name).tolist()
 
 
 def play(seed, rounds=40):

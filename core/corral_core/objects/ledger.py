@@ -1,9 +1,10 @@
-"""Running work that a bid could evict, as numpy columns. It is made for the first quote."""
+"""What runs on the nodes, as numpy columns. Nothing is read until a search for victims asks."""
 
 from collections.abc import Mapping
 from itertools import chain
 from math import inf
 from operator import attrgetter
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,48 +12,56 @@ from numpy.typing import NDArray
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.bids import for_sale
-from corral_core.objects.columns import Column, Columns, Mask, Rows
+from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
+from corral_core.objects.queue_tree import QueueTree
 
 _SPARE_ENTRIES = 4096  # In the tables of sizes and leaves, which only grow.
 _NO_POLICY = (True,)
+_DETAILS = "leaf", "placed_ns", "priority"
 
 
 class Ledger:
-    """Entries are in the order of their nodes' rows, and on each node of their bids.
+    """An entry for each allocation, in the order of the nodes' rows, and on each node of the bids.
 
     Only the nodes that have changed are read again.
     """
 
-    def __init__(self, apps: Mapping[str, Application]) -> None:
+    def __init__(
+        self, apps: Mapping[str, Application], nodes: NodeCollection, queues: QueueTree
+    ) -> None:
         self.rows: Rows = np.zeros(0, np.intp)
-        self.bids: NDArray[np.float64] = np.zeros(0)
+        self.bids: NDArray[np.float64] = np.zeros(0)  # Infinite for what no bid can evict.
         self._apps = apps
+        self._collection = nodes
+        self._queues = queues
         self._columns: dict[str, Column] = {"size": np.zeros(0, np.int64)}
         self._sizes: dict[Amounts, int] = {}
         self._leaves: dict[Queue, int] = {}
+        # By row.
         self._nodes: list[Node] = []
+        self._newest: Column = np.zeros(0, np.int64)
+        self._unread: Mask = np.zeros(0, bool)
 
-    def refresh(self, columns: Columns, *, capped: bool, pins: bool, leaves: bool) -> "Ledger":
-        """The flags say whether any queue caps bids, whether any allocation belongs to its node,
-        and whether `by_leaf` and `placed_ns` will be called."""
-        changed = columns.take_changed()
+    def newest(self) -> Column:
+        """By row: the seq of the node's latest allocation, or 0. It needs no `refresh`."""
+        self._follow_nodes()
+        return self._newest
+
+    def refresh(self, *, detailed: bool) -> "Ledger":
+        """Brings the entries up to date. `by_leaf` and `detail` need them `detailed`."""
+        self._follow_nodes()
         outgrown = len(self._sizes) + len(self._leaves) > len(self.rows) + _SPARE_ENTRIES
-        if not self._nodes or outgrown or (leaves and "leaf" not in self._columns):
-            self._keep(np.zeros(len(self.rows), bool))
-            self._sizes, self._leaves, changed = {}, {}, set(columns.nodes)
-            if leaves:
-                self._columns |= dict.fromkeys(("leaf", "placed_ns"), self._columns["size"])
-        if self._nodes is not columns.nodes:
-            moved = np.array([columns.row.get(node.id, -1) for node in self._nodes], np.intp)
-            self.rows, self._nodes = moved[self.rows], columns.nodes
-            self._keep(self.rows >= 0)
-        if changed:
-            stale = np.zeros(len(columns.nodes), bool)
-            stale[[columns.row[node.id] for node in changed]] = True
-            self._keep(~stale[self.rows])
-            self._read(stale.nonzero()[0], capped, pins)
+        if outgrown or (detailed and "leaf" not in self._columns):
+            self._sizes, self._leaves, self._unread[:] = {}, {}, True
+            if detailed:
+                self._columns |= dict.fromkeys(_DETAILS, self._columns["size"])
+        if self._unread.any():
+            self._keep(~self._unread[self.rows])
+            self._read(self._unread.nonzero()[0])
+            self._unread[:] = False
         return self
 
     def amounts(self, name: str) -> Column:
@@ -61,38 +70,58 @@ class Ledger:
 
     def by_leaf(self, values: Mapping[Queue, int]) -> Column:
         """For each entry, the value of its leaf, or else 0."""
-        leaves = self._columns["leaf"]
-        return np.array([values.get(leaf, 0) for leaf in self._leaves], np.int64)[leaves]
+        of_leaves = [values.get(leaf, 0) for leaf in self._leaves]
+        return np.array([*of_leaves, 0], np.int64)[self._columns["leaf"]]
 
-    def placed_ns(self) -> Column:
-        return self._columns["placed_ns"]
+    def detail(self, name: Literal["placed_ns", "priority"]) -> Column:
+        return self._columns[name]
+
+    def _follow_nodes(self) -> None:
+        columns = self._collection.columns()
+        changed = [columns.row[node.id] for node in columns.take_changed()]
+        if self._nodes is not columns.nodes:
+            before = {node: row for row, node in enumerate(self._nodes)}
+            source = np.array([before.get(node, -1) for node in columns.nodes], np.intp)
+            moved = np.full(len(before) + 1, -1)
+            moved[source] = np.arange(len(source))
+            self.rows, self._nodes = moved[self.rows], columns.nodes
+            self._keep(self.rows >= 0)
+            self._newest = np.append(self._newest, 0)[source]
+            self._unread = np.append(self._unread, True)[source]
+            changed += (source < 0).nonzero()[0].tolist()
+        self._unread[changed] = True
+        self._newest[changed] = [next(reversed(self._nodes[r].allocations), 0) for r in changed]
 
     def _keep(self, kept: Mask) -> None:
         self.rows, self.bids = self.rows[kept], self.bids[kept]
         self._columns = {name: column[kept] for name, column in self._columns.items()}
 
-    def _read(self, rows: Rows, capped: bool, pins: bool) -> None:
+    def _read(self, rows: Rows) -> None:
         on_nodes = [self._nodes[row].allocations.values() for row in rows.tolist()]
-        found, apps = list(chain.from_iterable(on_nodes)), self._apps
-        if pins:
+        found = list(chain.from_iterable(on_nodes))
+        # Complex numbers sort by their real part first, and the rows are in order already.
+        keys = np.empty(len(found), complex)
+        keys.real = rows = rows.repeat(list(map(len, on_nodes)))
+        keys.imag = bids = self._bids(found)
+        order, at = keys.argsort(kind="stable"), self.rows.searchsorted(rows)
+        self.rows = np.insert(self.rows, at, rows)
+        self.bids = np.insert(self.bids, at, bids[order])
+        for name, column in self._columns.items():
+            self._columns[name] = np.insert(column, at, self._values(name, found)[order])
+
+    def _bids(self, found: list[Allocation]) -> NDArray[np.float64]:
+        if self._collection.pins:
             offered = [a.traits.bid if a.app_id and for_sale(a.traits) else inf for a in found]
         else:  # The same without a look at the tags, which takes half of the time.
             offered = [
                 a.traits.bid if a.app_id and (a.traits.preemption or _NO_POLICY)[0] else inf
                 for a in found
             ]
-        bids = np.array(offered, np.float64)
-        rows, order = rows.repeat(list(map(len, on_nodes))), (bids < inf).nonzero()[0]
-        if capped:
+        bids, apps = np.array(offered, np.float64), self._apps
+        if any(queue.settings.max_bid < inf for queue in self._queues.by_path.values()):
             caps = [apps[a.app_id].queue.settings.max_bid if a.app_id else inf for a in found]
-            bids = np.minimum(bids, caps)
-        # Complex numbers sort by their real part first, and the rows are in order already.
-        order = order[(rows[order] + 1j * bids[order]).argsort(kind="stable")]
-        at = self.rows.searchsorted(rows[order])
-        self.rows = np.insert(self.rows, at, rows[order])
-        self.bids = np.insert(self.bids, at, bids[order])
-        for name, column in self._columns.items():
-            self._columns[name] = np.insert(column, at, self._values(name, found)[order])
+            np.minimum(bids, caps, out=bids, where=bids < inf)
+        return bids
 
     def _values(self, name: str, allocations: list[Allocation]) -> Column:
         if name == "size":
@@ -105,8 +134,8 @@ class Ledger:
         if name == "leaf":
             apps, leaves = self._apps, self._leaves
             found = [
-                leaves.setdefault(apps[a.app_id].queue, len(leaves)) if a.app_id else 0
+                leaves.setdefault(apps[a.app_id].queue, len(leaves)) if a.app_id else -1
                 for a in allocations
             ]
             return np.array(found, np.int64)
-        return np.array([a.placed_ns for a in allocations], np.int64)
+        return np.fromiter(map(attrgetter(name), allocations), np.int64, len(allocations))

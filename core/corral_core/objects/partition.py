@@ -1,7 +1,6 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from math import inf
 
 from sortedcontainers import SortedDict
 
@@ -145,14 +144,7 @@ class Partition:
                 self.set_remaining(app, ask, remaining)
 
     def forget_ledger(self) -> None:
-        self._ledger: Ledger | None = None
-
-    def ledger(self, *, leaves: bool) -> Ledger:
-        capped = any(queue.settings.max_bid < inf for queue in self.queues.by_path.values())
-        self._ledger = self._ledger or Ledger(self.apps)
-        return self._ledger.refresh(
-            self.nodes.columns(), capped=capped, pins=bool(self.nodes.pins), leaves=leaves
-        )
+        self.ledger = Ledger(self.apps, self.nodes, self.queues)
 
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""

@@ -15,6 +15,7 @@ from corral_core.planner.members import Members, Picks, largest_share
 MAX_CHOICES = 64
 MAX_PIECES = 256
 MAX_WHOLE_SET = 10_000
+_FIRST_CHOICES = 16
 
 
 def in_gang(app: Application, ask: Ask) -> bool:
@@ -48,6 +49,11 @@ def choices(partition: Partition, app: Application) -> list[Members]:
         else []
     )
     return found
+
+
+def first_choices(partition: Partition, app: Application) -> list[Members]:
+    """For a search that takes long for each. None if the gang is not complete."""
+    return choices(partition, app)[:_FIRST_CHOICES] if complete(app) else []
 
 
 def whole_sets(partition: Partition, app: Application) -> list[Members]:

@@ -7,10 +7,11 @@ from corral_core.objects.bids import bid_of
 from corral_core.objects.hold import Hold
 from corral_core.objects.partition import Partition
 from corral_core.planner.members import Members
-from corral_core.planner.preemption.plans import Plan, Refusal
+from corral_core.planner.preemption.plans import NODES_PER_STEP, Plan, Refusal
 from corral_core.planner.pricing.admission import over_quota
 from corral_core.planner.pricing.bidders import Bidder
-from corral_core.planner.pricing.search import Search, bidders_right
+from corral_core.planner.pricing.search import Search
+from corral_core.planner.room.clearing import evictors_right
 
 _NO_ROOM = "evicting all that a bid may would not make room"
 
@@ -21,7 +22,7 @@ def gang_bid(app: Application, members: Members) -> float:
 
 
 class Outbidder:
-    """Plans as `preemption.Planner` does."""
+    """Plans as `by_right.Planner` does."""
 
     def __init__(
         self, partition: Partition, app: Application, members: Members, own: Hold | None
@@ -34,13 +35,11 @@ class Outbidder:
 
     def plan(self) -> Plan | Refusal:
         partition, app, members = self._partition, self._app, self._members
-        if not all(quota.could_admit(members.total) for quota in app.quotas):
-            return Refusal("it would not fit even if nothing else ran")
         bidder, bid = Bidder(partition.now_ns, app.queue, app), gang_bid(app, members)
-        right = bidders_right(partition, bidder, members, self._own)
+        right = evictors_right(bidder.now_ns, app.queue, members, self._own)
         search = Search(partition, bidder, right, members)
         deal = search.run() if search.floor < bid else None
-        self.steps = search.steps
+        self.steps = search.steps + len(partition.nodes.by_id) // NODES_PER_STEP
         too_low = f"its bid of {bid:.15g} is not above the price"
         if bid <= search.floor < inf:
             return Refusal(f"{too_low}, which is at least {search.floor:.15g}", search.ripe_ns)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from corral_core.planner.room.victims import Victim
 from corral_core.planner.trial import Place, Seated
 
+NODES_PER_STEP = 16  # A step is about the work of weighing one victim, or of a scan of so many.
+
 
 class Plan(NamedTuple):
     places: list[Place]

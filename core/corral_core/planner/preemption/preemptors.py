@@ -14,7 +14,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.ranking import Key
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, pacing
-from corral_core.planner.choices import choices, complete
+from corral_core.planner.choices import first_choices
 from corral_core.planner.holding.reservations import REVIEW_NS
 from corral_core.planner.members import Members
 from corral_core.planner.preemption.awaiting import on_course
@@ -22,6 +22,7 @@ from corral_core.planner.preemption.by_bid import Outbidder, gang_bid
 from corral_core.planner.preemption.by_right import Planner
 from corral_core.planner.preemption.plans import Plan, Refusal
 from corral_core.planner.refusals import CAPPED, STOPPED
+from corral_core.planner.room.costs import earliest
 
 MAX_ROUNDS = 3
 RETRY_NS = 15 * SECOND_NS
@@ -29,7 +30,6 @@ _PAUSE_NS = SECOND_NS  # Between plans for the same work, whatever happens.
 _STEPS_AT_ONCE = 256
 _PAUSE_PER_STEP_NS = 1_000_000
 _SEARCH_STEPS_PER_STEP = 10
-_MAX_CHOICES = 16
 
 
 class _Claimant(NamedTuple):
@@ -177,7 +177,7 @@ class _Attempt:
         if ask:
             options = [Members(partition, [(ask, 1)], gang=False)]
         else:
-            options = choices(partition, app)[:_MAX_CHOICES] if complete(app) else []
+            options = first_choices(partition, app)
         options = [m for m in options if all(may_preempt(a) for a, _ in m.picks if a.key)]
         due = [(self._due_ns(members), members) for members in options]
         later_ns = min((ns for ns, _ in due if ns is not None and ns > partition.now_ns), default=0)
@@ -194,7 +194,7 @@ class _Attempt:
             if isinstance(outcome, Plan):
                 return outcome
             refusals.append(outcome)
-        ripe_ns = min(filter(None, [later_ns, *(each.ripe_ns for each in refusals)]), default=0)
+        ripe_ns = earliest(later_ns, *(each.ripe_ns for each in refusals))
         return Refusal(refusals[0].cause, ripe_ns)
 
     def _due_ns(self, members: Members) -> int | None:
@@ -212,6 +212,8 @@ class _Attempt:
     def _search(self, members: Members) -> Plan | Refusal:
         """Work that is alike fails alike, for as long as nothing changes."""
         partition, app = self._partition, self._app
+        if not all(quota.could_admit(members.total) for quota in app.quotas):
+            return Refusal("it would not fit even if nothing else ran")
         own = self._hold or fit.right_of(app, NO_SHAPE, 0).own
         if partition.futile_at != partition.version():
             partition.futile_at = partition.version()
@@ -233,10 +235,10 @@ class _Attempt:
                 return Refusal(*known)
             there = Planner(partition, app, members, own).plan(reserved)
             if isinstance(there, Refusal):
-                return Refusal(known[0], min(filter(None, (known[1], there.ripe_ns)), default=0))
+                return Refusal(known[0], earliest(known[1], there.ripe_ns))
         planner = kind(partition, app, members, own)
         outcome = planner.plan()
-        self.steps += planner.steps + len(partition.nodes.by_id) // 16
+        self.steps += planner.steps
         if isinstance(outcome, Refusal):
             partition.futile[name] = outcome
         return outcome

@@ -17,10 +17,10 @@ from corral_core.planner.members import Members
 from corral_core.planner.pricing.bidders import Bidder, ForBid
 from corral_core.planner.pricing.floors import FREE, Floors
 from corral_core.planner.room.clearing import Clearing
-from corral_core.planner.room.costs import Cost
+from corral_core.planner.room.costs import Cost, earliest
 from corral_core.planner.room.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
 from corral_core.planner.room.offers import Offers
-from corral_core.planner.room.search import make_room, make_room_for_sets, open_nodes
+from corral_core.planner.room.search import make_room, make_room_for_sets
 from corral_core.planner.room.victims import Victim
 from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
 
@@ -91,13 +91,14 @@ class Attempts:
                 return _ByPrice(draft.clearing, shape, list(self._cheapest(shape, most)))
 
             try:
+                draft.clearing.open_for(members)
                 found = make_room_for_sets(draft, members)
                 found = found and make_room(draft, picks, offers, members.vetoes)
             except OverBudgetError:
                 return Outcome(None, False)
             finally:
                 steps.spend(budget - trial.budget)
-                self.ripe_ns = min(filter(None, (self.ripe_ns, rule.ripe_ns)), default=0)
+                self.ripe_ns = earliest(self.ripe_ns, rule.ripe_ns)
             alike = members.count == 1 or (len(members.shapes) == 1 and not members.seated)
             exact = alike and not (members.vetoes or members.in_sets or rule.coupled)
             return Outcome(self._settle(draft) if found else None, exact)
@@ -131,7 +132,7 @@ class Attempts:
             draft = self._draft(trial, self._rule(most))
             try:
                 trial.spend(_STEPS_PER_ROUND)
-                open_nodes(draft.clearing, members)
+                draft.clearing.open_for(members)
                 self._evict_all(draft, staying, most)
                 mark = trial.mark()
                 found = packing.pack(trial, self._partition.nodes, members)
@@ -248,11 +249,8 @@ class _ByPrice(Offers):
     """Weighs a node only once its floor is below the price of all that have been weighed."""
 
     def __init__(self, clearing: Clearing, shape: Shape, floors: list[tuple[float, Node]]) -> None:
+        super().__init__(clearing, shape)
         self._ahead = floors[::-1]
-        super().__init__(clearing, shape, 0)
-
-    def _by_promise(self) -> list[Node]:
-        return []
 
     def _top_up(self) -> None:
         ahead, heap = self._ahead, self._heap

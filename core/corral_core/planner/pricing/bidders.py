@@ -11,7 +11,7 @@ from corral_core.objects.bids import bid_of, for_sale
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.planner.room.costs import Cost
-from corral_core.planner.room.victims import NO_REACH, Reach, Victim, Victims
+from corral_core.planner.room.victims import GUARANTEES, NO_REACH, Reach, Victim, Victims
 
 PINNED = "work that requires its node"
 _GIVEN = "the ids given"
@@ -35,7 +35,7 @@ class ForBid(Victims):
         super().__init__(partition, types, bidder.app)
         self.most = most
         self.coupled = False  # Taking one victim may have decided against another.
-        self._now_ns = bidder.now_ns
+        self.now_ns = bidder.now_ns
         self._protected = bidder.protected
         self._plain: dict[str, Application] = {}  # Whose work only its own traits can protect.
         self._chain = chain = bidder.leaf.chain if bidder.leaf else (partition.queues.root,)
@@ -58,7 +58,7 @@ class ForBid(Victims):
                 if name in self._types
             ]
             if above and not any(above):
-                self.obstacles.add("guarantees")
+                self.obstacles.add(GUARANTEES)
                 return NO_REACH
         return Reach(inf, guards)
 
@@ -129,4 +129,4 @@ class ForBid(Victims):
 
     def _cost(self, app: Application, allocation: Allocation) -> Cost:
         bid = bid_of(allocation.traits, app.queue.settings)
-        return 0, 0, 0, bid, 0, self._now_ns - allocation.placed_ns
+        return 0, 0, 0, bid, 0, self.now_ns - allocation.placed_ns

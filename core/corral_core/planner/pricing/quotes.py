@@ -17,7 +17,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits
 from corral_core.planner import fit, scope
-from corral_core.planner.choices import choices, complete
+from corral_core.planner.choices import first_choices
 from corral_core.planner.members import Members
 from corral_core.planner.outlook.promise import promise, quota_start_ns
 from corral_core.planner.pricing.admission import over_quota
@@ -25,9 +25,10 @@ from corral_core.planner.pricing.attempts import Deal
 from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.floors import FREE
 from corral_core.planner.pricing.protections import in_the_way
-from corral_core.planner.pricing.search import Search, bidders_right
+from corral_core.planner.pricing.search import Search
 from corral_core.planner.reasons import braked, no_slot
 from corral_core.planner.refusals import Reason
+from corral_core.planner.room.clearing import evictors_right
 
 NOT_INDEXED = "uniformity label is not indexed"
 NO_LABEL = "no nodes with uniformity label"
@@ -35,8 +36,6 @@ NO_FIT = "job does not fit on any node"
 NO_GANG_FIT = "unable to schedule gang since minimum cardinality not met"
 PROTECTED = "only protected work is in the way"
 UNDECIDED = "no placement was found within the limit on the search"
-
-MAX_CHOICES = 16
 
 
 class Where(NamedTuple):
@@ -68,7 +67,7 @@ class Quote(NamedTuple):
 def quote(
     partition: Partition, bidder: Bidder, members: Members, where: Where, own: Hold | None = None
 ) -> Quote:
-    right = bidders_right(partition, bidder, members, own)
+    right = evictors_right(bidder.now_ns, bidder.leaf, members, own)
     indexed, deal, proven = partition.config.settings.indexed_labels, None, True
     if where.uniform and indexed is not None and where.uniform not in indexed:
         reason = NOT_INDEXED
@@ -91,7 +90,7 @@ def quote(
 def waiting_members(partition: Partition, app: Application) -> tuple[list[Members], Hold | None]:
     """The ways to make up its gang or else all that it waits for, and what is held for that."""
     if app.gang:
-        return choices(partition, app)[:MAX_CHOICES] if complete(app) else [], app.gang_hold
+        return first_choices(partition, app), app.gang_hold
     # Room that has been freed for an ask is its own. Only one such ask needs a price.
     freed = [hold for hold in app.all_holds() if hold.purpose is FREED]
     counts = {ask: ask.remaining - ask.swapping for ask in app.asks.values()}

@@ -7,16 +7,17 @@ from math import gcd, inf, nextafter
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.ask import NO_SHAPE
 from corral_core.objects.columns import Mask, Rows
-from corral_core.objects.hold import Hold, Right
+from corral_core.objects.hold import Right
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner import scope
 from corral_core.planner.members import Members
 from corral_core.planner.pricing.attempts import Allowance, Attempts, Deal
 from corral_core.planner.pricing.bidders import Bidder, ForBid
-from corral_core.planner.pricing.floors import Floors, Prices, Supply, least_need
+from corral_core.planner.pricing.floors import Floors, Prices, least_need, levels
+from corral_core.planner.room.costs import earliest
+from corral_core.planner.room.supply import Supply
 
 # A step is about the work of weighing one victim. Greedy attempts have enough to weigh them all.
 _GREEDY_STEPS = 60_000
@@ -28,17 +29,6 @@ _IMPROVING_STEPS = 30_000  # What is left of those two once there is an answer.
 _ENTRIES_PER_STEP = 32
 _MAX_UNITS = 2**36  # So that sums over all nodes stay exact as floats.
 _MAX_SIZES = 16  # With floors of their own.
-
-
-def bidders_right(
-    partition: Partition, bidder: Bidder, members: Members, own: Hold | None
-) -> Right:
-    """A bid passes what is held for blocked jobs, since those can outbid it in turn."""
-    right = Right(NO_SHAPE, bidder.now_ns, own)
-    right.by_rank, right.urgent = False, True
-    if (limit_ns := members.total.limit_ns) and bidder.leaf:
-        right.later_end_ns = bidder.now_ns + bidder.leaf.settings.preemption_timeout_ns + limit_ns
-    return right
 
 
 class Search:
@@ -59,8 +49,9 @@ class Search:
         self._right = right
         self._members = members
         self._groups = np.ones(len(partition.nodes.by_id), np.intp) if groups is None else groups
-        self._supply = Supply(partition, self._rule(), bidder.now_ns)
-        entries = len(self._supply.ledger.rows)
+        self._supply = Supply(partition, self._rule())
+        for_sale = self._supply.ledger.bids < inf
+        entries = int(np.count_nonzero(for_sale))
         self._greedy = Allowance(
             _GREEDY_STEPS
             + _GREEDY_STEPS_PER_MEMBER * members.count
@@ -77,7 +68,7 @@ class Search:
         if len(members.shapes) > 1 and np.count_nonzero(self._by_group < inf) > 1:
             self._raise_floors_by_sums()
         self.floor = float(self._by_group.min())
-        self.ripe_ns = self._supply.ripe_ns  # When time alone may lower the price.
+        self.ripe_ns = self._supply.ripe_ns(for_sale)  # When time alone may lower the price.
         self._greedy.spent = entries * min(len(self._floors), _MAX_SIZES) // _ENTRIES_PER_STEP
 
     @property
@@ -96,7 +87,7 @@ class Search:
                 break
             with self._within(group) as attempts:
                 doubt = min(doubt, self._search(attempts, floor))
-            self.ripe_ns = min(filter(None, (self.ripe_ns, attempts.ripe_ns)), default=0)
+            self.ripe_ns = earliest(self.ripe_ns, attempts.ripe_ns)
             self._greedy.spend(len(self._groups) // _ENTRIES_PER_STEP)
         if self.best and len(self._by_group) > 2:
             self.best = self._with_fewer_victims(self.best)
@@ -141,21 +132,21 @@ class Search:
         if len(self._members.shapes) > 1 and floor <= self._undercut():
             deal, _ = attempts.greedy(self._undercut(), self._greedy, as_given=True)
             self.best = deal or self.best
-        levels = self._supply.levels(floor, self._undercut())
+        prices = levels(self._supply, floor, self._undercut())
         # The highest level goes first, since greedy is mostly right.
-        low, high, at, ruled_out = 0, len(levels), len(levels) - 1, 0
+        low, high, at, ruled_out = 0, len(prices), len(prices) - 1, 0
         while low < high:
             for steps in (self._thorough, self._retries) if self.best else ():
                 steps.left = min(steps.left, _IMPROVING_STEPS)
-            deal, certain = attempts.thorough(levels[at], self._thorough)
+            deal, certain = attempts.thorough(prices[at], self._thorough)
             if not (deal or certain) and self._thorough.left <= 0 < self._retries.left:
-                deal, _ = attempts.greedy(levels[at], self._retries)
+                deal, _ = attempts.greedy(prices[at], self._retries)
             if deal:
-                self.best, high = deal, int(np.searchsorted(levels, deal.price))
+                self.best, high = deal, int(np.searchsorted(prices, deal.price))
             else:
                 low, ruled_out = at + 1, at + 1 if certain else ruled_out
             at = (low + high) // 2
-        return levels[ruled_out] if ruled_out < len(levels) else inf
+        return prices[ruled_out] if ruled_out < len(prices) else inf
 
     def _undercut(self) -> float:
         return nextafter(self.best.price, -inf) if self.best else inf

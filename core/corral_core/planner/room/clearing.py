@@ -2,20 +2,39 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from corral_core.messages import Allocation
-from corral_core.objects.hold import FREED, MINIMUM, Right
+from corral_core.objects.ask import NO_SHAPE
+from corral_core.objects.columns import Rows
+from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
+from corral_core.objects.queue import Queue
+from corral_core.objects.resource import Shape
+from corral_core.planner import packing
+from corral_core.planner.members import Members
 from corral_core.planner.room.costs import Cost, Leaver
-from corral_core.planner.room.victims import Victim, Victims
+from corral_core.planner.room.supply import Supply
+from corral_core.planner.room.victims import MIN_RUN_TIMES, Victim, Victims
 from corral_core.planner.trial import Trial
 
-# While more than so many victims are leaving, many plans are being made, and each does with less.
-_RUSH_VICTIMS = 32
-_RUSH_HASTE = 8
-
-
 REJECTS_PER_STEP = 8
+# The supply costs as much as weighing about one node in so many, and is not worth it for a few.
+_SUPPLY_SHARE = 16
+_FEW_NODES = 128
+
+
+def evictors_right(now_ns: int, leaf: Queue | None, members: Members, own: Hold | None) -> Right:
+    """It passes what is held for blocked jobs, since those can preempt or outbid it in turn.
+
+    They will not start now, so their run-time limit lets them pass nothing but maintenance.
+    """
+    right = Right(NO_SHAPE, now_ns, own)
+    right.by_rank, right.urgent = False, True
+    if (limit_ns := members.total.limit_ns) and leaf:
+        right.later_end_ns = now_ns + leaf.settings.preemption_timeout_ns + limit_ns
+    return right
 
 
 class Clearing:
@@ -26,30 +45,48 @@ class Clearing:
         self.trial = trial
         self.rule = rule
         self.right = right
-        self.only: Sequence[Node] = ()  # If there are any, no other nodes are offered.
-        self.haste = 1  # Surveys are so many times smaller.
+        self.in_vain = 0  # Nodes that have been weighed, and had nothing to offer.
+        self._supply: Supply | None = None
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
-
-    def hurry_in_a_rush(self) -> None:
-        if len(self.partition.departures.by_seq) > _RUSH_VICTIMS:
-            self.haste = _RUSH_HASTE
 
     def open(self, node: Node) -> bool:
         """False if it is promised to work that has the better right."""
         if node not in self._opened:
-            self.trial.open(node, self.right)
+            if node.kept:
+                self.trial.open(node, self.right)
             if node.leaving:
                 going = self.partition.departures.by_seq
                 records = [going[seq] for seq in node.allocations if seq in going]
                 self.trial.evict(
                     node, [r.allocation for r in records if r.deadline_ns and not r.stuck]
                 )
-            self._opened[node] = all(
+            self._opened[node] = not node.holds or all(
                 claim.purpose in (FREED, MINIMUM) or self.right.passes(claim, node)
                 for claim in node.holds
             )
         return self._opened[node]
+
+    def open_for(self, members: Members, only: Sequence[Node] = ()) -> None:
+        """Opens the nodes that have to be open before any search, or before one of `only` some."""
+        nodes, going = self.partition.nodes, self.partition.departures.by_seq.values()
+        for node in only:
+            self.trial.open(node, self.right)
+        if not only:
+            packing.open_held(self.trial, nodes, members, self.right)
+        for leaving in going if members.vetoes else ():
+            if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
+                self.open(nodes.by_id[leaving.allocation.node_id])
+        if members.in_sets:  # Their search undoes what it does not need.
+            columns, possible = nodes.columns(), members.possible_nodes()
+            rows = (columns.held & possible).nonzero()[0].tolist()
+            for leaving in going:
+                row = columns.row[leaving.allocation.node_id]
+                if possible[row] or leaving.allocation.memberships:
+                    rows.append(row)
+            self.trial.budget += 2 * len(rows)
+            for row in rows:
+                self.open(columns.nodes[row])
 
     def candidates(self, node: Node) -> list[tuple[Cost, int, Allocation]]:
         if node not in self._candidates:
@@ -60,6 +97,19 @@ class Clearing:
     def leavers(self, node: Node) -> list[Leaver]:
         """Those of its candidates that have not been taken."""
         return [(cost, a) for cost, _, a in self.candidates(node) if a.seq not in self.rule.gone]
+
+    def searches_in_vain(self) -> bool:
+        """Whether it would now cost less to ask which nodes are `hopeful`."""
+        return self.in_vain > max(_FEW_NODES, len(self.partition.nodes.by_id) // _SUPPLY_SHARE)
+
+    def hopeful(self, shape: Shape, rows: Rows) -> Rows:
+        """Leaves out nodes on which all that the rule can reach would not make room."""
+        supply = self._supply = self._supply or Supply(self.partition, self.rule)
+        enough, left_out = supply.could_take(shape.need)[rows], np.zeros(supply.size, bool)
+        left_out[rows[~enough]] = True
+        if ripe_ns := supply.ripe_ns(left_out[supply.ledger.rows]):
+            self.rule.note_wait(ripe_ns, MIN_RUN_TIMES)
+        return rows[enough]
 
     def evict(self, victims: list[Victim], sign: int = 1) -> None:
         """On the nodes only. The rule has counted them already."""

@@ -32,3 +32,8 @@ def unsaved_ns(allocation: Allocation, now_ns: int) -> int:
 def price(leavers: Sequence[Leaver]) -> Cost:
     """Members of one gang have one cost between them."""
     return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
+
+
+def earliest(*times_ns: int) -> int:
+    """Of those that are known. 0 stands for none."""
+    return min(filter(None, times_ns), default=0)

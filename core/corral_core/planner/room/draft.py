@@ -11,14 +11,11 @@ from corral_core.objects.resource import Totals, summed
 from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.room.clearing import Clearing
-from corral_core.planner.room.costs import Leaver
-from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.victims import Victim
 from corral_core.planner.trial import Place, Trial
 
 REPACKED_MEMBERS = 4000  # In all attempts to spare a victim by placing everything anew.
 REPACK_STEPS = 5000
-_SURVEY_STEPS = 10_000
 
 
 class Draft:
@@ -180,31 +177,6 @@ class Draft:
             return True
         trial.undo_to(start)
         return False
-
-
-class Evictable:
-    """A draft's victims, as those who may leave for a formation."""
-
-    def __init__(self, draft: Draft) -> None:
-        self.survey_steps = _SURVEY_STEPS // draft.clearing.haste
-        self._draft = draft
-        self._counts: list[int] = []  # Of the draft's victims, before each rung.
-
-    def candidates(self, node: Node) -> list[Leaver]:
-        clearing = self._draft.clearing
-        return clearing.leavers(node) if clearing.open(node) else []
-
-    def take(self, rung: Rung) -> None:
-        draft, rule = self._draft, self._draft.clearing.rule
-        self._counts.append(len(draft.victims))
-        for cost, allocation in rung.leavers:
-            if allocation.seq not in rule.gone:
-                draft.take(rule.victim(allocation, cost))
-
-    def give_back(self) -> None:
-        draft, count = self._draft, self._counts.pop()
-        while len(draft.victims) > count:
-            draft.clearing.rule.take(draft.victims.pop(), -1)
 
 
 def _whole_gangs(victims: list[Victim]) -> list[Victim]:

@@ -1,10 +1,10 @@
-"""Who has to leave one node for a shape to fit there, when sums alone do not tell."""
+"""Who has to leave one node for a shape to fit there."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from corral_core.messages import DeviceRequest, Grouping
+from corral_core.messages import Allocation, DeviceRequest, Grouping
 from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape, Totals, add
@@ -23,10 +23,44 @@ class Rung(NamedTuple):
     gain: int
 
 
+def make_up(short: Totals, candidates: Sequence[Leaver]) -> list[Leaver] | None:
+    """The first that free these amounts, less those that later ones make needless."""
+    short, chosen, lacks = short.copy(), [], len(short)
+    for leaver in candidates:
+        if helps(leaver[1], short):
+            chosen.append(leaver)
+            for name, amount in leaver[1].amounts:
+                if name in short:
+                    lacks -= 0 < short[name] <= amount
+                    short[name] -= amount
+            if not lacks:
+                break
+    else:
+        return None
+    for index in range(len(chosen) - 2, -1, -1) if min(short.values()) < 0 else ():
+        amounts = chosen[index][1].amounts
+        for name, amount in amounts:
+            if name in short and short[name] + amount > 0:
+                break
+        else:
+            del chosen[index]
+            for name, amount in amounts:
+                if name in short:
+                    short[name] += amount
+    return chosen
+
+
+def helps(allocation: Allocation, short: dict[str, int]) -> bool:
+    for name, amount in allocation.amounts:  # noqa: SIM110 (a generator is three times slower)
+        if amount and short.get(name, 0) > 0:
+            return True
+    return False
+
+
 def make_way(
     trial: Trial, shape: Shape, node: Node, room: Totals, candidates: Sequence[Leaver]
 ) -> list[Leaver] | None:
-    """The cheapest that it finds, with none to spare. Candidates come with the cheapest first."""
+    """The same where sums alone do not tell. Candidates come with the cheapest first."""
     if node.takes(shape, room):
         return []
     if (best := _fewest(trial, shape, node, room, candidates)) is None:

@@ -8,41 +8,26 @@ from collections.abc import Callable
 import numpy as np
 
 from corral_core.objects.ask import Ask
+from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape
-from corral_core.planner import packing
 from corral_core.planner.members import Members, Picks
-from corral_core.planner.room.clearing import Clearing
-from corral_core.planner.room.draft import Draft, Evictable
+from corral_core.planner.room.costs import Leaver
+from corral_core.planner.room.draft import Draft
 from corral_core.planner.room.offers import Offers
+from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.sets import Clearance
 
-
-def open_nodes(clearing: Clearing, members: Members) -> None:
-    """Opens those that have to be open before any search."""
-    partition, nodes, trial = clearing.partition, clearing.partition.nodes, clearing.trial
-    going = partition.departures.by_seq.values()
-    packing.open_held(trial, nodes, members, clearing.right)
-    for leaving in going if members.vetoes else ():
-        if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
-            clearing.open(nodes.by_id[leaving.allocation.node_id])
-    if members.in_sets:  # Their search undoes what it does not need.
-        columns = nodes.columns()
-        held = columns.held & members.possible_nodes()
-        opening = [columns.nodes[row] for row in held.nonzero()[0].tolist()]
-        opening += [nodes.by_id[each.allocation.node_id] for each in going]
-        trial.budget += 2 * len(opening)
-        for node in opening:
-            clearing.open(node)
+SURVEY_STEPS = 10_000  # For each choice among a set's domains or nodes.
 
 
-def make_room_for_sets(draft: Draft, members: Members) -> bool:
-    """Begins the search, with those members that have a topology."""
+def make_room_for_sets(draft: Draft, members: Members, survey_steps: int = SURVEY_STEPS) -> bool:
+    """For those members that have a topology. They go first."""
     nodes, trial = draft.clearing.partition.nodes, draft.clearing.trial
-    open_nodes(draft.clearing, members)
     if members.in_sets:
         mark, among = trial.mark(), np.ones(len(nodes.by_id), bool)
         for formation in members.formations(nodes):
-            if not Clearance(trial, nodes, formation, Evictable(draft)).place(among):
+            leavers = _Evictable(draft, survey_steps)
+            if not Clearance(trial, nodes, formation, leavers).place(among):
                 return False
         draft.places = trial.places(mark)
     return True
@@ -51,6 +36,7 @@ def make_room_for_sets(draft: Draft, members: Members) -> bool:
 def make_room(
     draft: Draft, picks: Picks, offers_for: Callable[[Shape], Offers], vetoes: bool
 ) -> bool:
+    """For members that are in no set."""
     nodes, trial = draft.clearing.partition.nodes, draft.clearing.trial
     offers: dict[Shape, Offers] = {}
     waiting = [ask for ask, count in picks for _ in range(count)]
@@ -76,3 +62,28 @@ def make_room(
             return False
         waiting, offers = left, {}
     return True
+
+
+class _Evictable:
+    """A draft's victims, as those who may leave for a formation."""
+
+    def __init__(self, draft: Draft, survey_steps: int) -> None:
+        self.survey_steps = survey_steps
+        self._draft = draft
+        self._counts: list[int] = []  # Of the draft's victims, before each rung.
+
+    def candidates(self, node: Node) -> list[Leaver]:
+        clearing = self._draft.clearing
+        return clearing.leavers(node) if clearing.open(node) else []
+
+    def take(self, rung: Rung) -> None:
+        draft, rule = self._draft, self._draft.clearing.rule
+        self._counts.append(len(draft.victims))
+        for cost, allocation in rung.leavers:
+            if allocation.seq not in rule.gone:
+                draft.take(rule.victim(allocation, cost))
+
+    def give_back(self) -> None:
+        draft, count = self._draft, self._counts.pop()
+        while len(draft.victims) > count:
+            draft.clearing.rule.take(draft.victims.pop(), -1)

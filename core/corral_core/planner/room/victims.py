@@ -1,6 +1,6 @@
 """Who may be evicted, for whom, and at what cost. Every kind of preemption asks here."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from math import inf
 from typing import NamedTuple
@@ -14,9 +14,11 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Totals, add
-from corral_core.planner.room.costs import Cost, combined, unsaved_ns
+from corral_core.planner.room.costs import Cost, combined, earliest, unsaved_ns
 
 BUDGETS = "disruption budgets"
+GUARANTEES = "guarantees"
+MIN_RUN_TIMES = "minimum run times"
 
 
 class Victim(Struct, eq=False, gc=False):
@@ -48,30 +50,31 @@ class Victims:
     def __init__(
         self, partition: Partition, types: Collection[str], claimant: Application | None
     ) -> None:
+        self.now_ns = partition.now_ns
         self.gone: set[int] = set()
         self.ripe_ns = 0  # When the first that is protected only for now stops being so.
         self.obstacles: set[str] = set()  # What has kept otherwise eligible work from going.
         self._freed: dict[Quota, Totals] = {}
         self._uncounted: dict[tuple[tuple[Quota, ...], Amounts], int] = {}
         self._partition = partition
-        self._now_ns = partition.now_ns
         self._types = types
         self._claimant = claimant
         self._restart = 0.0  # Added to each victim's lost work.
         self._reaches: dict[Queue, Reach] = {}
         self._apps: dict[str, tuple[Application, float]] = {}
         self._sizes: dict[Amounts, float] = {}
-        self._budgets: Counter[int] = Counter()
-        self._members: dict[Application, Counter[str]] = {}  # Taken from each gang, by task group.
+        self._budgets: dict[int, int] = {}  # The evictions that each has been charged.
+        # Taken from each gang, by task group.
+        self._members = defaultdict[Application, Counter[str]](Counter)
         self._gang_costs: dict[Application, Cost] = {}
 
     def reach_into(self, leaf: Queue) -> Reach:
         raise NotImplementedError
 
     def reach(self, leaf: Queue) -> Reach:
-        if leaf not in self._reaches:
-            self._reaches[leaf] = self.reach_into(leaf)
-        return self._reaches[leaf]
+        if (reach := self._reaches.get(leaf)) is None:
+            reach = self._reaches[leaf] = self.reach_into(leaf)
+        return reach
 
     def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
         """Those that nothing protects by themselves, the cheapest and then the newest first."""
@@ -104,7 +107,7 @@ class Victims:
             victim = Victim(app, [allocation], allocation.amounts, cost)
         guards = self._reaches[app.queue].guards
         if guards and not self._keeps_guarantees(guards, victim):
-            self.obstacles.add("guarantees")
+            self.obstacles.add(GUARANTEES)
         elif (victim.whole or allocation.traits.disruption) and not self._within_budgets(victim):
             self.obstacles.add(BUDGETS)
         else:
@@ -119,9 +122,10 @@ class Victims:
         for allocation in victim.allocations:
             (self.gone.add if sign > 0 else self.gone.remove)(allocation.seq)
             if (disruption := allocation.traits.disruption) and disruption.budgets:
-                self._budgets.update(dict.fromkeys(disruption.budgets, sign))
+                for id in set(disruption.budgets):
+                    self._budgets[id] = self._budgets.get(id, 0) + sign
             if app.quorum:
-                self._members.setdefault(app, Counter())[allocation.traits.task_group] += sign
+                self._members[app][allocation.traits.task_group] += sign
 
     @property
     def freed(self) -> dict[Quota, Totals]:
@@ -134,8 +138,12 @@ class Victims:
     def staying(self, queue: Queue, name: str) -> int:
         """Its use of a type, once those taken and those already leaving have gone."""
         quota = queue.quota
-        taken = self.freed.get(quota, {}).get(name, 0)
-        return quota.used.get(name, 0) - quota.leaving.get(name, 0) - taken
+        used = quota.used.get(name, 0) - quota.leaving.get(name, 0)
+        return used - self.freed.get(quota, {}).get(name, 0) if self.gone else used
+
+    def note_wait(self, until_ns: int, obstacle: str) -> None:
+        self.ripe_ns = earliest(self.ripe_ns, until_ns)
+        self.obstacles.add(obstacle)
 
     def _meet(self, app_id: str) -> tuple[Application, float]:
         app = self._partition.apps[app_id]
@@ -154,11 +162,10 @@ class Victims:
         ripe_ns = ripe_ns and ripe_ns + allocation.placed_ns
         if partition.spared:
             ripe_ns = max(ripe_ns, partition.spared.get(allocation.seq, 0))
-        if ripe_ns <= self._now_ns:
+        if ripe_ns <= self.now_ns:
             return True
-        self.ripe_ns = min(self.ripe_ns or ripe_ns, ripe_ns)
         refused = partition.spared.get(allocation.seq) == ripe_ns
-        self.obstacles.add("refused evictions" if refused else "minimum run times")
+        self.note_wait(ripe_ns, "refused evictions" if refused else MIN_RUN_TIMES)
         return False
 
     def _takes_all(self, app: Application, allocation: Allocation) -> bool:
@@ -167,10 +174,10 @@ class Victims:
             return len(app.allocations) > 1
         if not app.quorum:
             return False
-        taken, roles = self._members.get(app, Counter()), app.roles
+        taken, roles = self._members.get(app), app.roles
         if roles and app.quorum.terms.role_minimums:
-            roles = roles - taken - Counter([allocation.traits.task_group])
-        left = len(app.allocations) - taken.total() - 1
+            roles = roles - (taken or Counter()) - Counter([allocation.traits.task_group])
+        left = len(app.allocations) - (taken.total() if taken else 0) - 1
         return len(app.allocations) > 1 and app.quorum.missing(left + app.swapping, roles or {}) > 0
 
     def _cost(self, app: Application, allocation: Allocation) -> Cost:
@@ -193,7 +200,13 @@ class Victims:
 
     def _gang_cost(self, app: Application) -> Cost:
         if app not in self._gang_costs:
-            cost = combined([self._cost(app, member) for member in app.allocations.values()])
+            costs, last = list[Cost](), None
+            for member in app.allocations.values():
+                # Most gangs have members that are alike, and started together.
+                kind = member.traits, member.amounts, member.priority, member.placed_ns
+                costs.append(costs[-1] if kind == last else self._cost(app, member))
+                last = kind
+            cost = combined(costs)
             self._gang_costs[app] = (*cost[:4], 1, cost[5])
         return self._gang_costs[app]
 
@@ -223,5 +236,6 @@ class Victims:
         ]
         allowed = self._partition.budgets
         return not drawn or all(
-            self._budgets[id] + count <= allowed.get(id, 0) for id, count in Counter(drawn).items()
+            self._budgets.get(id, 0) + count <= allowed.get(id, 0)
+            for id, count in Counter(drawn).items()
         )
