@@ -40,9 +40,11 @@ class Ledger:
         self._columns: dict[str, Column] = {"size": np.zeros(0, np.int64)}
         self._sizes: dict[Amounts, int] = {}
         self._leaves: dict[Queue, int] = {}
+        self._row: Mapping[str, int] = {}  # By node id.
         # By row.
         self._nodes: list[Node] = []
         self._newest: Column = np.zeros(0, np.int64)
+        self._counts: Column = np.zeros(0, np.int64)
         self._unread: Mask = np.zeros(0, bool)
 
     def newest(self) -> Column:
@@ -50,18 +52,24 @@ class Ledger:
         self._follow_nodes()
         return self._newest
 
-    def refresh(self, *, detailed: bool) -> "Ledger":
-        """Brings the entries up to date. `by_leaf` and `detail` need them `detailed`."""
+    def note_replaced(self, node: Node) -> None:
+        """One of its allocations has changed in place."""
+        if (row := self._row.get(node.id)) is not None:
+            self._unread[row] = True
+
+    def refresh(self, among: Mask | None = None, *, detailed: bool) -> "Ledger":
+        """Brings these nodes' entries up to date. `by_leaf` and `detail` need them `detailed`."""
         self._follow_nodes()
         outgrown = len(self._sizes) + len(self._leaves) > len(self.rows) + _SPARE_ENTRIES
         if outgrown or (detailed and "leaf" not in self._columns):
+            self._keep(np.zeros(len(self.rows), bool))
             self._sizes, self._leaves, self._unread[:] = {}, {}, True
             if detailed:
                 self._columns |= dict.fromkeys(_DETAILS, self._columns["size"])
-        if self._unread.any():
-            self._keep(~self._unread[self.rows])
-            self._read(self._unread.nonzero()[0])
-            self._unread[:] = False
+        if (stale := self._unread.copy() if among is None else self._unread & among).any():
+            self._keep(~stale[self.rows])
+            self._read(stale.nonzero()[0])
+            self._unread[stale] = False
         return self
 
     def amounts(self, name: str) -> Column:
@@ -84,13 +92,17 @@ class Ledger:
             source = np.array([before.get(node, -1) for node in columns.nodes], np.intp)
             moved = np.full(len(before) + 1, -1)
             moved[source] = np.arange(len(source))
-            self.rows, self._nodes = moved[self.rows], columns.nodes
+            self.rows, self._nodes, self._row = moved[self.rows], columns.nodes, columns.row
             self._keep(self.rows >= 0)
             self._newest = np.append(self._newest, 0)[source]
+            self._counts = np.append(self._counts, 0)[source]
             self._unread = np.append(self._unread, True)[source]
             changed += (source < 0).nonzero()[0].tolist()
-        self._unread[changed] = True
-        self._newest[changed] = [next(reversed(self._nodes[r].allocations), 0) for r in changed]
+        # Most changes are a trial's. Since seqs rise, these two tell if any came or went.
+        running, rows = [self._nodes[row].allocations for row in changed], np.array(changed, int)
+        newest, counts = [next(reversed(each), 0) for each in running], list(map(len, running))
+        self._unread[rows] |= (self._newest[rows] != newest) | (self._counts[rows] != counts)
+        self._newest[rows], self._counts[rows] = newest, counts
 
     def _keep(self, kept: Mask) -> None:
         self.rows, self.bids = self.rows[kept], self.bids[kept]

@@ -36,10 +36,10 @@ SWEEP_NS = 10 * SECOND_NS
 
 class Partition:
     __slots__ = (
-        "__weakref__", "_eased", "_ledger", "_seed", "allowances", "apps", "beyond_repair",
-        "brakes", "budgets", "caught", "chores", "config", "created_ns", "departures", "effects",
-        "endings", "fairness", "flow", "foreign", "futile", "futile_at", "half_placed", "history",
-        "holds", "journal", "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps",
+        "__weakref__", "_eased", "_seed", "allowances", "apps", "beyond_repair", "brakes",
+        "budgets", "caught", "chores", "config", "created_ns", "departures", "effects", "endings",
+        "fairness", "flow", "foreign", "futile", "futile_at", "half_placed", "history", "holds",
+        "journal", "ledger", "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps",
         "queues", "retried_ns", "seq", "shapes", "spared", "stray_ns", "suspect", "thwarted",
         "timers", "turns",
     )  # fmt: skip
@@ -398,6 +398,7 @@ class Partition:
             self.turns.nodes_eased([node])
         self.turns.version += 1
         self.nodes.note(node)
+        self.ledger.note_replaced(node)
         node.allocations[old.seq] = (app.allocations if app else self.foreign)[old.key] = new
         self.enrol(app, new, 1)
         if app and resized:

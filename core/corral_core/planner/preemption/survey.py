@@ -70,11 +70,12 @@ class Survey(Offers):
 
     def _worth_weighing(self, rows: Rows) -> Iterator[Node]:
         """In order. Once many have had nothing to offer, only those that the supply leaves open."""
-        clearing = self._clearing
         for at in range(len(rows)):
-            if clearing.searches_in_vain():
-                rows = clearing.hopeful(self._shape, rows[at:])
-                yield from map(self._nodes.__getitem__, rows.tolist())
+            if self._wasted > self._clearing.patience:
+                rest, among = rows[at:], np.zeros(len(self._nodes), bool)
+                among[rest] = True
+                rest = rest[self._clearing.hopeful([self._shape], among)[rest]]
+                yield from map(self._nodes.__getitem__, rest.tolist())
                 return
             yield self._nodes[rows[at]]
 

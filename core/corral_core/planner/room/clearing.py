@@ -1,12 +1,12 @@
 """Evicting on a trial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from corral_core.messages import Allocation
 from corral_core.objects.ask import NO_SHAPE
-from corral_core.objects.columns import Rows
+from corral_core.objects.columns import Mask
 from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -20,9 +20,9 @@ from corral_core.planner.room.victims import MIN_RUN_TIMES, Victim, Victims
 from corral_core.planner.trial import Trial
 
 REJECTS_PER_STEP = 8
-# The supply costs as much as weighing about one node in so many, and is not worth it for a few.
-_SUPPLY_SHARE = 16
-_FEW_NODES = 128
+# The supply takes about a step for every two nodes, and is not worth it for a short search.
+_NODES_PER_STEP = 2
+_SHORT_STEPS = 2000
 
 
 def evictors_right(now_ns: int, leaf: Queue | None, members: Members, own: Hold | None) -> Right:
@@ -45,8 +45,8 @@ class Clearing:
         self.trial = trial
         self.rule = rule
         self.right = right
-        self.in_vain = 0  # Nodes that have been weighed, and had nothing to offer.
-        self._supply: Supply | None = None
+        # A search that has wasted so many steps had better ask which nodes are `hopeful`.
+        self.patience = max(_SHORT_STEPS, len(partition.nodes.by_id) // _NODES_PER_STEP)
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
 
@@ -98,18 +98,13 @@ class Clearing:
         """Those of its candidates that have not been taken."""
         return [(cost, a) for cost, _, a in self.candidates(node) if a.seq not in self.rule.gone]
 
-    def searches_in_vain(self) -> bool:
-        """Whether it would now cost less to ask which nodes are `hopeful`."""
-        return self.in_vain > max(_FEW_NODES, len(self.partition.nodes.by_id) // _SUPPLY_SHARE)
-
-    def hopeful(self, shape: Shape, rows: Rows) -> Rows:
-        """Leaves out nodes on which all that the rule can reach would not make room."""
-        supply = self._supply = self._supply or Supply(self.partition, self.rule)
-        enough, left_out = supply.could_take(shape.need)[rows], np.zeros(supply.size, bool)
-        left_out[rows[~enough]] = True
-        if ripe_ns := supply.ripe_ns(left_out[supply.ledger.rows]):
+    def hopeful(self, shapes: Iterable[Shape], among: Mask) -> Mask:
+        """Leaves out nodes on which all that the rule can reach would make room for none."""
+        supply = Supply(self.partition, self.rule, among)
+        enough: Mask = np.logical_or.reduce([supply.could_take(shape.need) for shape in shapes])
+        if ripe_ns := supply.ripe_ns((among & ~enough)[supply.ledger.rows]):
             self.rule.note_wait(ripe_ns, MIN_RUN_TIMES)
-        return rows[enough]
+        return among & enough
 
     def evict(self, victims: list[Victim], sign: int = 1) -> None:
         """On the nodes only. The rule has counted them already."""

@@ -24,6 +24,7 @@ class Offers(ABC):
         self._refused: list[Node] = []  # By a rule, which the next member may satisfy.
         self._chosen: dict[Node, tuple[Totals, list[Leaver]]] = {}
         self._last: Node | None = None
+        self._wasted = 0  # Steps, on nodes that had nothing to offer.
 
     @abstractmethod
     def _top_up(self) -> None:
@@ -60,7 +61,8 @@ class Offers(ABC):
             return None
         self._weighed.add(node)
         cost = self._estimate(node) if self._clearing.open(node) else None
-        self._clearing.in_vain += cost is None
+        if cost is None:
+            self._wasted += 1 + len(node.allocations)
         return cost
 
     def _choose(self, node: Node) -> list[Leaver] | None:

@@ -4,6 +4,7 @@ The draft's rule says who may go, so preemption, quotes and market mode all sear
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def make_room_for_sets(draft: Draft, members: Members, survey_steps: int = SURVE
     if members.in_sets:
         mark, among = trial.mark(), np.ones(len(nodes.by_id), bool)
         for formation in members.formations(nodes):
-            leavers = _Evictable(draft, survey_steps)
+            leavers = _Evictable(draft, members, survey_steps)
             if not Clearance(trial, nodes, formation, leavers).place(among):
                 return False
         draft.places = trial.places(mark)
@@ -67,14 +68,27 @@ def make_room(
 class _Evictable:
     """A draft's victims, as those who may leave for a formation."""
 
-    def __init__(self, draft: Draft, survey_steps: int) -> None:
+    def __init__(self, draft: Draft, members: Members, survey_steps: int) -> None:
         self.survey_steps = survey_steps
         self._draft = draft
+        self._members = members
         self._counts: list[int] = []  # Of the draft's victims, before each rung.
+        self._bound_at = draft.clearing.trial.budget - max(survey_steps, draft.clearing.patience)
 
     def candidates(self, node: Node) -> list[Leaver]:
         clearing = self._draft.clearing
+        # With rules, work can be in the way even where its room would be of no use.
+        bounded = clearing.trial.budget < self._bound_at and not self._members.vetoes
+        if bounded and node not in self._hopeful:
+            return []
         return clearing.leavers(node) if clearing.open(node) else []
+
+    @cached_property
+    def _hopeful(self) -> set[Node]:
+        clearing, members = self._draft.clearing, self._members
+        rows = clearing.hopeful(members.shapes, members.possible_nodes()).nonzero()[0]
+        nodes = clearing.partition.nodes.columns().nodes
+        return {nodes[row] for row in rows.tolist()}
 
     def take(self, rung: Rung) -> None:
         draft, rule = self._draft, self._draft.clearing.rule

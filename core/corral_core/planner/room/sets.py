@@ -5,22 +5,25 @@ nodes are weighed domain by domain, so that what comes free lies together.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from corral_core.objects.columns import Mask, Rows
+from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.planner.formations import Formation
 from corral_core.planner.room.costs import NO_COST, Cost, Leaver, price
 from corral_core.planner.room.one_node import Rung, ladder
+from corral_core.planner.scope import suited
 from corral_core.planner.trial import Trial
 
 T = TypeVar("T")
 
 _SCOPES_AT_ONCE = 2  # At the least.
+_SMALL_SHARE = 64  # A domain is small if the cluster is so many times larger.
 
 
 class Leavers(Protocol):
@@ -80,12 +83,12 @@ class Clearance:
         self, trial: Trial, nodes: NodeCollection, formation: Formation, leavers: Leavers
     ) -> None:
         self._trial = trial
-        self._nodes = nodes
         self._formation = formation
         self._leavers = leavers
         self._columns = nodes.columns()
         shapes, most = formation.shapes, 1 if formation.one_a_node else formation.count
         self._wanted = {shape: min(count, most) for shape, count in shapes.most_common()}
+        self._suited = {shape: suited(nodes, shape) for shape in shapes}
         # Work can be in the way by its groups or marks, and not only by its size.
         self._by_groups = formation.one_a_node or any(shape.has_vetoes() for shape in shapes)
 
@@ -100,15 +103,25 @@ class Clearance:
         if topology and topology.required:
             scopes = self._required_domains(among, topology.down_to(topology.required))
         else:
-            scopes = iter([(among, self._by_cell(self._cells(among)))])
+            scopes = iter(
+                [(among, self._by_cell(self._cells(among, formation.slots("free", among))))]
+            )
         for scope, rungs in scopes:
-
-            def fits(scope: Mask = scope) -> bool:
-                return formation.fits(trial, scope)
-
+            fits = partial(self._fits, scope)
             if climb(trial, rungs, leavers.take, fits, leavers.give_back):
                 return formation.place(trial, among=scope)
         return False
+
+    def _fits(self, scope: Mask) -> bool:
+        """A small domain mostly fails by its sums, which takes no pass over the cluster."""
+        formation, rows = self._formation, scope.nonzero()[0]
+        if len(rows) * _SMALL_SHARE <= len(scope):
+            self._trial.spend(len(rows))
+            nodes = [self._columns.nodes[row] for row in rows.tolist()]
+            slots = sum(node.slots(each, node.free) for node in nodes for each in formation.shapes)
+            if slots < formation.count:
+                return False
+        return formation.fits(self._trial, scope)
 
     def _required_domains(
         self, among: Mask, path: tuple[str, ...]
@@ -116,7 +129,8 @@ class Clearance:
         """Those with the most room are weighed first, and the cheapest of them tried first."""
         formation, trial = self._formation, self._trial
         domains, count = self._columns.path(path), formation.leading_count
-        free = np.bincount(domains, formation.slots("free", among))
+        slots = formation.slots("free", among)
+        free = np.bincount(domains, slots)
         possible = (np.bincount(domains, formation.slots("reachable", among)) >= count).nonzero()[0]
         waiting = possible[(-free[possible]).argsort(kind="stable")].tolist()[::-1]
         while waiting:
@@ -125,7 +139,7 @@ class Clearance:
             while waiting and (trial.budget > stop_at or len(weighed) < _SCOPES_AT_ONCE):
                 domain = waiting.pop()
                 scope = among & (domains == domain)
-                cells, missing = self._cells(scope), count - int(free[domain])
+                cells, missing = self._cells(scope, slots), count - int(free[domain])
                 rungs = self._in_order(cells, missing)
                 if (cost := _cost_of(rungs, missing)) is not None:
                     weighed.append((cost, len(weighed), scope, chain(rungs, self._by_cell(cells))))
@@ -136,10 +150,10 @@ class Clearance:
         while rungs := self._in_order(cells, self._formation.count):
             yield from rungs
 
-    def _cells(self, among: Mask) -> Iterator[tuple[Rows, int]]:
+    def _cells(self, among: Mask, free: Column) -> Iterator[tuple[Rows, int]]:
         """The domains that count by themselves, or else nodes, each with its free slots."""
         formation, columns = self._formation, self._columns
-        free, rows = formation.slots("free", among), among.nonzero()[0]
+        rows = among.nonzero()[0]
         if (topology := formation.topology) is None:
             shape = next(iter(self._wanted))
             rows = formation.slots("reachable", among).nonzero()[0]
@@ -179,14 +193,10 @@ class Clearance:
         for row in rows.tolist():
             node, highest = self._columns.nodes[row], NO_COST
             self._trial.spend(1)
-            candidates = self._leavers.candidates(node)
-            suited = {
-                shape: count
-                for shape, count in self._wanted.items()
-                if node.is_open_to(shape)
-                and not (shape.filtered and self._nodes.refused(shape.filtered, node.id))
-            }
-            rungs = ladder(self._trial, suited, node, candidates) if candidates else []
+            if not (candidates := self._leavers.candidates(node)):
+                continue
+            wanted = {shape: n for shape, n in self._wanted.items() if self._suited[shape][row]}
+            rungs = ladder(self._trial, wanted, node, candidates)
             if self._by_groups:
                 going = {allocation.seq for rung in rungs for _, allocation in rung.leavers}
                 grouped = [c for c in candidates if c[1].memberships and c[1].seq not in going]

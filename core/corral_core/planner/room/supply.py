@@ -16,14 +16,15 @@ from corral_core.planner.room.victims import Victims
 class Supply:
     """The room that is on each node once its first so many entries of the ledger have left."""
 
-    def __init__(self, partition: Partition, rule: Victims) -> None:
+    def __init__(self, partition: Partition, rule: Victims, among: Mask | None = None) -> None:
+        """What it says of nodes that are not `among` those given may be out of date."""
         leaves = [leaf for leaf in partition.queues.by_path.values() if leaf.apps]
         ceilings = {
             leaf: int(min(max(rule.reach(leaf).ceiling, -INT64_MAX), INT64_MAX)) for leaf in leaves
         }
         ages_ns = {leaf: leaf.settings.min_run_time_ns for leaf in leaves}
         capped, timed = any(n < INT64_MAX for n in ceilings.values()), any(ages_ns.values())
-        self.ledger = ledger = partition.ledger.refresh(detailed=capped or timed)
+        self.ledger = ledger = partition.ledger.refresh(among, detailed=capped or timed)
         self._now_ns = rule.now_ns
         self._columns = partition.nodes.columns()
         self.size = len(self._columns.nodes)
