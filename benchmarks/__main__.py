@@ -40,6 +40,8 @@ from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import WORKLOADS, Workload
 
 REFERENCE_S = 2.0
+REFERENCE_NODES = 10_000  # With more, one of its decisions could take minutes.
+RUNS = {"huge": 1}  # Where not three.
 # Each has a NAME, `async run(scale)`, and `targets` and `show` for what that returns.
 SUITES = (quote, flow, chargeback, record, whatif, observe, dashboard, memory, steady)
 NAMES = [*WORKLOADS, *HARDWARE, *(suite.NAME for suite in SUITES)]
@@ -54,7 +56,7 @@ def _arguments() -> argparse.Namespace:
         metavar="WORKLOAD",
         help=f"{known} (default: all but huge, memory and steady, unless a trace is given)",
     )
-    add("--repeat", type=int, default=3, metavar="N", help="take the median of N runs (default: 3)")
+    add("--repeat", type=int, metavar="N", help="take the median of N runs (default: 3, huge 1)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiply nodes and work by F")
     add("--json", action="store_true", help="print only JSON on standard output")
     add("--kth", type=Path, metavar="FILE", help="simulate KTH-SP2-1996-2.1-cln.swf")
@@ -62,7 +64,7 @@ def _arguments() -> argparse.Namespace:
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.workloads if name not in NAMES]:
         parser.error(f"no workload {unknown[0]!r}; choose from {known}")
-    if arguments.repeat < 1:
+    if arguments.repeat is not None and arguments.repeat < 1:
         parser.error("--repeat must be at least 1")
     if not 0.01 <= arguments.scale <= 100:
         parser.error("--scale must be from 0.01 to 100")
@@ -87,8 +89,9 @@ async def _run_suite(suite: ModuleType, scale: float) -> dict[str, Any]:
     return await suite.run(scale)
 
 
-async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
+async def _run(name: str, scale: float, repeat: int | None) -> dict[str, Any]:
     _end_as_on_ctrl_c()
+    repeat = repeat or RUNS.get(name, 3)
     work = WORKLOADS[name](scale) if name in WORKLOADS else HARDWARE[name](scale)
     runs: dict[str, list[measure.Figures]] = {scheduler: [] for scheduler in report.SCHEDULERS}
     for turn in range(repeat):
@@ -105,11 +108,17 @@ async def _run(name: str, scale: float, repeat: int) -> dict[str, Any]:
             runs["echo"].append(await measure.echo(work))
         gc.enable()
         if isinstance(work, Workload) and _suits_reference(work):
-            runs["reference"].append(measure.reference(work, REFERENCE_S * min(1, scale)))
+            runs["reference"].append(_reference(name, work, scale))
     medians = {scheduler: _medians(figures) for scheduler, figures in runs.items() if figures}
     asks = work.every_ask() if isinstance(work, Workload) else work.asks
     sizes = {"nodes": len(work.nodes), "asks": len(asks)}
     return {**sizes, **medians, "yunikorn_quoted": report.YUNIKORN.get(name), "runs": runs}
+
+
+def _reference(name: str, work: Workload, scale: float) -> measure.Figures:
+    if len(work.nodes) > REFERENCE_NODES:
+        work = WORKLOADS[name](scale * REFERENCE_NODES / 2 / len(work.nodes))
+    return measure.reference(work, REFERENCE_S * min(1, scale))
 
 
 def _suits_reference(work: Workload) -> bool:
@@ -147,7 +156,7 @@ def main() -> int:
     unscaled += packing.targets(packed)
     results = {
         "scale": scale,
-        "repeat": repeat,
+        "repeat": repeat or 3,
         "workloads": workloads,
         **{suite.NAME: result for suite, result in suites.items()},
         "packing": packed,

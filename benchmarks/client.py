@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -66,15 +67,22 @@ def ask_requests(asks: Sequence[Ask]) -> Iterator[si.AllocationRequest]:
     for batch in batches(asks):
         request = si.AllocationRequest(rmID=RM)
         for ask in batch:
-            new = request.allocations.add(
-                allocationKey=ask.key, applicationID=ask.app, partitionName=PARTITION
-            )
-            fill(new.resourcePerAlloc, ask.cpu_milli, ask.memory, ask.gpus)
-            if ask.task_group:
-                new.taskGroupName, new.placeholder = ask.task_group, ask.placeholder
-            if ask.may_preempt:
-                new.preemptionPolicy.allowPreemptOther = True
+            new = request.allocations.add()
+            new.CopyFrom(_nameless(*ask[2:]))
+            new.allocationKey, new.applicationID = ask.key, ask.app
         yield request
+
+
+@lru_cache(maxsize=64)
+def _nameless(
+    cpu_milli: int, memory: int, gpus: int, task_group: str, placeholder: bool, may_preempt: bool
+) -> si.Allocation:
+    """Copying this is several times quicker than filling in each ask."""
+    ask = si.Allocation(partitionName=PARTITION, taskGroupName=task_group, placeholder=placeholder)
+    fill(ask.resourcePerAlloc, cpu_milli, memory, gpus)
+    if may_preempt:
+        ask.preemptionPolicy.allowPreemptOther = True
+    return ask
 
 
 def release_requests(allocations: Sequence[si.Allocation]) -> Iterator[si.AllocationRequest]:

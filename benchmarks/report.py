@@ -34,11 +34,13 @@ _TRACE_FIGURES = {
 }
 _NOTES = """\
 Medians of {repeat} run(s) at scale {scale:g}; a health check is the slowest of all runs.
+huge has one run unless --repeat is given.
 CPU seconds are the server's while the clock ran.
 echo answers every ask with one node: the limit that gRPC and protobuf set.
 In gangs it swaps nothing, and in preempt it only returns as many releases as there are victims.
 The rate of gangs is real allocations over the whole time, holding the placeholders included.
-reference is the tests' plain scheduler, in-process, on the first asks only.
+reference is the tests' plain scheduler, in-process, on the first asks only,
+and with the whole workload scaled down to 5,000 nodes if it has more than 10,000.
 YuniKorn's figures are quoted, not measured here: its Go core (be3bb487, no predicates)
 at full scale on a two-core machine, in 260-420 MiB, over gRPC except for full."""
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from benchmarks.workloads import GPU, Ask, Workload
 from corral_proto import si
@@ -38,7 +39,7 @@ class _Ledger:
         self._work = work
         self._unanswered = {(ask.app, ask.key): ask for ask in work.every_ask()}
         self._running: dict[tuple[str, str], tuple[str, Ask]] = {}
-        self._used = {node: [0, 0, 0] for node in work.nodes}
+        self._free = {node: work.capacity(node) for node in work.nodes}
         # Placeholders that were given up and not yet replaced, by application and node.
         self._vacated: Counter[tuple[str, str]] = Counter()
 
@@ -55,10 +56,14 @@ class _Ledger:
         name, node = (new.applicationID, new.allocationKey), new.nodeID
         if name not in self._unanswered:
             raise BenchmarkError(f"{new.allocationKey!r} was placed twice, or never asked for")
-        ask, given = self._unanswered.pop(name), new.resourcePerAlloc.resources
-        if tuple(given[resource].value for resource in ("vcore", "memory", GPU)) != _size(ask):
+        ask = self._unanswered.pop(name)
+        if _given(new.resourcePerAlloc.SerializeToString()) != (
+            ask.cpu_milli,
+            ask.memory,
+            ask.gpus,
+        ):
             raise BenchmarkError(f"{ask.key!r} was given the wrong size")
-        if node not in self._used:
+        if node not in self._free:
             raise BenchmarkError(f"{ask.key!r} was placed on the unknown node {node!r}")
         if (suited := self._work.classes.get(ask.key)) and (node in suited.names) != suited.only:
             raise BenchmarkError(f"{ask.key!r} was placed on {node}, which its class refuses")
@@ -71,12 +76,14 @@ class _Ledger:
         self._use(node, ask, 1)
 
     def _use(self, node: str, ask: Ask, sign: int) -> None:
-        used, capacity = self._used[node], self._work.capacity(node)
-        for index, amount in enumerate(_size(ask)):
-            used[index] += sign * amount
-            if self._core and used[index] > capacity[index]:
-                raise BenchmarkError(f"{node} was overfilled")
+        cpu_milli, memory, gpus = self._free[node]
+        free = cpu_milli - sign * ask.cpu_milli, memory - sign * ask.memory, gpus - sign * ask.gpus
+        self._free[node] = free
+        if self._core and min(free) < 0:
+            raise BenchmarkError(f"{node} was overfilled")
 
 
-def _size(ask: Ask) -> tuple[int, int, int]:
-    return ask.cpu_milli, ask.memory, ask.gpus
+@lru_cache(maxsize=1024)
+def _given(resource: bytes) -> tuple[int, ...]:
+    amounts = si.Resource.FromString(resource).resources
+    return tuple(amounts[name].value for name in ("vcore", "memory", GPU))

@@ -1,5 +1,6 @@
 """A queue: its totals, its priority, and the fair order of its children."""
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import inf
@@ -25,38 +26,10 @@ class Queue:
     and children until the ones that it should not have are gone."""
 
     __slots__ = (
-        "_busy",
-        "_entitled",
-        "_moved",
-        "_priorities",
-        "_ranked",
-        "_stale",
-        "_urgency",
-        "accepted",
-        "apps",
-        "asks",
-        "backlog",
-        "chain",
-        "children",
-        "config",
-        "draining",
-        "eased",
-        "history",
-        "hold_slots",
-        "holders",
-        "line",
-        "managed",
-        "market",
-        "may_preempt",
-        "parent",
-        "path",
-        "priority",
-        "quota",
-        "root",
-        "settings",
-        "starting",
-        "state_aware",
-        "wanted",
+        "_busy", "_entitled", "_moved", "_place", "_priorities", "_ranked", "_stale", "_urgency",
+        "accepted", "apps", "asks", "backlog", "chain", "children", "config", "draining", "eased",
+        "history", "hold_slots", "holders", "line", "managed", "market", "may_preempt", "parent",
+        "path", "priority", "quota", "root", "settings", "starting", "state_aware", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -93,12 +66,15 @@ class Queue:
         self._urgency = -INT32_MIN  # The same, as it sorts.
         self.line = Line(self.wake)
         self._priorities = Peak()  # Of its applications and children.
-        self._busy: Ranking[Queue] = Ranking()  # Children that may have something to try.
-        self._stale: set[Queue] = set()  # Children whose key may have changed.
+        # The places of the children that may have something to try, in order. A list, since moving
+        # one reads half as many others as in a heap.
+        self._busy: list[Key] = []
+        self._place: Key | None = None  # Its own, in its parent's. It ends with the queue.
+        self._stale: set[Queue] = set()  # Children whose place may have changed.
         self._moved: set[Queue] = self.parent._stale if self.parent else set()
         # The applications that hold room as its first blocked jobs, and the way to join them.
         self.holders: dict[Application, dict[Hold, None]] = {}
-        self.hold_slots = Gate(lambda _: self.has_hold_slot(), self.eased, by_size=True)
+        self.hold_slots = Gate(self.has_hold_slot, self.eased, by_size=True)
         # For stateaware order only.
         self.accepted: Ranking[Application] = Ranking()
         self.starting: dict[Application, None] = {}
@@ -141,7 +117,7 @@ class Queue:
         staying = ((name, used - quota.leaving.get(name, 0)) for name, used in quota.used.items())
         return dict(lacking([pair for pair in staying if pair[0] in quota.max], quota.max))
 
-    def has_hold_slot(self) -> bool:
+    def has_hold_slot(self, _: Shape | None = None) -> bool:
         most = self.settings.reservation_jobs
         return len(self.holders) < (1 if most is None else most)
 
@@ -186,25 +162,25 @@ class Queue:
 
     def touch_busy(self) -> None:
         """The cluster's capacity changed, and with it any share."""
-        for child in self._busy.items:
+        for *_, child in self._busy:
             self._stale.add(child)
             child.touch_busy()
 
     def wake(self) -> None:
         queue, parent = self, self.parent
-        while parent and queue not in parent._busy.items:
-            parent._busy.put(queue, queue._key(parent))
+        while parent and not queue._place:
+            queue._line_up(parent)
             queue, parent = parent, parent.parent
 
     def forget(self, child: "Queue") -> None:
         del self.children[child.config.name]
-        self._busy.discard(child)
+        child._step_out(self)
         self._stale.discard(child)
 
     def unrivalled(self) -> bool:
         """Whether no other queue has anything to try, whatever this one's share becomes."""
         queue = self.parent
-        while queue and len(queue._busy.items) == 1 and not queue.apps:
+        while queue and len(queue._busy) == 1 and not queue.apps:
             queue = queue.parent
         return queue is None
 
@@ -216,15 +192,15 @@ class Queue:
         queue = self
         while not (queue.apps and (queue.line.ready.first or queue.line.stirred.first)):
             busy = queue._busy
-            if len(busy.items) > 1:
+            if len(busy) > 1:  # An only one needs no true place.
                 for moved in queue._stale:
-                    if moved in busy.items:
-                        busy.put(moved, moved._key(queue))
+                    if moved._place:
+                        moved._line_up(queue)
                 queue._stale.clear()
-            if busy.first:
-                queue = busy.first
+            if busy:
+                queue = busy[0][-1]
             elif queue.parent and queue is not self:
-                queue.parent._busy.discard(queue)
+                queue._step_out(queue.parent)
                 queue = queue.parent
             else:
                 return None
@@ -232,21 +208,20 @@ class Queue:
 
     def _highest_bidder(self) -> tuple[int, Line] | None:
         """The line whose next application bids most. The order of the queues decides a tie."""
-        busy, line, best = self._busy, self.line, None
+        line, best = self.line, None
         if lane := line.ready.first:
             best = bid_rank(-lane.key[0]), line
         if ward := line.stirred.first:
             best = max(best[0] if best else 0, bid_rank(-ward.cursor[0][0])), line
         for moved in self._stale:
-            if moved in busy.items:
-                busy.put(moved, moved._key(self))
+            if moved._place:
+                moved._line_up(self)
         self._stale.clear()
-        best_key: Key = ()
-        for child, key in list(busy.items.items()):
+        for *_, child in self._busy.copy():
             if (found := child._highest_bidder()) is None:
-                busy.discard(child)
-            elif not best or found[0] > best[0] or (found[0] == best[0] and key < best_key):
-                best, best_key = found, key
+                child._step_out(self)
+            elif not best or found[0] > best[0]:
+                best = found
         return best
 
     def wanted_below(self) -> Iterator[tuple[Shape, int]]:
@@ -266,11 +241,22 @@ class Queue:
                 share = part
         return share
 
-    def _key(self, parent: "Queue") -> Key:
+    def _line_up(self, parent: "Queue") -> None:
+        """Takes its place among the busy children, or moves to its new one."""
         share: float | tuple[float, float] = self.share(self.quota.used)
         if self.history is not None:
             share = self.share(self.history), self.share(self.quota.used)
+        busy = parent._busy
+        if old := self._place:
+            del busy[0 if busy[0] is old else bisect_left(busy, old)]
         # A queue with more pending in every type also has the larger sum, and sums always compare.
         if parent.settings.sort_by_priority:
-            return self._urgency, share, -self.backlog, self.path
-        return share, self._urgency, -self.backlog, self.path
+            self._place = self._urgency, share, -self.backlog, self.path, self
+        else:
+            self._place = share, self._urgency, -self.backlog, self.path, self
+        insort(busy, self._place)
+
+    def _step_out(self, parent: "Queue") -> None:
+        if self._place:
+            del parent._busy[bisect_left(parent._busy, self._place)]
+            self._place = None
