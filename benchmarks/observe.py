@@ -116,9 +116,10 @@ async def _watch(server: Server) -> None:
     async with _client(server) as session:
         following = asyncio.create_task(_read(session, "/ws/v1/events/stream", sys.maxsize))
         try:
-            while not following.done():
-                await asyncio.sleep(_SCRAPE_S)
+            await asyncio.sleep(_SCRAPE_S / 2)  # So that even a short run has a scrape.
+            while True:
                 await _read(session, "/metrics")
+                await asyncio.sleep(_SCRAPE_S)
         finally:
             following.cancel()
 

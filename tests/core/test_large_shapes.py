@@ -1,6 +1,7 @@
 """Costs that must not grow with the cluster, counted rather than timed."""
 
 import gc
+from itertools import count
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_a_removed_gang_is_freed_without_a_collection(inputs):
 def collections(monkeypatch):
     """A tuned collector, and the generation of each collection since."""
     monkeypatch.setattr(collector, "_GARBAGE", 1000)
-    monkeypatch.setattr(collector, "_WORK", 100)
+    monkeypatch.setattr(collector, "process_time", count().__next__)  # A second at each look.
     limits, callbacks, seen = gc.get_threshold(), gc.callbacks[:], []
     gc.callbacks[:] = [lambda phase, info: phase == "start" and seen.append(info["generation"])]
     tuned = collector.Collector()
@@ -95,7 +96,8 @@ def test_a_full_collection_is_for_growth_that_the_cluster_does_not_explain(colle
 
     def work(round):
         driver.run(*(app(f"a{round}-{i}") for i in range(100)))
-        tuned.keep_up(driver.core)
+        tuned.allow_for(driver.core)
+        tuned.keep_up()
 
     for round in range(5):
         work(round)
@@ -108,6 +110,5 @@ def test_a_full_collection_is_for_growth_that_the_cluster_does_not_explain(colle
 
 
 def test_a_process_that_was_not_tuned_is_left_alone(monkeypatch):
-    monkeypatch.setattr(collector, "_WORK", 0)
     monkeypatch.setattr(gc, "collect", pytest.fail)
-    collector.Collector().keep_up(cluster(1).core)
+    collector.Collector().keep_up()

@@ -29,7 +29,7 @@ DAMAGE = {
     "negative_queues queue_totals": lambda p: p.queues.root.quota.used.update(vcore=-1),
     "application_totals": lambda p: setattr(p.apps["x"], "waiting", 3),
     "application_totals node_orphans": lambda p: p.apps["x"].allocations.clear(),
-    "application_orphans node_totals queue_totals": lambda p: _node(p).allocations.clear(),
+    "application_orphans node_totals": lambda p: _node(p).allocations.clear(),
 }
 
 

@@ -74,7 +74,7 @@ class Queue:
         self._moved: set[Queue] = self.parent._stale if self.parent else set()
         # The applications that hold room as its first blocked jobs, and the way to join them.
         self.holders: dict[Application, dict[Hold, None]] = {}
-        self.hold_slots = Gate(self.has_hold_slot, self.eased, by_size=True)
+        self.hold_slots = Gate(lambda _: self.has_hold_slot(), self.eased, by_size=True)
         # For stateaware order only.
         self.accepted: Ranking[Application] = Ranking()
         self.starting: dict[Application, None] = {}
@@ -117,7 +117,7 @@ class Queue:
         staying = ((name, used - quota.leaving.get(name, 0)) for name, used in quota.used.items())
         return dict(lacking([pair for pair in staying if pair[0] in quota.max], quota.max))
 
-    def has_hold_slot(self, _: Shape | None = None) -> bool:
+    def has_hold_slot(self) -> bool:
         most = self.settings.reservation_jobs
         return len(self.holders) < (1 if most is None else most)
 

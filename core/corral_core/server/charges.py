@@ -1,19 +1,23 @@
-"""Reading the meters: the Usage query, the record that a shim keeps, and the log of bills."""
+"""Reading the meters: for metrics, the Usage query, the record that a shim keeps, and bills."""
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from corral_core.config.model import SECOND_NS
 from corral_core.intake.checks import InvalidInputError, quote
-from corral_core.objects.books import MS_NS, Books
+from corral_core.objects.books import MS_NS, Books, Series
 from corral_core.objects.books_format import encode
 from corral_core.objects.meter import Bill
 from corral_core.objects.partition import Partition
+from corral_core.scheduler import Scheduler
+from corral_core.server.slices import let_others_run
 from corral_proto import charges
 
 log = logging.getLogger(__name__)
+
+Charged = dict[tuple[str, str], dict[Series, int]]  # By resource manager and partition.
 
 _KEYS = ("partition", "queue", "user", "model")
 _BILLED_AS = {"run": "used", "preempted": "preempted", "placeholder": "placeholder"}
@@ -23,7 +27,19 @@ async def catch_up(partitions: Iterable[Partition]) -> None:
     """Makes the next reading quick, and lets scheduling go on meanwhile."""
     for partition in list(partitions):
         for _ in partition.meter.catch_up():
-            await asyncio.sleep(0)
+            await let_others_run()
+
+
+async def totals(scheduler: Scheduler, clock: Callable[[], int]) -> Charged:
+    charged: Charged = {}
+    for rm_id, tenant in list(scheduler.tenants.items()):
+        for partition in list(tenant.partitions.values()):
+            await catch_up([partition])
+            books = partition.meter.read(clock())
+            charged[rm_id, partition.name] = await asyncio.to_thread(
+                books.between, 0, books.until_ms
+            )
+    return charged
 
 
 async def record(partitions: Iterable[Partition], now_ns: int) -> charges.Charges:

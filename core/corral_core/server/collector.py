@@ -5,11 +5,12 @@ new objects replace old ones, the young pile up unseen. And a cluster that grows
 """
 
 import gc
+from time import process_time
 
 from corral_core.scheduler import Scheduler
 
 _YOUNG = 20_000  # Objects between two collections.
-_WORK = 5000  # Or else so many asks and allocations.
+_WORK_S = 0.1  # Or else so much CPU time.
 _GARBAGE = 5_000_000  # Objects that may come, beyond the cluster's own, before a full collection.
 _PER_ITEM = 80  # Twice what an application takes, which is more than a node or a shape.
 _NEVER = 2**31 - 1
@@ -19,7 +20,7 @@ class Collector:
     def __init__(self) -> None:
         self._growth = 0  # Since the last full collection.
         self._allowed = _GARBAGE
-        self._work = 0  # At the last collection of ours.
+        self._due_s = 0.0
 
     def tune(self) -> None:
         """For a process that serves. Any other keeps Python's settings."""
@@ -28,20 +29,22 @@ class Collector:
         gc.collect()
         gc.freeze()
 
-    def keep_up(self, scheduler: Scheduler) -> None:
+    def allow_for(self, scheduler: Scheduler) -> None:
         """To be called every few steps."""
-        if self._count not in gc.callbacks or not gc.isenabled():
-            return
-        items = work = 0
+        items = 0
         for tenant in scheduler.tenants.values():
             for p in tenant.partitions.values():
                 items += len(p.nodes.by_id) + len(p.queues.by_path)
                 items += len(p.apps) + len(p.shapes.known)
-                work += p.seq
         self._allowed = _GARBAGE + items * _PER_ITEM
-        if abs(work - self._work) >= _WORK:
-            self._work = work
+
+    def keep_up(self) -> None:
+        """To be called between slices of work. It forestalls Python, which would look twice."""
+        if self._count not in gc.callbacks or not gc.isenabled():
+            return
+        if gc.get_count()[0] > _YOUNG // 2 or process_time() >= self._due_s:
             gc.collect(2 if self._growth > self._allowed else 1)
+            self._due_s = process_time() + _WORK_S
 
     def _count(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":

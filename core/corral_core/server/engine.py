@@ -23,7 +23,7 @@ from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver, UnknownUserError
 from corral_core.server.observer import Observer
-from corral_core.server.slices import INPUT_SLICE, next_slice
+from corral_core.server.slices import INPUT_SLICE, let_others_run, next_slice
 from corral_core.server.solver import Solver
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 STEP_BUDGET = 256
 _STEPS_PER_BATCH = 4  # While there is a backlog. A message costs as much as ten decisions.
 _STEPS_PER_COUNT = 16
-_TURNS_PER_SLICE = 5
 # Timers follow the wall clock, which can jump.
 _LONGEST_SLEEP_S = 60.0
 _QUICK_LOOKUP_S = 0.1
@@ -117,7 +116,8 @@ class Engine:
                 self.observer.stepped(perf_counter() - began)
             steps += 1
             if not steps % _STEPS_PER_COUNT:
-                COLLECTOR.keep_up(scheduler)
+                COLLECTOR.allow_for(scheduler)
+                COLLECTOR.keep_up()
             while scheduler.problems:
                 task = asyncio.create_task(self._solve(scheduler.problems.pop(0)))
                 solving.add(task)
@@ -317,16 +317,6 @@ class Engine:
         finally:
             alarm.cancel()
             self._stalled.discard(session)
-
-
-async def let_others_run() -> None:
-    """Between two slices of work. One turn of the event loop is too few.
-
-    gRPC signals each event with a byte on a socket, and reads one byte a turn. Once that socket is
-    full, no call moves for some two hundred turns.
-    """
-    for _ in range(_TURNS_PER_SLICE):
-        await asyncio.sleep(0)
 
 
 async def read_sent_config(text: str) -> Config | None:

@@ -22,7 +22,7 @@ from corral_core.server.engine import (
 )
 from corral_core.server.outbox import PAUSE_AT, Outbox
 from corral_core.server.reporter import Reporter
-from corral_core.server.slices import INPUT_SLICE
+from corral_core.server.slices import INPUT_SLICE, let_others_run
 from corral_proto import brakes, pb, si
 from corral_proto.brake_rules import BadBrakeError
 from corral_proto.interning import intern
@@ -178,7 +178,7 @@ class OrderedStream:
                 return
             await self._control(control.pop())
             if not done % INPUT_SLICE:
-                await asyncio.sleep(0)
+                await let_others_run()
 
     async def _control(self, change: pb.Change) -> None:
         match change.WhichOneof("kind"):

@@ -4,7 +4,8 @@ from collections.abc import Generator, Mapping
 from time import perf_counter
 from typing import TypeVar, cast
 
-from corral_core.server.engine import Engine, let_others_run
+from corral_core.server.engine import Engine
+from corral_core.server.slices import let_others_run
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]  # Anything may change between two of its steps.

@@ -16,6 +16,7 @@ from corral_core.objects.partition import Partition
 from corral_core.planner.headroom import Headroom
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.engine import Engine
+from corral_core.server.slices import let_others_run
 from corral_core.server.views import UNKNOWN, View
 from corral_proto import pb
 
@@ -72,7 +73,7 @@ class Reporter:
             if perf_counter() - start > _SLICE_S:
                 self._tell(view, news)
                 worked_s += perf_counter() - start
-                await asyncio.sleep(0)
+                await let_others_run()
                 view, start = view.now(), perf_counter()
         self._tell(view, news)
         return worked_s + perf_counter() - start

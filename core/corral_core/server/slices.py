@@ -1,14 +1,28 @@
-"""Dividing a request into slices of a few milliseconds each."""
+"""Dividing a request into slices of a few milliseconds, and what comes between any two."""
 
+import asyncio
 from collections.abc import Iterator
 
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import AddApplication, Input, PutAsk, Release, RemoveApplication
+from corral_core.server.collector import COLLECTOR
 
 INPUT_SLICE = 500
 _EFFECTS = 2000
 _APPLICATIONS = 125  # That come or go.
 _ENDED_AT_ONCE = 5000  # Asks and allocations.
+_TURNS = 5
+
+
+async def let_others_run() -> None:
+    """Between two slices of work. One turn of the event loop is too few.
+
+    gRPC signals each event with a byte on a socket, and reads one byte a turn. Once that socket is
+    full, no call moves for some two hundred turns.
+    """
+    COLLECTOR.keep_up()
+    for _ in range(_TURNS):
+        await asyncio.sleep(0)
 
 
 def next_slice(tenant: Tenant, left: list[Input]) -> Iterator[Input]:

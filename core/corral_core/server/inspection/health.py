@@ -1,16 +1,16 @@
 """Health checks, which count everything again from the allocations.
 
-The state changes while they run. A node or an application is therefore checked within one step,
-and the sums across them against a copy that is taken within one step.
+The state changes while they run. A node or a queue is therefore checked within one step, and an
+application against a copy that is taken within one step.
 """
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Amounts
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _RECENT_NS = 600 * SECOND_NS
 _NAMED = 10
+_FEW_TYPES = 8
 
 
 class Check(Enum):
@@ -98,29 +99,28 @@ def _plain(totals: Mapping[str, int]) -> Totals:
 
 
 def _check_sums(partition: Partition, health: Health) -> Steps[None]:
-    nodes = values_now(partition.nodes.by_id)
-    capacity, capacities = dict(partition.nodes.capacity), [node.capacity for node in nodes]
-    allocations = list(chain.from_iterable(node.allocations.values() for node in nodes))
-    apps = dict(dict.items(cast("dict[str, Application]", partition.apps)))
-    booked = {queue: dict(queue.quota.used) for queue in values_now(partition.queues.by_path)}
-    yield
-    if _sum((each.items(), 1) for each in capacities) != _plain(capacity):
+    """Each queue against what is just below it. Applications are checked against their work."""
+    capacity = partition.nodes.capacity
+    if _total([node.capacity for node in values_now(partition.nodes.by_id)]) != _plain(capacity):
         health.add(Check.CAPACITY, partition.name)
     if min(capacity.values(), default=0) < 0:
         health.add(Check.NEGATIVE_QUEUES, partition.name)
-    counted: dict[object, Totals] = {queue: {} for queue in booked}
-    for allocation in allocations:
+    for queue in values_now(partition.queues.by_path):
         yield
-        if app := apps.get(allocation.app_id):
-            _add(counted.setdefault(app.queue, {}), allocation.amounts)
-    for queue in sorted(booked, key=lambda queue: -len(queue.chain)):
-        yield
-        if _plain(counted[queue]) != _plain(booked[queue]):
+        parts = [app.allocated for app in queue.apps.values()]
+        parts += [child.quota.used for child in queue.children.values()]
+        if _total(parts) != _plain(queue.quota.used):
             health.add(Check.QUEUE_TOTALS, queue.path)
-        if min(booked[queue].values(), default=0) < 0:
+        if min(queue.quota.used.values(), default=0) < 0:
             health.add(Check.NEGATIVE_QUEUES, queue.path)
-        if queue.parent:
-            _add(counted[queue.parent], counted[queue].items())
+
+
+def _total(parts: list[Totals]) -> Totals:
+    """There may be 100,000, so no loop over them is written out."""
+    names = set[str]().union(*parts)
+    if len(names) > _FEW_TYPES:
+        return _sum((part.items(), 1) for part in parts)
+    return _plain({name: sum(map(dict.get, parts, repeat(name), repeat(0))) for name in names})
 
 
 def _add(totals: Totals, amounts: Iterable[tuple[str, int]]) -> None:

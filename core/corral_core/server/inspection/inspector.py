@@ -9,6 +9,7 @@ from typing import Generic, NoReturn, TypeVar
 from corral_core.config.model import SECOND_NS
 from corral_core.objects.states import State
 from corral_core.server import long_questions
+from corral_core.server.charges import Charged, totals
 from corral_core.server.engine import Engine, StreamError
 from corral_core.server.inspection.health import Doctor
 from corral_core.server.inspection.survey import Surveyor
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _CHEAP_S = 0.05
 _REST_PER_WORK = 100
 _SAMPLE_NS = 60 * SECOND_NS
+_CHARGES_NS = 10 * SECOND_NS
 _TICK_S = 1.0
 _QUICKLY_PRICED = 200  # Nodes times shapes.
 
@@ -77,6 +79,14 @@ class Inspector:
         self.health = Periodic(engine, lambda: self._paced(doctor.examine()), 30)
         self.survey = Periodic(engine, lambda: self._paced(surveyor.survey()), 10)
         self.prices = Periodic(engine, self._price, 30)
+        self._charged: tuple[int, Charged] | None = None  # With when it was read.
+
+    async def charged(self) -> Charged:
+        """Read only when somebody asks, and while the scheduler is busy only now and then."""
+        engine, last = self.engine, self._charged
+        if not (last and engine.busy() and 0 <= engine.clock() - last[0] < _CHARGES_NS):
+            last = self._charged = engine.clock(), await totals(engine.scheduler, engine.clock)
+        return last[1]
 
     async def _paced(self, steps: Steps[T]) -> tuple[T, float]:
         pace = Pace(self.engine)

@@ -39,7 +39,7 @@ async def scrape(inspector: Inspector | None, more: Iterable[Metric]) -> Iterato
     if inspector is None:
         return _pieces(None, more)
     found = await inspector.survey.get(), await inspector.health.get(), await inspector.prices.get()
-    charged = await chargeback.read(inspector.engine)
+    charged = await inspector.charged()
     return _pieces(Scene(inspector.engine, *found, charged), more)
 
 

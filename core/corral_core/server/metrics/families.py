@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from corral_core.objects.books import Series
+from corral_core.server.charges import Charged
 from corral_core.server.engine import Engine
 from corral_core.server.inspection.health import Health
 from corral_core.server.inspection.survey import Survey
@@ -12,7 +12,6 @@ from corral_core.server.observer.tally import Histogram
 from corral_proto import pricing
 
 Labels = tuple[str, ...]
-Charged = dict[tuple[str, str], dict[Series, int]]  # By resource manager and partition.
 
 
 class Scene(NamedTuple):

@@ -15,7 +15,7 @@ STREAMS = web.AppKey("streams", dict[object, tuple[str, int]])  # Each one's hos
 
 _EVENTS_PER_WRITE = 500
 _GATHER_S = 0.05  # A write costs as much as many events.
-_REST_PER_WORK = 24  # While there is work to place, all streams share a 25th of the time.
+_REST_PER_WORK = 49  # While there is work to place, all streams share a 50th of the time.
 
 
 def routes(engine: Engine) -> list[web.RouteDef]:
