@@ -7,6 +7,8 @@ import pytest
 from corral_core import messages as m
 from corral_core.objects import endings
 from corral_core.planner.holding import plans
+from corral_core.planner.outlook import promise
+from corral_core.planner.trial import Trial
 from corral_core.scheduler import Scheduler
 from tests.support.driver import Driver, app, ask, node, traits
 from tests.support.histories import SECOND
@@ -95,3 +97,25 @@ def test_a_restored_gang_fills_its_nodes_in_the_same_order():
     for driver.core in original, Scheduler.restore(original.snapshot()):
         placed = driver.run(m.RemoveApplication("", "old"))
         assert [each.node_id for each in placed] == ["n000", "n001"]
+
+
+def test_a_gang_with_a_topology_ends_work_on_a_trial_only_where_a_member_would_fit(monkeypatch):
+    ended, evict = [], Trial.evict
+    monkeypatch.setattr(Trial, "evict", lambda *a: ended.append(a[1].id) or evict(*a))
+    driver = busy([[100, 100, 900]] * 30 + [[100, 200, 300]] * 2)
+    where = m.Constraints(topology=m.Topology(levels=("id",)))
+    driver.run(app("g", min_members=2), ask("g", "k", count=2, where=where, vcore=3))
+    driver.run(after_s=2)
+    assert wait_s(driver) == 298
+    assert sorted(set(ended)) == ["n030", "n031"]
+
+
+@pytest.mark.parametrize("topology", [None, m.Topology(levels=("id",))], ids=["sums", "trial"])
+def test_beyond_the_horizon_a_gang_still_learns_when_its_nodes_are_free(monkeypatch, topology):
+    monkeypatch.setattr(promise, "HORIZON", 2)
+    monkeypatch.setattr(promise, "_HORIZON_PER_MEMBER", 0)
+    driver = busy([[100 + i, 900] for i in range(4)] + [[200, 300]] * 2 + [[None]] * 9)
+    where = m.Constraints(topology=topology)
+    driver.run(app("g", min_members=2), ask("g", "k", count=2, where=where, vcore=2))
+    driver.run(after_s=2)
+    assert wait_s(driver) == 898

@@ -1,6 +1,7 @@
 """Predicate classes: what the resource manager has said of each node, for a kind of ask."""
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ _NONE: Rows = np.zeros(0, np.intp)
 
 
 class PredicateClass:
-    __slots__ = ("_layout", "_numbers", "_palette", "_rows", "exceptions", "otherwise", "scored")
+    __slots__ = (
+        "_layout", "_numbers", "_palette", "_passes", "_rows", "exceptions", "otherwise", "scored",
+    )  # fmt: skip
 
     def __init__(self, otherwise: Verdict) -> None:
         self.otherwise = otherwise
@@ -22,6 +25,7 @@ class PredicateClass:
         # The exceptions' rows, and their verdicts as numbers in the palette. Made when needed.
         self._rows = self._numbers = _NONE
         self._palette: dict[Verdict, int] = {}
+        self._passes: Mask | None = None  # Kept if it is no larger than those.
         self._layout = -1
 
     def verdict(self, node_id: str) -> Verdict:
@@ -37,7 +41,12 @@ class PredicateClass:
             self.exceptions.update(dict.fromkeys(node_ids, verdict))
 
     def passes(self, columns: Columns) -> Mask:
-        return self._column(columns, lambda verdict: not verdict.refusal)
+        if self._passes is not None and self._layout == columns.layout:
+            return self._passes.copy()
+        passes = self._column(columns, lambda verdict: not verdict.refusal)
+        if passes.nbytes <= self._rows.nbytes:
+            self._passes = passes.copy()
+        return passes
 
     def scores(self, columns: Columns) -> NDArray[np.float64]:
         return self._column(columns, lambda verdict: float(verdict.score))
@@ -55,15 +64,13 @@ class PredicateClass:
     def _column(self, columns: Columns, value: Callable[[Verdict], float]) -> NDArray[Any]:
         """Only the exceptions are kept, since there may be a class for every ask."""
         if self._layout != columns.layout:
-            self._layout = columns.layout
-            palette = self._palette = {self.otherwise: 0}
-            numbers = {
-                row: palette.setdefault(verdict, len(palette))
-                for id, verdict in self.exceptions.items()
-                if (row := columns.row.get(id)) is not None
-            }
-            self._rows = np.fromiter(numbers, np.intp, len(numbers))
-            self._numbers = np.fromiter(numbers.values(), np.intp, len(numbers))
+            self._layout, self._passes = columns.layout, None
+            ids, verdicts = self.exceptions.keys(), self.exceptions.values()
+            distinct = {self.otherwise: None} | dict.fromkeys(verdicts)
+            self._palette = {verdict: number for number, verdict in enumerate(distinct)}
+            rows = np.fromiter(map(columns.row.get, ids, repeat(-1)), np.intp, len(ids))
+            numbers = np.fromiter(map(self._palette.get, verdicts), np.intp, len(ids))
+            self._rows, self._numbers = rows[rows >= 0], numbers[rows >= 0]
         values = np.array([value(verdict) for verdict in self._palette])
         column = values[:1].repeat(len(columns.nodes))
         column[self._rows] = values[self._numbers]

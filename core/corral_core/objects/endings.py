@@ -1,8 +1,8 @@
 """Allocations that have a run-time limit, in the order in which they must end."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from heapq import heappop, heappush
+from collections.abc import Collection, Hashable, Iterator
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from sortedcontainers import SortedList
@@ -12,9 +12,15 @@ from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask, Rows
 from corral_core.objects.node import Node, Standing
 from corral_core.objects.resource import Shape, Totals, add
 
-Ending = tuple[int, Iterable[Allocation]]
+Ending = tuple[int, Collection[Allocation]]
 
 _MAX_ROWS, _MAX_SIZES = 4096, 32  # For which starts are remembered.
+
+
+class Prospects(NamedTuple):
+    rows: Rows
+    first_ends: Column  # 0 where nothing has a limit.
+    now: Mask  # Whether they have the amounts already.
 
 
 class Endings:
@@ -56,18 +62,8 @@ class Endings:
             del self._at[allocation.end_ns]
             self._times.remove(allocation.end_ns)
 
-    def on(self, columns: Columns, among: Mask, needs: Iterable[Amounts]) -> Iterator[Ending]:
-        """At least those on the nodes among these where they make room for one of the needs."""
-        rows = among.nonzero()[0]
-        if 2 * len(rows) > len(among):  # Picking would cost more than it saves.
-            return iter(self)
-        useful = np.zeros(len(among), bool)
-        for need in needs:
-            useful[self.prospects(columns, rows, need)[0]] = True
-        return self._merged(columns, (useful & (self._first > 0)).nonzero()[0])
-
-    def prospects(self, columns: Columns, rows: Rows, need: Amounts) -> tuple[Rows, Column]:
-        """Those of the rows that will have this much unused, and a time before which each won't."""
+    def prospects(self, columns: Columns, rows: Rows, need: Amounts) -> Prospects:
+        """Those of the rows that will have this much unused, once their limits have ended."""
         self._refresh(columns, rows)
         now, at_last = np.ones(len(rows), bool), np.ones(len(rows), bool)
         for name, amount in need:
@@ -75,7 +71,7 @@ class Endings:
             now &= unused >= amount
             at_last &= (unused + self._due[name][rows] if name in self._due else unused) >= amount
         rows = rows[at_last]
-        return rows, np.where(now[at_last], 0, self._first[rows])
+        return Prospects(rows, self._first[rows], now[at_last])
 
     def start_ns(self, row: int, node: Node, shape: Shape) -> int:
         """`first_room`'s time, for one of the `prospects`. Many asks weigh the same nodes."""
@@ -88,22 +84,6 @@ class Endings:
         if (start_ns := known[1].get(size)) is None:
             start_ns = known[1][size] = first_room(node, shape)[0]
         return start_ns
-
-    def _merged(self, columns: Columns, rows: Rows) -> Iterator[Ending]:
-        """A node's allocations are read only once the first of them is due."""
-        rows = rows[self._first[rows].argsort(kind="stable")]
-        ends, read = self._first[rows], 0
-        heap: list[tuple[int, int, Allocation]] = []
-        while heap or read < len(rows):
-            while read < len(rows) and not (heap and heap[0][0] < int(ends[read])):
-                for each in columns.nodes[rows[read]].allocations.values():
-                    if each.end_ns:
-                        heappush(heap, (each.end_ns, each.seq, each))
-                read += 1
-            end_ns, together = heap[0][0], []
-            while heap and heap[0][0] == end_ns:
-                together.append(heappop(heap)[2])
-            yield end_ns, together
 
     def _refresh(self, columns: Columns, rows: Rows) -> None:
         if self._row is not columns.row:  # Nodes have come or gone.

@@ -5,6 +5,9 @@ exceeds all that is free) holds room only as one of its leaf's first blocked job
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from itertools import chain
+from operator import or_
 
 from corral_core.config.model import SECOND_NS
 from corral_core.objects.application import Application
@@ -82,16 +85,16 @@ class Bid:
         partition, app, queue = self._partition, self._app, self._app.queue
         found = plan(partition, app, choices, self.right(NO_SHAPE), gang=ask is None)
         displaced = self.over
-        if found is None and ask is None and (younger := self._younger()):
+        if found is None and ask is None and (younger := self._younger(choices)):
             # Other queues' holds, each of which ends in time, could keep it from ever getting one.
             right = self.right(NO_SHAPE)
             right.over = displaced = self.over | younger
             found = plan(partition, app, choices, right, gang=True)
         if found is None:
             return False
-        for other in sorted(displaced, key=lambda other: other.seq):
-            if not other.needs.keys().isdisjoint(found[0].needs):
-                partition.holds.drop(other)
+        met = {claim for node in found[0].needs for claim in node.holds} if displaced else ()
+        for other in sorted([each for each in displaced if each in met], key=lambda each: each.seq):
+            partition.holds.drop(other)
         if counted and app not in queue.holders and not queue.has_hold_slot():
             last = max(self.over, key=lambda other: other.standing or ())
             for other in list(queue.holders.get(last.app, ())):
@@ -109,12 +112,19 @@ class Bid:
             partition.timers.set(Timer.HOLD, hold, partition.now_ns + review_ns)
         return True
 
-    def _younger(self) -> dict[Hold, None]:
-        """The holds that it has precedence over, other than those of its leaf's first jobs."""
+    def _younger(self, choices: Sequence[Members]) -> dict[Hold, None]:
+        """The holds in its way that it has precedence over, other than its leaf's first jobs'."""
+        columns = self._partition.nodes.columns()
+        rows = (columns.held & reduce(or_, [each.possible_nodes() for each in choices])).nonzero()[
+            0
+        ]
+        on_nodes = (claim for row in rows.tolist() for claim in columns.nodes[row].holds)
+        on_quotas = (hold for quota in self._app.quotas for hold in quota.passable)
         return {
             hold: None
-            for hold in self._partition.turns.holds()
-            if hold.purpose is WAITING
+            for hold in dict.fromkeys(chain(on_nodes, on_quotas))
+            if isinstance(hold, Hold)
+            and hold.purpose is WAITING
             and hold.app is not self._app
             and not (hold.standing and hold.app.queue is self._app.queue)
             and self._standing[1] < _precedence(hold)

@@ -16,6 +16,7 @@ from corral_core.objects.resource import Shape, lacking, times
 from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.outlook.answer import Needs, Promise
+from corral_core.planner.outlook.coming import Coming
 from corral_core.planner.outlook.future import Future, Room
 from corral_core.planner.scope import confined
 from corral_core.planner.trial import Trial
@@ -46,12 +47,14 @@ class BySums:
         useful = np.zeros(len(self._columns.nodes), bool)
         for rows in self._suited.values():
             useful[rows] = True
-        endings = self._partition.endings.on(self._columns, useful, [s.need for s in self._suited])
-        future = Future(endings, self._columns, self._unused, horizon)
+        coming = Coming(self._partition, horizon)
+        most = 2 * np.count_nonzero(useful) > len(useful)  # Picking would cost more than it saves.
+        endings = coming.everywhere() if most else coming.on(useful, self._suited)
+        future = Future(endings, self._columns, self._unused)
         start_ns, then = self._earliest(future)
         if start_ns and (needs := self._pack(then, timed=True)):
             return Promise(needs, self._kept(needs, then), start_ns, self.steps)
-        self.cut_short = future.cut_short()
+        self.cut_short = coming.cut_short
         return None
 
     def untimed(self) -> Needs | None:

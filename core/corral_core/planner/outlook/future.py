@@ -14,12 +14,8 @@ Room = dict[str, Column]
 class Future:
     """Times go by their index: 0 is now, and the rest are read only as far as needed."""
 
-    def __init__(
-        self, endings: Iterator[Ending], columns: Columns, unused: Room, horizon: int
-    ) -> None:
-        """It stops reading once it has seen `horizon` allocations end."""
+    def __init__(self, endings: Iterator[Ending], columns: Columns, unused: Room) -> None:
         self.steps = 0
-        self._horizon = horizon
         self._endings = endings
         self._row = columns.row
         self._unused = unused
@@ -28,19 +24,12 @@ class Future:
         self._rows: list[int] = []
         self._amounts: dict[str, list[int]] = {name: [] for name in unused}
 
-    def cut_short(self) -> bool:
-        return len(self._rows) >= self._horizon
-
     def time_ns(self, index: int) -> int:
         return self._times[index]
 
     def reach(self, index: int) -> int:
         """Reads up to that time, or to the last, and returns the index that it got to."""
-        while (
-            len(self._times) <= index
-            and not self.cut_short()
-            and (ending := next(self._endings, None))
-        ):
+        while len(self._times) <= index and (ending := next(self._endings, None)):
             allocations = ending[1]
             self._rows += [self._row[allocation.node_id] for allocation in allocations]
             sizes = [allocation.amounts for allocation in allocations]

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import Mask
+from corral_core.objects.endings import Ending
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import Totals, fits
+from corral_core.objects.resource import fits
 from corral_core.planner.members import Members
 from corral_core.planner.outlook.answer import Needs, Promise
+from corral_core.planner.outlook.coming import Coming
 from corral_core.planner.room.costs import NO_COST, Cost, Leaver
 from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.sets import Clearance, climb
@@ -48,10 +50,13 @@ class OnTrial:
     def timed(self, horizon: int) -> Promise | None:
         if not all(formation.could_ever_fit(self._holdable) for formation in self._formations):
             return None
-        found = None
+        found, coming = None, Coming(self._partition, horizon)
+        shapes = {shape: None for formation in self._formations for shape in formation.shapes}
+        endings = (coming.on_or_in_groups if self._by_groups else coming.on)(self._useful, shapes)
         with Trial(self._partition, self._budget) as trial, suppress(OverBudgetError):
             self._open(trial)
-            found = self._earliest(trial, horizon)
+            found = self._earliest(trial, endings)
+        self.steps, self.cut_short = self.steps + coming.steps, coming.cut_short
         self._charge(trial)
         return Promise.of(found[1], found[0], self.steps) if found else None
 
@@ -88,13 +93,17 @@ class OnTrial:
         self._charge(trial)
         return found
 
-    def _earliest(self, trial: Trial, horizon: int) -> tuple[int, Needs] | None:
+    def _earliest(self, trial: Trial, endings: Iterator[Ending]) -> tuple[int, Needs] | None:
         partition, formations = self._partition, self._formations
         nodes = partition.nodes.by_id
 
-        def end(ending: tuple[int, list[Allocation]]) -> None:
-            for allocation in ending[1]:
-                trial.evict(nodes[allocation.node_id], [allocation])
+        def end(ending: Ending) -> None:
+            by_node: dict[str, list[Allocation]] = {}
+            for each in ending[1]:
+                if not (each.traits.tags and each.traits.pinned()):
+                    by_node.setdefault(each.node_id, []).append(each)
+            for id, allocations in by_node.items():
+                trial.evict(nodes[id], allocations)
 
         def enough() -> bool:
             if len(formations) == 1:
@@ -105,7 +114,7 @@ class OnTrial:
             return placed
 
         now = [formation.slots("free", self._holdable) for formation in formations]
-        last = None if enough() else climb(trial, self._endings(horizon), end, enough)
+        last = None if enough() else climb(trial, endings, end, enough)
         if last is None or last[0] <= partition.now_ns:
             return None
         for formation, before in zip(formations, now, strict=True):
@@ -115,43 +124,6 @@ class OnTrial:
             if not formation.place(trial, among=self._holdable):
                 return None
         return last[0], _needs(trial)
-
-    def _endings(self, horizon: int) -> Iterator[tuple[int, list[Allocation]]]:
-        """Work is put off until enough has ended on its node for a member. Most never is."""
-        nodes = self._partition.nodes
-        columns, useful = nodes.columns(), self._useful
-        row, endings = columns.row, self._partition.endings
-        needs = {shape.need for formation in self._formations for shape in formation.shapes}
-        put_off: dict[str, tuple[Totals, list[Allocation]]] = {}  # With the room that it leaves.
-        for end_ns, allocations in (
-            endings if self._by_groups else endings.on(columns, useful, needs)
-        ):
-            if horizon <= 0:
-                self.cut_short = True
-                return
-            ending = []
-            for each in allocations:
-                if each.traits.tags and each.traits.pinned():
-                    continue
-                horizon -= 1
-                self.steps += 1
-                id = each.node_id
-                if each.memberships:  # It may be in the way by a rule, from any node.
-                    ending.append(each)
-                if not useful[row[id]]:
-                    continue
-                if id not in put_off:
-                    put_off[id] = dict(nodes.by_id[id].free), []
-                room, waiting = put_off[id]
-                for name, amount in each.amounts:
-                    room[name] = room.get(name, 0) + amount
-                if not each.memberships:
-                    waiting.append(each)
-                if any(fits(need, room) for need in needs):
-                    ending += waiting
-                    waiting.clear()
-            if ending:
-                yield end_ns, ending
 
     def _open(self, trial: Trial) -> None:
         columns = self._partition.nodes.columns()

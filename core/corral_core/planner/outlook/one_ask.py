@@ -52,7 +52,8 @@ class OneAsk:
     def _earliest(self) -> tuple[int, int]:
         """The time and the row. Its own node wins a tie, and else the first."""
         endings, nodes, shape = self._partition.endings, self._columns.nodes, self._shape
-        rows, bounds = endings.prospects(self._columns, self._rows, shape.need)
+        rows, bounds, now = endings.prospects(self._columns, self._rows, shape.need)
+        bounds[now] = 0
         own = rows[self._own[rows]].tolist()
         best = min([(endings.start_ns(row, nodes[row], shape), -1, row) for row in own] or [_NONE])
         for bound_ns, row in _lowest(bounds, rows):
