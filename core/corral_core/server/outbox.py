@@ -62,15 +62,18 @@ class Outbox(Generic[M]):
         head: Iterable[Reply] = islice(replies, _BATCH)
         if not self._mix_kinds:
             _, head = next(groupby(head, type))
-        batch = list(_within_weight(head) if self._members else head)
+        batch = list(_within_weight(head) if self._members and waiting > _BATCH else head)
         message = self._encode(batch)
         while self._size_of and len(batch) > 1 and self._size_of(message) > _BATCH_BYTES:
             del batch[len(batch) // 2 :]
             message = self._encode(batch)
-        for _ in batch:
-            replies.popleft()
-        if self._members:
-            self._members -= _members(batch)
+        if len(batch) == len(replies):
+            replies.clear()
+            self._members = 0
+        else:
+            for _ in batch:
+                replies.popleft()
+            self._members -= self._members and _members(batch)
         if waiting >= PAUSE_AT:
             self._on_drained()
             self.notify()

@@ -63,6 +63,8 @@ class Bid:
         if delay_ns is None:
             return []
         if counted and not (self.over or app in app.queue.holders or app.queue.has_hold_slot()):
+            if app.short:  # It has no other entry that could make it a holder.
+                return [app.queue.hold_slots]
             return [app.queue.hold_slots, app.holder_gate(True)]
         from_ns = max(self._created_ns + delay_ns, app.rests_until_ns)
         if from_ns > partition.now_ns:
