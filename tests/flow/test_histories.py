@@ -8,7 +8,7 @@ import pytest
 
 from corral_core import messages as m
 from corral_core.config import parse_config
-from corral_core.config.model import FlowModel
+from corral_core.cost_models import MODELS
 from corral_core.scheduler import Scheduler
 from corral_core.server.solver_worker import solve
 from tests.pricing.test_histories import Crowded, Mixed
@@ -21,7 +21,7 @@ from tests.support.stepping import partition_of, started
 def with_flow(config, rng):
     document = json.loads(config.text)
     document["partitions"][0]["queues"][0].setdefault("properties", {}).update(
-        {"corral.flow": rng.choice(list(FlowModel)), "corral.flow.batch": rng.choice(["3", "999"])}
+        {"corral.flow": rng.choice(list(MODELS)), "corral.flow.batch": rng.choice(["3", "999"])}
     )
     return parse_config(json.dumps(document))
 

@@ -6,15 +6,13 @@ from random import Random
 
 import pytest
 
-from corral_core.config.model import FlowModel
+from corral_core.cost_models import MODELS
 from corral_core.server.flow_views import dimacs
 from corral_proto import rules as wire
 from tests.flow.conftest import flow_config, flow_of, on
 from tests.scenarios.cluster import q, rules, size
 from tests.support.hardware import ONE_GROUP, chips, pick, request
 from tests.support.solvers import least_cost
-
-MODELS = [model.value for model in FlowModel]
 
 
 async def started(cluster, within=0):

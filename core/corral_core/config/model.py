@@ -33,13 +33,6 @@ class NodePolicy(StrEnum):
     BINPACKING = "binpacking"
 
 
-class FlowModel(StrEnum):
-    FCFS = "fcfs"
-    BEST_FIT = "bestfit"
-    PENG_CHENG = "pengcheng"
-    BACKLOG = "backlog"
-
-
 class NodeIteration(StrEnum):
     DEFAULT = "default"
     ROUND_ROBIN = "roundrobin"
@@ -152,7 +145,7 @@ class PartitionSettings:
     completing_timeout_ns: int = 30 * SECOND_NS  # corral.completing.timeout
     keep_usable: bool = False  # corral.packing
     packing_domain: str = ""  # corral.packing.domain
-    flow_model: FlowModel | None = None  # corral.flow
+    flow_model: str | None = None  # corral.flow
     flow_batch: int = 100_000  # corral.flow.batch
     flow_deadline_ns: int = SECOND_NS  # corral.flow.deadline
     flow_refresh_ns: int = SECOND_NS  # corral.flow.refresh

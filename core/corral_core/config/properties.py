@@ -12,7 +12,6 @@ from corral_core.config.model import (
     INT32_MAX,
     INT32_MIN,
     INT64_MAX,
-    FlowModel,
     NodeIteration,
     PartitionSettings,
     PreemptionPolicy,
@@ -21,6 +20,7 @@ from corral_core.config.model import (
 )
 from corral_core.config.problems import quote, suggest
 from corral_core.config.values import parse_duration_ns
+from corral_core.cost_models import MODELS
 
 MAX_PROPERTIES = 256
 
@@ -117,7 +117,7 @@ _PARTITION = {
     ),
     "corral.packing.domain": _Property("packing_domain", str.strip),
     "corral.flow": _Property(
-        "flow_model", _one_of({"off": None, **{m.value: m for m in FlowModel}}, any_case=True)
+        "flow_model", _one_of({"off": None, **{name: name for name in MODELS}}, any_case=True)
     ),
     "corral.flow.batch": _Property("flow_batch", _integer(1, 250_000)),
     "corral.flow.deadline": _Property("flow_deadline_ns", _delay),

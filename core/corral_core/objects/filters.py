@@ -1,4 +1,4 @@
-"""Which nodes an ask's constraints allow, and which they prefer. predicates.proto has the rules."""
+"""Which nodes an ask's constraints allow, and which they prefer."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from corral_core.objects.classes import PredicateClass
 from corral_core.objects.columns import Column, Columns, Mask, Rows
 from corral_core.objects.counters import Counters
 from corral_core.objects.node import Node
+from corral_core.objects.rules import VETOES, Case
 from corral_core.objects.selectors import NarrowedClass
 from corral_core.objects.sets import Sets
 
@@ -19,7 +20,7 @@ Numbers = NDArray[np.float64]
 _KEPT_DIVISIONS = 16
 
 
-class _Division(NamedTuple):
+class Division(NamedTuple):
     """How a rule divides the nodes into domains. Domain 0 is "none"."""
 
     domains: Rows  # Of each node.
@@ -37,7 +38,7 @@ class Filters:
         self._nodes = nodes
         self._everywhere = PredicateClass(Verdict())
         self._nowhere = PredicateClass(Verdict("are not yet known to suit it"))
-        self._divisions: dict[tuple[Scope, str, int], _Division] = {}
+        self._divisions: dict[tuple[Scope, str, int], Division] = {}
         self._divided_at = (-1, -1)
 
     def predicate_class(self, id: int) -> PredicateClass:
@@ -75,7 +76,7 @@ class Filters:
         own = dict(constraints.memberships)
         for rule in constraints.rules:
             if rule.kind is RuleKind.AT_MOST and rule.group in own:
-                domains, counts = self._per_domain(rule, columns)
+                domains, counts = self.per_domain(rule, columns)
                 left = (rule.limit + 1 - counts).astype(np.int64)[domains]
                 cells = domains if choices is None else domains + len(counts) * choices
                 order = cells.argsort(kind="stable")
@@ -87,21 +88,12 @@ class Filters:
 
     def vetoes(self, constraints: Constraints, columns: Columns) -> Iterator[tuple[Rule, Mask]]:
         """Each rule that can refuse, with the nodes that pass it."""
-        own, first = dict(constraints.memberships), None
         if constraints.topology:
             yield from self.sets.vetoes(constraints.topology, columns)
+        case = Case(self, constraints, columns)
         for rule in constraints.rules:
-            if rule.kind is RuleKind.AT_MOST:
-                domains, counts = self._per_domain(rule, columns)
-                yield rule, (counts <= rule.limit).take(domains)
-            elif rule.kind is RuleKind.AT_LEAST_ONE:
-                first = self._is_first(constraints, columns) if first is None else first
-                domains, counts = self._per_domain(rule, columns)
-                yield rule, domains > 0 if first else (counts > 0).take(domains)
-            elif rule.kind is RuleKind.SKEW:
-                yield rule, self._within_skew(rule, rule.group in own, columns)
-            elif rule.kind is RuleKind.DISTINCT_ITEMS:
-                yield rule, self._items_fit(rule, set(own.get(rule.group, ())), columns)
+            if veto := VETOES.get(rule.kind):
+                yield rule, veto.passes(case, rule)
 
     def preference(self, constraints: Constraints, columns: Columns) -> Numbers | None:
         """None if it has none."""
@@ -109,23 +101,23 @@ class Filters:
         total = wanted.scores(columns) if wanted.scored else None
         for rule in constraints.rules:
             if rule.kind is RuleKind.PREFER:
-                domains, counts = self._per_domain(rule, columns)
+                domains, counts = self.per_domain(rule, columns)
                 if rule.outside_last and rule.weight < 0:
                     counts[0] = counts.max() + 1
                 scores = (counts * rule.weight)[domains]
                 total = scores if total is None else total + scores
         return total
 
-    def _per_domain(self, rule: Rule, columns: Columns) -> tuple[Rows, Numbers]:
+    def per_domain(self, rule: Rule, columns: Columns) -> tuple[Rows, Numbers]:
         """Each node's domain, and each domain's members. Domain 0 is "none", and has no members."""
-        division = self._division(rule, columns)
+        division = self.division(rule, columns)
         rows, members = self.counters.members(rule.group, columns)
         found = np.bincount(division.counted[rows], members, division.size)
         counts = found.astype(np.float64, copy=False)
         counts[0] = 0
         return division.domains, counts
 
-    def _division(self, rule: Rule, columns: Columns) -> _Division:
+    def division(self, rule: Rule, columns: Columns) -> Division:
         key, now = (rule.scope, rule.key, rule.eligible_class), (self.version, columns.layout)
         if self._divided_at == now and key in self._divisions:
             return self._divisions[key]
@@ -139,30 +131,5 @@ class Filters:
             domains = np.ones(len(columns.nodes), np.intp)
         counted = domains * self.predicate_class(rule.eligible_class).passes(columns)
         present = np.bincount(counted)[1:].nonzero()[0] + 1
-        self._divisions[key] = _Division(domains, counted, present, domains.max(initial=0) + 1)
+        self._divisions[key] = Division(domains, counted, present, domains.max(initial=0) + 1)
         return self._divisions[key]
-
-    def _is_first(self, constraints: Constraints, columns: Columns) -> bool:
-        """A group whose members must be near each other has to start somewhere."""
-        own = dict(constraints.memberships)
-        return all(
-            rule.group in own and not self._per_domain(rule, columns)[1].any()
-            for rule in constraints.rules
-            if rule.kind is RuleKind.AT_LEAST_ONE
-        )
-
-    def _within_skew(self, rule: Rule, member: bool, columns: Columns) -> Mask:
-        domains, counts = self._per_domain(rule, columns)
-        present = self._division(rule, columns).present
-        lowest = counts[present].min() if len(present) >= max(1, rule.min_domains) else 0
-        passes: Mask = counts + member - lowest <= rule.limit
-        passes[0] = False
-        return passes.take(domains)
-
-    def _items_fit(self, rule: Rule, items: set[str], columns: Columns) -> Mask:
-        limits = columns.numbers(rule.key)
-        needed = np.full(len(limits), len(items))
-        for id, held in self.counters.items(rule.group).items():
-            new = sum(item not in held for item in items)
-            needed[columns.row[id]] = new and new + len(held)
-        return needed <= limits

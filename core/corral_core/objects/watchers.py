@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
-from corral_core.messages import Membership, RuleKind
+from corral_core.messages import Membership
 from corral_core.objects.ask import Gang, Run
 from corral_core.objects.hold import Hold
+from corral_core.objects.rules import VETOES
 
 Watcher = Run | Gang | Hold
 
-# An item that another member has brought to a node costs nothing there.
-_HELPED_BY_MORE = (RuleKind.AT_LEAST_ONE, RuleKind.SKEW, RuleKind.DISTINCT_ITEMS)
+_HELPED_BY_MORE = [kind for kind, veto in VETOES.items() if veto.eased_by_more]
 
 
 class Watchers:

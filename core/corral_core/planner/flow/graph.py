@@ -13,13 +13,14 @@ from math import gcd
 
 import numpy as np
 
+from corral_core.cost_models import MAX_COST, distinct
 from corral_core.objects.bids import bid_rank
 from corral_core.objects.columns import Column, Columns, Rows
 from corral_core.objects.flow import Network
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner.flow.batch import Pick
-from corral_core.planner.flow.costs import MAX_COST, MODELS, CostModel, distinct, homes
+from corral_core.planner.flow.costs import homes, model_for
 
 MAX_TIERS = 64  # Of a class. With more picks than that, neighbours wait at the cost of the dearest.
 _MAX_UNITS = 4096  # In a task.
@@ -57,10 +58,8 @@ class Graph:
                 each = self.classes.get(pick.shape) or self._add_class(pick.shape)
                 each.picks.append(pick)
                 each.count += pick.count
-        settings = partition.config.settings
-        assert settings.flow_model
         batch = {shape: each.count for shape, each in self.classes.items()}
-        self.model: CostModel = MODELS[settings.flow_model](partition, batch)
+        self.model = model_for(partition, batch)
         self._names = [f"class {_describe(each)}" for each in self.classes.values()]
         self._names += ["running", "unscheduled", "sink"]
         self._running, self._unscheduled, self._sink = range(len(batch), len(batch) + 3)
@@ -143,7 +142,7 @@ class Graph:
 
     def _costs(self, each: TaskClass, resource: str) -> Column:
         """Also for nodes that are too full for it now, so that use alone splits no group."""
-        shape, costs = each.shape, self.model.placing(each.shape, resource)
+        shape, costs = each.shape, self.model.placing(each.shape.need, resource)
         wanted = self._partition.nodes.filters.wanted(shape.filtered)
         if wanted.scored:  # The resource manager's preferences come first, as in the node ranking.
             levels = np.unique(-wanted.scores(self._columns), return_inverse=True)[1]
