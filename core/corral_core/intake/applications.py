@@ -44,7 +44,7 @@ from corral_core.objects.resource import Totals
 from corral_core.objects.spelling import spell
 from corral_core.objects.states import Event, State, after
 
-CREATED_TAG = "yunikorn.apache.org/creationTime"
+SUBMITTED_TAG = "yunikorn.apache.org/creationTime"
 FORCE_TAG = "application.create.force"
 MAX_TAG = "namespace.resourcequota"
 GUARANTEED_TAG = "namespace.resourceguaranteed"
@@ -85,7 +85,7 @@ def add_application(partition: Partition, add: AddApplication) -> None:
         applicant.user,
         applicant.groups,
         applicant.tags,
-        time_ns(add.tags.get(CREATED_TAG, ""), now_ns),
+        time_ns(add.tags.get(SUBMITTED_TAG, ""), now_ns),
         partition.next_seq(),
     )
     lifecycle.admit(partition, app)

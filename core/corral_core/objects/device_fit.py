@@ -25,7 +25,6 @@ from corral_core.objects.layouts import SHARES, Layout, Left, Model, seat_on
 SEARCH_STEPS = 2000  # For one alternative on one node. Only several selections need a search.
 MANY = 2**20  # As a number of slots: more than anything else will allow.
 _COUNTED_SLOTS = 256
-_MAX_WAYS = 64
 _MAX_KINDS = 200
 
 
@@ -40,13 +39,6 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
 @lru_cache(maxsize=2**16)
 def best_fit(request: DeviceRequest, model: Model, left: Left) -> Fit | None:
     return next(_fits(request, model, left), None)
-
-
-@lru_cache(maxsize=2**14)
-def all_fits(request: DeviceRequest, model: Model, left: Left) -> tuple[Fit, ...]:
-    """Those that cost as little as the best, which is the first, and differ in what they leave."""
-    found = list(islice(_fits(request, model, left), _MAX_WAYS))
-    return tuple([fit for fit in found if fit.cost == found[0].cost])
 
 
 @lru_cache(maxsize=2**14)

@@ -9,19 +9,18 @@ from time import perf_counter
 from typing import NoReturn, Protocol
 
 from grpc import StatusCode
-from msgspec.structs import replace
 
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
-from corral_core.messages import AddApplication, Effect, Input, SetBrakes
+from corral_core.messages import Effect, Input, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
 from corral_core.server.charges import log_bills
 from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
-from corral_core.server.groups import GroupResolver, UnknownUserError
+from corral_core.server.groups import GroupResolver
 from corral_core.server.observer import Observer
 from corral_core.server.slices import INPUT_SLICE, let_others_run, next_slice
 from corral_core.server.solver import Solver
@@ -292,14 +291,6 @@ class Engine:
         if all(p.config.resolver is Resolver.NONE for p in tenant.partitions.values()):
             return
 
-        async def look_up(index: int, add: AddApplication) -> None:
-            if partition := tenant.partition(add.partition):
-                try:
-                    groups = await self._groups.groups(partition.config.resolver, add.user)
-                    batch[index] = replace(add, groups=groups)
-                except UnknownUserError as error:
-                    batch[index] = replace(add, lookup_error=str(error))
-
         def stop_waiting() -> None:
             """A slow directory must not hold up the work that is already here."""
             self._stalled.add(session)
@@ -307,13 +298,7 @@ class Engine:
 
         alarm = asyncio.get_running_loop().call_later(_QUICK_LOOKUP_S, stop_waiting)
         try:
-            await asyncio.gather(
-                *(
-                    look_up(index, item)
-                    for index, item in enumerate(batch)
-                    if isinstance(item, AddApplication) and item.user and not item.groups
-                )
-            )
+            await self._groups.fill_in(tenant, batch)
         finally:
             alarm.cancel()
             self._stalled.discard(session)

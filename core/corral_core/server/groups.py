@@ -14,9 +14,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from corral_core.config import Resolver, valid_user
 from corral_core.config.problems import quote
 from corral_core.config.secrets import HIDDEN, hide_shapes
+from corral_core.intake.tenant import Tenant
+from corral_core.messages import AddApplication, Input
 
 if TYPE_CHECKING:
     from sansldap import LDAPClient, LDAPMessage
@@ -69,6 +73,25 @@ class GroupResolver:
         # Its own threads, so that a directory that hangs cannot take all of the loop's.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="corral-groups")
         self._turns = asyncio.Semaphore(_THREADS)
+
+    async def fill_in(self, tenant: Tenant, batch: list[Input]) -> None:
+        """Gives each application that names no groups its user's, or else why it has none."""
+
+        async def look_up(index: int, add: AddApplication) -> None:
+            if partition := tenant.partition(add.partition):
+                try:
+                    groups = await self.groups(partition.config.resolver, add.user)
+                    batch[index] = replace(add, groups=groups)
+                except UnknownUserError as error:
+                    batch[index] = replace(add, lookup_error=str(error))
+
+        await asyncio.gather(
+            *(
+                look_up(index, item)
+                for index, item in enumerate(batch)
+                if isinstance(item, AddApplication) and item.user and not item.groups
+            )
+        )
 
     async def groups(self, kind: Resolver, user: str) -> tuple[str, ...]:
         """The user's groups, the primary one first. Raises UnknownUserError."""

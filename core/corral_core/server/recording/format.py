@@ -4,7 +4,7 @@ Every line is JSON. After the header each is `["checksum",entry]`, where the che
 of all entries so far, so that a line that is lost or moved shows too.
 
 Every later release must read this. Inputs are stored under the names and defaults that they have in
-messages.py. Add fields with defaults; for anything else, raise VERSION and migrate in the reader.
+messages/. Add fields with defaults; for anything else, raise VERSION and migrate in the reader.
 """
 
 from collections.abc import Iterable
