@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from operator import itemgetter
 
 from grpc import StatusCode
 
@@ -14,7 +13,6 @@ from corral_core.intake.reading import shape_of
 from corral_core.messages import NO_TRAITS, Amounts, Constraints, PutAsk
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
-from corral_core.objects.bids import bid_of
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.planner import trial
@@ -93,14 +91,8 @@ def _fill(response: pricing.QuoteResponse, found: Quote) -> None:
         response.schedulable, response.price = True, max(deal.price, 0)
         places = sorted(deal.places, key=lambda place: place[0].rank())
         response.nodes.extend([node.id for _, node in places])
-        victims = [
-            (bid_of(each.traits, victim.app.queue.settings), each)
-            for victim in reversed(deal.victims)
-            for each in victim.allocations
-        ]
-        victims.sort(key=itemgetter(0))
         add = response.victims.add
-        for bid, each in victims:
+        for bid, each in deal.sold:
             entry = add()  # Setting fields is quicker than passing them.
             entry.application_id, entry.allocation_key = each.app_id, each.key
             entry.name, entry.node_id, entry.bid = each.traits.name, each.node_id, bid

@@ -139,7 +139,7 @@ class _Search:
         """Node by node it failed, as mixed members can. Takes all victims, to spare them later."""
         clearing, draft = self._clearing, self._draft
         for node in self._required_nodes() or self._partition.nodes.by_id.values():
-            for cost, _, allocation in clearing.candidates(node) if clearing.open(node) else ():
+            for cost, allocation in clearing.candidates(node) if clearing.open(node) else ():
                 if allocation.seq not in self._rule.gone:
                     draft.take(self._rule.victim(allocation, cost))
         left = clearing.trial.budget
@@ -155,7 +155,7 @@ class _Search:
                 sample := list(islice(running, _QUOTA_SAMPLE))
             ):
                 draft.clearing.trial.spend(len(sample))
-                for cost, _, allocation in rule.candidates(sample):
+                for cost, allocation in rule.candidates(sorted(sample, key=lambda a: -a.seq)):
                     useful = any(n and name in short[1] for name, n in allocation.amounts)
                     if useful and allocation.seq not in rule.gone:
                         draft.take(rule.victim(allocation, cost))

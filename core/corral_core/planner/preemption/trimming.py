@@ -111,7 +111,7 @@ def _from_apps(rule: _Rule, apps: Iterable[Application], target: Totals) -> list
     newest = sorted(apps, key=lambda app: -app.seq)
     running = (each for app in newest for each in reversed(app.allocations.values()))
     while not rule.has_enough() and (sample := list(islice(running, _SAMPLE))):
-        for cost, _, allocation in rule.candidates(sample):
+        for cost, allocation in rule.candidates(sorted(sample, key=lambda a: -a.seq)):
             victim = None if allocation.seq in rule.gone else rule.victim(allocation, cost)
             taken = {name: n for name, n in victim.amounts if n and name in left} if victim else {}
             if victim and taken and all(amount <= left[name] for name, amount in taken.items()):

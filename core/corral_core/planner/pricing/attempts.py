@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from corral_core.messages import Allocation, RuleKind
@@ -37,6 +38,7 @@ class Deal(NamedTuple):
     places: list[Place]
     seated: list[Seated]
     victims: list[Victim]
+    sold: list[tuple[float, Allocation]]  # The victims again, from the lowest bid up.
     freed: Mapping[Quota, Totals]
 
 
@@ -88,7 +90,7 @@ class Attempts:
             draft = self._draft(trial, rule)
 
             def offers(shape: Shape) -> Offers:
-                return _ByPrice(draft.clearing, shape, list(self._cheapest(shape, most)))
+                return _ByPrice(draft.clearing, shape, self._cheapest(shape, most))
 
             try:
                 draft.clearing.open_for(members)
@@ -155,7 +157,9 @@ class Attempts:
         def clear(node: Node, grouped: bool = False) -> bool:
             clearing.trial.spend(1 + len(node.allocations))
             usable = clearing.open(node)
-            for cost, _, each in alone.candidates(node.allocations.values()) if usable else ():
+            for cost, each in (
+                alone.candidates(reversed(node.allocations.values())) if usable else ()
+            ):
                 if grouped and not each.memberships:
                     continue
                 if victim := _most_of(alone, each, cost, staying, clearing.rule.gone):
@@ -215,13 +219,15 @@ class Attempts:
         # Later evictions may have broken an earlier member's rule.
         if self._members.vetoes and not draft.repack(REPACK_STEPS):
             return None
-        bids = [
-            bid_of(allocation.traits, victim.app.queue.settings)
-            for victim in draft.victims
-            for allocation in victim.allocations
+        # A cost has the bid, but that of a gang's member may be the highest in its gang.
+        sold = [
+            (bid_of(each.traits, v.app.queue.settings) if v.cost[4] else v.cost[3], each)
+            for v in reversed(draft.victims)
+            for each in v.allocations
         ]
+        sold.sort(key=itemgetter(0))
         seated, freed = draft.clearing.trial.seated(draft.places), draft.clearing.rule.freed
-        return Deal(max(bids, default=FREE), draft.places, seated, draft.victims, freed)
+        return Deal(sold[-1][0] if sold else FREE, draft.places, seated, draft.victims, sold, freed)
 
     def _rule(self, most: float) -> ForBid:
         return ForBid(self._partition, self._bidder, self._types, most)
@@ -248,14 +254,17 @@ def _most_of(
 class _ByPrice(Offers):
     """Weighs a node only once its floor is below the price of all that have been weighed."""
 
-    def __init__(self, clearing: Clearing, shape: Shape, floors: list[tuple[float, Node]]) -> None:
+    def __init__(
+        self, clearing: Clearing, shape: Shape, floors: Iterator[tuple[float, Node]]
+    ) -> None:
         super().__init__(clearing, shape)
-        self._ahead = floors[::-1]
+        self._floors = floors
+        self._next = next(floors, None)
 
     def _top_up(self) -> None:
-        ahead, heap = self._ahead, self._heap
-        while ahead and (not heap or ahead[-1][0] < heap[0][0][3]):
-            self._weigh(ahead.pop()[1])
+        while self._next and (not self._heap or self._next[0] < self._heap[0][0][3]):
+            self._weigh(self._next[1])
+            self._next = next(self._floors, None)
 
     def _will_do(self, cost: Cost, expected: Cost, exact: bool) -> bool:
         return cost[3] <= expected[3]

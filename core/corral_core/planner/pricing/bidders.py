@@ -10,7 +10,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.bids import bid_of, for_sale
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
-from corral_core.planner.room.costs import Cost
+from corral_core.planner.room.costs import BY_COST, Cost, Leaver
 from corral_core.planner.room.victims import GUARANTEES, NO_REACH, Reach, Victim, Victims
 
 PINNED = "work that requires its node"
@@ -62,20 +62,23 @@ class ForBid(Victims):
                 return NO_REACH
         return Reach(inf, guards)
 
-    def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
+    def candidates(self, newest_first: Iterable[Allocation]) -> list[Leaver]:
         # A large quote weighs thousands, and most are of plain applications.
-        found, others, plain, cost = [], [], self._plain, self._cost
+        found, plain, cost = list[Leaver](), self._plain, self._cost
         going = self._partition.departures.by_seq
-        for each in allocations:
-            app_id = each.app_id
-            if app_id and app_id not in self._apps:
-                self._meet(app_id)
-            if (app := plain.get(app_id)) and each.seq not in going and for_sale(each.traits):
-                found.append((cost(app, each), -each.seq, each))
+        for each in newest_first:
+            if (
+                not (app := plain.get(each.app_id))
+                and each.app_id
+                and each.app_id not in self._apps
+            ):
+                self._meet(each.app_id)
+                app = plain.get(each.app_id)
+            if app and each.seq not in going and for_sale(each.traits):
+                found.append((cost(app, each), each))
             else:
-                others.append(each)
-        found += super().candidates(others) if others else ()
-        found.sort()
+                found += super().candidates((each,))
+        found.sort(key=BY_COST)
         while found and found[-1][0][3] > self.most:
             found.pop()
         return found

@@ -64,7 +64,7 @@ def _obstacles(rule: ForBid, bidder: Bidder, nodes: list[Node]) -> set[str]:
             rule.obstacles.add("foreign allocations")
         if bidder.app and bidder.app.id in owners:
             rule.obstacles.add("its own allocations")
-        for cost, _, allocation in rule.candidates(node.allocations.values()):
+        for cost, allocation in rule.candidates(reversed(node.allocations.values())):
             if allocation.seq not in rule.gone and (victim := rule.victim(allocation, cost)):
                 rule.take(victim)
     return rule.obstacles

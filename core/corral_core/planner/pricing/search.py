@@ -106,12 +106,12 @@ class Search:
     def _with_fewer_victims(self, deal: Deal) -> Deal:
         """A gang that is evicted makes room in other groups too, which may need nobody else."""
         columns, steps = self._partition.nodes.columns(), Allowance(_IMPROVING_STEPS)
-        rows = [columns.row[a.node_id] for victim in deal.victims for a in victim.allocations]
+        rows = [columns.row[a.node_id] for _, a in deal.sold]
         own = int(self._groups[columns.row[deal.places[0][1].id]])
         for group in sorted(set(self._groups[rows].tolist()) - {own}):
             if self._by_group[group] > deal.price or steps.left <= 0:
                 continue
-            going = {each.seq for victim in deal.victims for each in victim.allocations}
+            going = {each.seq for _, each in deal.sold}
             nodes = [columns.nodes[row] for row in (self._groups == group).nonzero()[0].tolist()]
             others = {seq for node in nodes for seq in node.allocations}
             for app in {victim.app for victim in deal.victims}:
@@ -119,7 +119,7 @@ class Search:
             steps.spend(len(others) // _ENTRIES_PER_STEP)
             with self._within(group) as attempts:
                 found, _ = attempts.thorough(deal.price, steps, frozenset(others - going))
-            if found and sum(len(victim.allocations) for victim in found.victims) < len(going):
+            if found and len(found.sold) < len(going):
                 deal = found
         return deal
 

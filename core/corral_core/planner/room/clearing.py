@@ -14,7 +14,7 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape
 from corral_core.planner import packing
 from corral_core.planner.members import Members
-from corral_core.planner.room.costs import Cost, Leaver
+from corral_core.planner.room.costs import Leaver
 from corral_core.planner.room.supply import Supply
 from corral_core.planner.room.victims import MIN_RUN_TIMES, Victim, Victims
 from corral_core.planner.trial import Trial
@@ -48,7 +48,7 @@ class Clearing:
         # A search that has wasted so many steps had better ask which nodes are `hopeful`.
         self.patience = max(_SHORT_STEPS, len(partition.nodes.by_id) // _NODES_PER_STEP)
         self._opened: dict[Node, bool] = {}
-        self._candidates: dict[Node, list[tuple[Cost, int, Allocation]]] = {}
+        self._candidates: dict[Node, list[Leaver]] = {}
 
     def open(self, node: Node) -> bool:
         """False if it is promised to work that has the better right."""
@@ -88,15 +88,20 @@ class Clearing:
             for row in rows:
                 self.open(columns.nodes[row])
 
-    def candidates(self, node: Node) -> list[tuple[Cost, int, Allocation]]:
+    def candidates(self, node: Node) -> list[Leaver]:
         if node not in self._candidates:
-            found = self._candidates[node] = self.rule.candidates(node.allocations.values())
+            found = self._candidates[node] = self.rule.candidates(
+                reversed(node.allocations.values())
+            )
             self.trial.spend(len(found) + len(node.allocations) // REJECTS_PER_STEP)
         return self._candidates[node]
 
     def leavers(self, node: Node) -> list[Leaver]:
         """Those of its candidates that have not been taken."""
-        return [(cost, a) for cost, _, a in self.candidates(node) if a.seq not in self.rule.gone]
+        found, gone = self.candidates(node), self.rule.gone
+        if gone.isdisjoint(node.allocations):
+            return found
+        return [each for each in found if each[1].seq not in gone]
 
     def hopeful(self, shapes: Iterable[Shape], among: Mask) -> Mask:
         """Leaves out nodes on which all that the rule can reach would make room for none."""

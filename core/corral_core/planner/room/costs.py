@@ -1,6 +1,7 @@
 """What it costs that work leaves."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import CHECKPOINT_TAG, Allocation
@@ -11,6 +12,7 @@ Cost = tuple[int, int, int, float, int, float]
 NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
 
 Leaver = tuple[Cost, Allocation]
+BY_COST = itemgetter(0)
 
 
 def combined(costs: Sequence[Cost]) -> Cost:
@@ -31,6 +33,8 @@ def unsaved_ns(allocation: Allocation, now_ns: int) -> int:
 
 def price(leavers: Sequence[Leaver]) -> Cost:
     """Members of one gang have one cost between them."""
+    if len(leavers) == 1:
+        return leavers[0][0]
     return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -51,7 +52,8 @@ class Draft:
     def spare(self) -> None:
         """Puts back each victim that the plan can do without, the dearest first."""
         most = self._repacks
-        victims = sorted(_whole_gangs(self.victims), key=lambda v: (v.cost, -v.allocations[0].seq))
+        victims = sorted(_whole_gangs(self.victims), key=lambda v: -v.allocations[0].seq)
+        victims.sort(key=attrgetter("cost"))
         needed = [v for v in reversed(victims) if not self._stays(v, repack=False)]
         needed = [part for v in needed for part in (self._extras_of(v) if v.whole else (v,))]
         needed[:most] = [v for v in needed[:most] if not self._stays(v, repack=True)]
@@ -182,6 +184,8 @@ class Draft:
 def _whole_gangs(victims: list[Victim]) -> list[Victim]:
     """Extras that were taken from a gang before the rest of it cannot stay on alone."""
     wholes = {victim.app: victim for victim in victims if victim.whole}
+    if not wholes:
+        return victims
     apart = [victim for victim in victims if victim.app not in wholes]
     for extra in [victim for victim in victims if victim.app in wholes and not victim.whole]:
         whole = wholes[extra.app]

@@ -121,8 +121,8 @@ class Offers(ABC):
         clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
         short, candidates = dict(lacking(shape.need, node.free)), clearing.candidates(node)
         clearing.trial.spend(1 + len(candidates) // REJECTS_PER_STEP)
-        others, gone = ((cost, allocation) for cost, _, allocation in candidates), rule.gone
-        for cost, allocation in chain(self._choose(node) or (), others) if short else ():
+        gone = rule.gone
+        for cost, allocation in chain(self._choose(node) or (), candidates) if short else ():
             if allocation.seq in gone or not helps(allocation, short):
                 continue
             if victim := rule.victim(allocation, cost):
@@ -147,7 +147,7 @@ class Offers(ABC):
         groups = {each.group for each in self._shape.filtered.rules}
         members = (
             (cost, allocation)
-            for cost, _, allocation in clearing.candidates(node)
+            for cost, allocation in clearing.candidates(node)
             if allocation.seq not in rule.gone
             and not groups.isdisjoint(group for group, _ in allocation.memberships)
         )

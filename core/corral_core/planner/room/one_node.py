@@ -8,7 +8,7 @@ from corral_core.messages import Allocation, DeviceRequest, Grouping
 from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape, Totals, add
-from corral_core.planner.room.costs import Leaver, price
+from corral_core.planner.room.costs import BY_COST, Leaver, price
 from corral_core.planner.trial import Trial
 
 _MAX_CLUSTERS = 32
@@ -118,7 +118,7 @@ def _fewest(
         return None
     trial.spend(2 * len(chosen))
     needed = chosen[-1:]
-    for leaver in sorted(chosen[:-1], key=lambda leaver: leaver[0], reverse=True):
+    for leaver in sorted(chosen[:-1], key=BY_COST, reverse=True):
         add((room,), leaver[1].room, -1)
         if not node.takes(shape, room):
             add((room,), leaver[1].room, 1)

@@ -14,7 +14,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Totals, add
-from corral_core.planner.room.costs import Cost, combined, earliest, unsaved_ns
+from corral_core.planner.room.costs import BY_COST, Cost, Leaver, combined, earliest, unsaved_ns
 
 BUDGETS = "disruption budgets"
 GUARANTEES = "guarantees"
@@ -76,17 +76,17 @@ class Victims:
             reach = self._reaches[leaf] = self.reach_into(leaf)
         return reach
 
-    def candidates(self, allocations: Iterable[Allocation]) -> list[tuple[Cost, int, Allocation]]:
+    def candidates(self, newest_first: Iterable[Allocation]) -> list[Leaver]:
         """Those that nothing protects by themselves, the cheapest and then the newest first."""
         found, apps = [], self._apps
-        for allocation in allocations:
+        for allocation in newest_first:
             if allocation.app_id:
                 app, ceiling = apps.get(allocation.app_id) or self._meet(allocation.app_id)
                 if allocation.priority <= ceiling and self._exposed(app, allocation):
                     whole = (app.quorum or app.placeholders) and self._takes_all(app, allocation)
                     cost = self._gang_cost(app) if whole else self._cost(app, allocation)
-                    found.append((cost, -allocation.seq, allocation))
-        found.sort()
+                    found.append((cost, allocation))
+        found.sort(key=BY_COST)
         return found
 
     def victim(self, allocation: Allocation, cost: Cost, whole: bool = False) -> Victim | None:
