@@ -1,7 +1,7 @@
 """What runs on the nodes, as numpy columns. Nothing is read until a search for victims asks."""
 
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, islice
 from math import inf
 from operator import attrgetter
 from typing import Literal
@@ -19,7 +19,7 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 
 _SPARE_ENTRIES = 4096  # In the tables of sizes and leaves, which only grow.
-_NO_POLICY = (True,)
+_AT_ONCE = 1000  # Allocations. So many stay in the processor's cache while each field is read.
 _DETAILS = "leaf", "placed_ns", "priority"
 
 
@@ -110,29 +110,35 @@ class Ledger:
 
     def _read(self, rows: Rows) -> None:
         on_nodes = [self._nodes[row].allocations.values() for row in rows.tolist()]
-        found = list(chain.from_iterable(on_nodes))
+        capped = any(queue.settings.max_bid < inf for queue in self._queues.by_path.values())
+        bids, values = [self.bids[:0]], {name: [c[:0]] for name, c in self._columns.items()}
+        running = chain.from_iterable(on_nodes)
+        while found := list(islice(running, _AT_ONCE)):
+            bids.append(self._bids(found, capped))
+            for name, parts in values.items():
+                parts.append(self._values(name, found))
+        rows = rows.repeat(list(map(len, on_nodes)))
         # Complex numbers sort by their real part first, and the rows are in order already.
-        keys = np.empty(len(found), complex)
-        keys.real = rows = rows.repeat(list(map(len, on_nodes)))
-        keys.imag = bids = self._bids(found)
+        keys = np.empty(len(rows), complex)
+        keys.real, keys.imag = rows, np.concatenate(bids)
         order, at = keys.argsort(kind="stable"), self.rows.searchsorted(rows)
         self.rows = np.insert(self.rows, at, rows)
-        self.bids = np.insert(self.bids, at, bids[order])
-        for name, column in self._columns.items():
-            self._columns[name] = np.insert(column, at, self._values(name, found)[order])
+        self.bids = np.insert(self.bids, at, keys.imag[order])
+        for name, parts in values.items():
+            self._columns[name] = np.insert(self._columns[name], at, np.concatenate(parts)[order])
 
-    def _bids(self, found: list[Allocation]) -> NDArray[np.float64]:
-        if self._collection.pins:
-            offered = [a.traits.bid if a.app_id and for_sale(a.traits) else inf for a in found]
-        else:  # The same without a look at the tags, which takes half of the time.
-            offered = [
-                a.traits.bid if a.app_id and (a.traits.preemption or _NO_POLICY)[0] else inf
-                for a in found
-            ]
-        bids, apps = np.array(offered, np.float64), self._apps
-        if any(queue.settings.max_bid < inf for queue in self._queues.by_path.values()):
+    def _bids(self, found: list[Allocation], capped: bool) -> NDArray[np.float64]:
+        traits, apps = [a.traits for a in found], self._apps
+        bids = np.array([each.bid for each in traits], np.float64)
+        if capped:
             caps = [apps[a.app_id].queue.settings.max_bid if a.app_id else inf for a in found]
-            np.minimum(bids, caps, out=bids, where=bids < inf)
+            bids = np.minimum(bids, caps)
+        # Mostly all are for sale, and a look at the tags of each would double the time.
+        policies = {each.preemption for each in traits}
+        if self._collection.pins or any(policy and not policy[0] for policy in policies):
+            bids[[not for_sale(each) for each in traits]] = inf
+        if not all(map(attrgetter("app_id"), found)):
+            bids[[not a.app_id for a in found]] = inf
         return bids
 
     def _values(self, name: str, allocations: list[Allocation]) -> Column:
