@@ -9,7 +9,7 @@ from corral_core.intake.tenant import Tenant
 from corral_core.objects.holds import Holds
 from corral_core.objects.partition import Partition
 from corral_core.planner import cycle, gangs, packing, singles
-from corral_core.planner.preemption import preemptors
+from corral_core.planner.preemption.attempt import Attempt
 from corral_core.scheduler import BrokenTenantError, Scheduler
 from corral_core.server import encode, engine, views
 from corral_core.server.ordered_stream import OrderedStream
@@ -129,7 +129,7 @@ async def test_it_tries_again_by_itself_and_ever_less_often(start):
 
 
 async def test_a_search_for_victims_that_fails_evicts_nothing_for_it(start, monkeypatch):
-    poison(monkeypatch, preemptors._Attempt, "_search", lambda attempt, _: attempt._app.id)
+    poison(monkeypatch, Attempt, "_search", lambda attempt, _: attempt._app.id)
     c = await start(config(q("a", guaranteed=2), q("b")), n1=2)
     c.running("low", "n1 n1", queue="b")
     c.job("x")

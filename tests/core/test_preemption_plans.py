@@ -7,6 +7,8 @@ import pytest
 
 from corral_core import messages as m
 from corral_core.objects.resource import Shape
+from corral_core.planner.preemption import survey
+from corral_core.planner.room import clearing
 from tests.support import brute_force, facts, invariants, laws
 from tests.support.driver import Driver, app, ask, config_of, queue, traits
 from tests.support.histories import History
@@ -104,6 +106,16 @@ def preempt(seed):
 
 def test_a_plan_keeps_the_laws_and_starts_its_work():
     assert sum(map(preempt, range(30)), Counter())["guarantee"] > 5
+
+
+@pytest.mark.slow
+def test_the_supply_rules_out_no_node_that_a_plan_needs(monkeypatch):
+    seeds = range(400, 480)
+    plans = sum(map(preempt, seeds), Counter())
+    monkeypatch.setattr(survey, "_SURVEY_STEPS", 0)
+    monkeypatch.setattr(clearing, "_SHORT_STEPS", -1)
+    monkeypatch.setattr(clearing, "_NODES_PER_STEP", -1)
+    assert sum(map(preempt, seeds), Counter()) == plans
 
 
 @pytest.mark.slow

@@ -3,11 +3,12 @@
 import gc
 
 import pytest
+from msgspec.structs import replace
 
 from corral_core import messages as m
 from corral_core.planner import gangs, packing
 from corral_core.planner.holding import mending
-from corral_core.planner.preemption import preemptors
+from corral_core.planner.preemption import by_right
 from corral_core.planner.room import clearing, victims
 from tests.support.driver import Driver, app, ask, config_of, node, queue, traits
 
@@ -253,7 +254,7 @@ def test_a_rush_of_preemptors_compares_fewer_nodes(calls):
 
 
 def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes(calls):
-    driver, searches = contended(2, budgets=(1,)), calls(preemptors.Planner, "plan")
+    driver, searches = contended(2, budgets=(1,)), calls(by_right.Planner, "plan")
     for i in range(50):
         driver.run(app(f"a{i}", "a"), ask(f"a{i}", "k", traits=traits(), memory=4))
     driver.run(after_s=3)
@@ -271,8 +272,8 @@ def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes
 
 
 def test_asks_with_reservations_do_not_each_search_the_whole_cluster(calls):
-    by_priority = queue("a", {"corral.preemption.priority": "enabled"})
-    driver, opened = Driver(config=config_of(by_priority)), calls(clearing.Clearing, "open")
+    leaf = queue("a", {"corral.preemption.priority": "enabled"})
+    driver, opened = Driver(config=config_of(leaf)), calls(clearing.Clearing, "open")
     driver.run(*nodes(100, memory=3), app("old", "a"), app("new", "a"))
     driver.run(*(ask("old", f"r{i}", on=f"n{i:04}", traits=traits(), memory=2) for i in range(99)))
     driver.run(ask("old", "low", on="n0099", priority=-1, traits=traits(budgets=(1,)), memory=2))
@@ -283,6 +284,65 @@ def test_asks_with_reservations_do_not_each_search_the_whole_cluster(calls):
     assert 100 <= len(opened) < 400
     driver.run(m.ChangeBudget("", 1, 1), after_s=60)
     assert driver.evicted() == ["low"]
+
+
+def by_priority(node_count, **properties):
+    """Only the first node's work has a lower priority than that which will ask."""
+    leaf = queue("a", {"corral.preemption.priority": "enabled", **properties})
+    driver = Driver(config=config_of(leaf))
+    driver.run(*nodes(node_count, memory=16), app("old", "a"), app("new", "a"))
+    driver.run(ask("old", "low", on="n0000", priority=-1, traits=traits(), memory=16))
+    driver.run(ask("old", "r", count=8 * (node_count - 1), traits=traits(), memory=2))
+    return driver
+
+
+def test_nodes_with_nothing_to_give_are_not_all_weighed(calls):
+    looks = calls(victims.Victims, "candidates")
+
+    def nodes_looked_at(node_count):
+        driver = by_priority(node_count)
+        looks.clear()
+        driver.run(ask("new", "k", count=2, traits=traits(), memory=16))
+        driver.run(after_s=30)
+        assert driver.evicted() == ["low"]
+        return len(looks)
+
+    assert nodes_looked_at(2500) < 1.2 * nodes_looked_at(1000)
+
+
+def test_a_victim_on_a_node_that_was_not_weighed_is_taken_once_it_is_old_enough():
+    driver = by_priority(1000, **{"corral.preemption.minruntime": "100s"})
+    driver.run(ask("new", "k", traits=traits(), memory=16))
+    driver.run(after_s=30)
+    assert driver.partition.apps["new"].no_victims.endswith("given minimum run times")
+    driver.run(after_s=70)
+    assert driver.evicted() == ["low"]
+
+
+def test_work_with_no_right_to_preempt_does_not_put_off_the_next_search():
+    driver = contended(800, budgets=(1,))
+    driver.reload(config_of(queue("a", guaranteed=3), queue("b")))
+    sizes = [ask("greedy", f"k{i}", traits=traits(), memory=4, priority=i) for i in range(20)]
+    driver.run(app("greedy", "a"), *sizes)
+    driver.run(after_s=30)
+    assert driver.partition.apps["greedy"].no_victims.startswith("it does not fit in a guarantee")
+    assert driver.partition.retried_ns == driver.now_ns
+
+
+def test_a_gang_finds_the_one_rack_that_it_can_clear_among_hundreds():
+    driver = Driver(config=config_of(queue("a", guaranteed=8), queue("b")))
+    plain = enumerate(nodes(2400, memory=4))
+    driver.run(*(replace(each, attributes={"rack": f"r{i // 4}"}) for i, each in plain))
+    kept = traits(budgets=(1,))
+    running = [
+        ask("old", f"r{i}", on=f"n{i:04}", traits=kept if i < 2398 else traits(), memory=4)
+        for i in range(2400)
+    ]
+    in_one_rack = m.Constraints(topology=m.Topology(levels=("rack",), required="rack"))
+    gang = ask("new", "k", count=2, where=in_one_rack, traits=traits(), memory=4)
+    driver.run(app("old", "b"), *running, app("new", "a", 2), gang)
+    driver.run(after_s=30)
+    assert sorted(driver.evicted()) == ["r2398", "r2399"]
 
 
 def test_a_gang_that_is_deleted_member_by_member_keeps_each_ones_room_once(monkeypatch):

@@ -13,7 +13,7 @@ from corral_core.intake.checks import InvalidInputError
 from corral_core.objects.bids import bid_of
 from corral_core.objects.ledger import Ledger
 from corral_core.planner import trial
-from corral_core.planner.preemption import preemptors
+from corral_core.planner.preemption import attempt
 from corral_core.planner.preemption.plans import Plan
 from corral_core.scheduler import Scheduler
 from corral_core.server.pricing import answer, market_info
@@ -84,7 +84,7 @@ def plans(monkeypatch):
     """Has each outbidding checked against the laws, and counts them."""
     counts = Counter()
 
-    class Outbidder(preemptors.Outbidder):
+    class Outbidder(attempt.Outbidder):
         def plan(self):
             outcome = super().plan()
             if isinstance(outcome, Plan) and outcome.victims:
@@ -93,7 +93,7 @@ def plans(monkeypatch):
                 counts.update(case.check())
             return outcome
 
-    monkeypatch.setattr(preemptors, "Outbidder", Outbidder)
+    monkeypatch.setattr(attempt, "Outbidder", Outbidder)
     return counts
 
 

@@ -5,7 +5,7 @@ from copy import copy
 from math import inf
 
 from corral_core.objects.hold import MAINTENANCE, REQUIRED, WAITING
-from corral_core.planner.preemption import by_right, preemptors, trimming
+from corral_core.planner.preemption import attempt, by_right, trimming
 from corral_core.planner.preemption.plans import Plan
 from tests.support import brute_force, domain_rules, facts
 from tests.support.facts import total
@@ -40,7 +40,7 @@ def enforce(monkeypatch):
         counts["maximum"] += bool(victims)
         return steps
 
-    monkeypatch.setattr(preemptors, "Planner", Planner)
+    monkeypatch.setattr(attempt, "Planner", Planner)
     monkeypatch.setattr(trimming, "trim", checked_trim)
     return counts
 

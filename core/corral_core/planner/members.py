@@ -84,6 +84,11 @@ class Members:
         return Members(self._partition, picks) if picks else None
 
     @property
+    def tied(self) -> bool:
+        """Whether each requires its node."""
+        return all(shape.required_node for shape in self.shapes)
+
+    @property
     def uniform(self) -> bool:
         return isinstance(self.total, GangShape)
 

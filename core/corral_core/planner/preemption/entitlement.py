@@ -22,7 +22,7 @@ class Entitlement:
         self.app = app
         self.members = members
         self.right = evictors_right(now_ns, app.queue, members, own)
-        self.anywhere = all(shape.required_node for shape in members.shapes)  # In any queue.
+        self.anywhere = members.tied  # Its victims may be in any queue.
         self.entitled: Queue | None = None  # The queue whose guarantee it is getting.
         self.fence = app.queue  # It reaches no further than this.
         self._need = dict(members.total.need)

@@ -1,6 +1,6 @@
 """Evicting from a queue that has been over its maximum for `quota.preemption.delay`."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 
@@ -21,23 +21,18 @@ _AT_ONCE = 2000  # Victims.
 _SAMPLE = 4000  # Allocations that are compared at a time, the newest first.
 
 
-class ForMaximum(Victims):
-    """For a queue that is over its maximum. Priorities, fences and `disabled` do not matter."""
+class _ForMaximum(Victims):
+    """Priorities, fences and `disabled` do not matter."""
 
-    def __init__(self, partition: Partition, queue: Queue, types: Collection[str]) -> None:
-        super().__init__(partition, types, None)
+    def __init__(self, partition: Partition, queue: Queue, excess: Totals) -> None:
+        super().__init__(partition, excess, None)
         self._queue = queue
+        cap = partition.brakes.cap
+        self._most = min(_AT_ONCE, cap.per_minute) if cap else _AT_ONCE
 
     def reach_into(self, leaf: Queue) -> Reach:
         below = leaf.chain[: leaf.chain.index(self._queue) + 1]
         return Reach(inf, tuple(queue for queue in below if queue.config.guaranteed))
-
-
-class _Rule(ForMaximum):
-    def __init__(self, partition: Partition, queue: Queue, excess: Totals) -> None:
-        super().__init__(partition, queue, excess)
-        cap = partition.brakes.cap
-        self._most = min(_AT_ONCE, cap.per_minute) if cap else _AT_ONCE
 
     def has_enough(self) -> bool:
         """For one go."""
@@ -50,7 +45,7 @@ def trim(partition: Partition, queue: Queue) -> int:
     if excess and pacing.held_back(partition, Timer.TRIM, queue):
         return 0
     partition.over_max_since.pop(queue.path, None)
-    rule = _Rule(partition, queue, excess)
+    rule = _ForMaximum(partition, queue, excess)
     victims = _from(rule, queue, excess) if excess else []
     # Children's shares may each have been less than one allocation.
     freed = rule.freed.get(queue.quota, {})
@@ -74,7 +69,7 @@ def trim(partition: Partition, queue: Queue) -> int:
     return len(rule.gone)
 
 
-def _again_ns(partition: Partition, rule: _Rule) -> int:
+def _again_ns(partition: Partition, rule: _ForMaximum) -> int:
     """When there may be more to take. 0 for never."""
     if rule.has_enough():
         return partition.now_ns
@@ -87,7 +82,7 @@ def _apps_under(queue: Queue) -> Iterator[Application]:
         yield from _apps_under(child)
 
 
-def _from(rule: _Rule, queue: Queue, target: Totals) -> list[Victim]:
+def _from(rule: _ForMaximum, queue: Queue, target: Totals) -> list[Victim]:
     """Children give in proportion to what they use above their guarantees."""
     children = [queue.children[name] for name in sorted(queue.children)]
     above = {
@@ -106,7 +101,7 @@ def _from(rule: _Rule, queue: Queue, target: Totals) -> list[Victim]:
     return victims
 
 
-def _from_apps(rule: _Rule, apps: Iterable[Application], target: Totals) -> list[Victim]:
+def _from_apps(rule: _ForMaximum, apps: Iterable[Application], target: Totals) -> list[Victim]:
     left, victims = dict(target), list[Victim]()
     newest = sorted(apps, key=lambda app: -app.seq)
     running = (each for app in newest for each in reversed(app.allocations.values()))
