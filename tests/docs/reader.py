@@ -17,6 +17,7 @@ from tests.docs.pages import COMMANDS, ROOT, Command, flags, matches
 
 CLUSTER_TOOLS = {"kubectl", "helm"}
 PROGRAMS = {"corral", "curl", "echo", "export", "openssl", "sed", *CLUSTER_TOOLS}
+_INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
 # What each server says, and where: its gRPC address, its HTTP address, and that it is ready.
 _SAYS = {
     "demo": ("stdout", [r"a core on (?P<core>\S+)", r"at http://(?P<http>\S+)/", r"^ +0\.0s "]),
@@ -61,9 +62,7 @@ class Reader(AsyncExitStack):
         self.directory, self._plane, self._namespace = directory, plane, namespace
         self._exports, self._server = "", None
         # Nothing else is inherited, and the shell refuses to use CORE, HTTP or TOOLS while unset.
-        self._env = {
-            name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
-        }
+        self._env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._env |= {"CORRAL": CORRAL, "HOME": directory, "BROWSER": "true", "PYTHONUTF8": 1}
         self._env["KUBECONFIG"] = plane.kubeconfig if plane else directory / "no-cluster"
         if plane:

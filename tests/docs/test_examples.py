@@ -28,10 +28,13 @@ def runnable(page):
     return [command for command in page.commands if not unrun.reason(command)]
 
 
-def blocks(language, *kinds):
-    found = [block for page in PAGES.values() for block in page.blocks]
-    wanted = [b for b in found if b.language == language and (not kinds or b.kind in kinds)]
-    return pytest.mark.parametrize("block", wanted, ids=[block.where for block in wanted])
+def found(language, *kinds):
+    every = [block for page in PAGES.values() for block in page.blocks]
+    return [b for b in every if b.language == language and (not kinds or b.kind in kinds)]
+
+
+def blocks(*wanted):
+    return pytest.mark.parametrize("block", found(*wanted), ids=lambda block: block.where)
 
 
 def pages(on_a_cluster):
@@ -118,7 +121,7 @@ async def volcano(kube, release):
     await kube.wait_until(discovered, 60)
 
 
-async def installed(kube, release):
+async def namespace_only(kube, release):
     await kube.ensure_namespace(release.namespace)
 
 
@@ -126,7 +129,7 @@ async def installed(kube, release):
 GIVEN = {
     "docs/from-yunikorn.md": yunikorn,
     "docs/from-volcano.md": volcano,
-    "docs/brakes.md": installed,
+    "docs/brakes.md": namespace_only,
 }
 
 
@@ -185,18 +188,20 @@ async def test_python(block, capsys):
     assert (output.language, output.text) == ("text", printed)
 
 
-@blocks("yaml", "config", "queue", "properties")
-async def test_config(block, tmp_path):
-    text = block.text
-    if block.kind != "config":
-        part = yaml.safe_load(text)
+async def test_configs(tmp_path):
+    """Each is a partition of one file, named after its place in the manual."""
+    partitions = []
+    for block in found("yaml", "config", "queue", "properties"):
+        part = yaml.safe_load(block.text)
         root = {"properties": part} if block.kind == "properties" else {}
         leaf = {"name": "leaf"} | (part if block.kind == "queue" else {})
-        queues = [{"name": "root", "queues": [leaf]} | root]
-        text = yaml.safe_dump({"partitions": [{"name": "default", "queues": queues}]})
-    (tmp_path / "queues.yaml").write_text(text)
-    found = (await corral("validate", tmp_path / "queues.yaml", "--json")).json()
-    assert (found["errors"], found["warnings"]) == ([], [])
+        around = {"partitions": [{"queues": [{"name": "root", "queues": [leaf]} | root]}]}
+        [partition] = (part if block.kind == "config" else around)["partitions"]
+        partitions.append(partition | {"name": block.where})
+    (tmp_path / "queues.yaml").write_text(text := yaml.safe_dump({"partitions": partitions}))
+    said = (await corral("validate", tmp_path / "queues.yaml", "--json")).json()
+    assert (said["errors"], said["warnings"]) == ([], []), text
+    assert len(said["partitions"]) == len(partitions) > 1
 
 
 @blocks("yaml", "values")

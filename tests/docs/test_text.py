@@ -85,6 +85,12 @@ def test_commands_in_the_text_have_real_flags():
     assert not faults(wrong)
 
 
+def test_the_examples_in_the_help_can_be_parsed():
+    for command in COMMANDS.values():
+        for line in command.epilog.partition("Examples:\n")[2].splitlines():
+            unrun.check(Command(line, "--help").stages[0])
+
+
 @pytest.mark.slow
 def test_scripts_in_the_text_have_real_arguments():
     for page in PAGES.values():
