@@ -55,7 +55,7 @@ def change_class(partition: Partition, change: ChangeClass) -> None:
         if own and own.class_id == change.id:
             for node in [node for node in hold.needs if wanted.verdict(node.id).refusal]:
                 partition.holds.give_up(node, [hold])
-    partition.turns.nodes_eased()
+    partition.turns.class_changed(change.id)
 
 
 def _holds_touched(partition: Partition, change: ChangeClass) -> list[Hold]:

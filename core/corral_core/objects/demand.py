@@ -31,6 +31,7 @@ class _Size:
 class Demand:
     def __init__(self, room: Room, suitability: Suitability, now: Callable[[], int]) -> None:
         self.everywhere = False  # Something has eased that is not a matter of single nodes.
+        self.classes: dict[int, int] = {}  # How many of the sleeping shapes have each.
         self._suitability = suitability
         self._room = room
         self._now = now
@@ -42,6 +43,8 @@ class Demand:
     def count(self, shape: Shape, sign: int) -> None:
         """A shape has begun to sleep in some ward, or has stopped."""
         shape = shape.member if isinstance(shape, GangShape) else shape
+        if count := self.classes.pop(shape.class_id, 0) + sign:
+            self.classes[shape.class_id] = count
         if shape.required_node:
             self._required += sign
             return

@@ -48,12 +48,13 @@ class HeldGangs:
                 del self._groups[key]
         return bool(key)
 
+    def of(self, members: Callable[[Shape], bool]) -> list[Hold]:
+        groups = self._groups.values()
+        return [hold for _, gangs in groups for hold, gang in gangs.items() if members(gang.member)]
+
     def helped_by(self, roomier: Collection[Node] | None) -> list[Hold]:
-        """Gives up those that may fit, now that these nodes, or any, have more room."""
-        found = list(self._keys if roomier is None else self._helped_by(roomier))
-        for hold in found:
-            self.discard(hold)
-        return found
+        """Those that may fit, now that these nodes, or any, have more room."""
+        return list(self._keys if roomier is None else self._helped_by(roomier))
 
     def _helped_by(self, roomier: Collection[Node]) -> Iterator[Hold]:
         room = ToRun()

@@ -371,7 +371,9 @@ class Partition:
                     self.holds.put(claim, node, claim.needs[node])
             if node.standing is standing:
                 self.nodes.changed(node)
-        self.turns.nodes_eased(nodes, only=not in_groups)
+        self.turns.nodes_eased(nodes, only=True)
+        if in_groups:
+            self.turns.rules_eased()
         if app:
             app.past_peak = app.peak()
             add(app.used_totals, freed.items(), -1)

@@ -120,6 +120,14 @@ class Shape:
         """Whether its set's strategy must choose its node, even when it is placed by itself."""
         return self.topology is not None and self.topology.strategy is not Strategy.TIGHTEST
 
+    @property
+    def class_id(self) -> int:
+        return self.filtered.class_id if self.filtered else 0
+
+    def is_ruled(self) -> bool:
+        """Whether work on one node can keep it off another, by its groups or marks."""
+        return self.filtered is not None and (self.has_vetoes() or self.arranged())
+
     def has_vetoes(self) -> bool:
         """Whether other placements can rule out a node that has room for it."""
         rules = self.filtered.rules if self.filtered else ()

@@ -59,11 +59,16 @@ class ToRun:
 
 
 class ToHold:
-    """What a node without a hold has once its work has ended."""
+    """What a node without a hold has once its work has ended.
+
+    One that is due for maintenance may do for short work. Only `on` allows for that.
+    """
 
     def on(self, node: Node, shape: Shape) -> int:
-        usable = not node.holds and node.schedulable and node.takes(shape, node.reachable)
-        return FOR_EVER if usable else 0
+        for claim in node.holds:
+            if claim.purpose.name != "MAINTENANCE":
+                return 0
+        return FOR_EVER if node.schedulable and node.takes(shape, node.reachable) else 0
 
     def on_all(self, columns: Columns, shape: Shape) -> Column:
         until = np.zeros(len(columns.nodes), np.int64)
@@ -92,6 +97,13 @@ class Suitability:
             wanted = self._nodes.filters.wanted(Constraints(class_id=wish[0], selectors=wish[1]))
             suited = self._known[wish] = _bits(wanted.passes(columns))
         return suited
+
+    def forget_class(self, id: int) -> None:
+        """That class has just changed. If nothing else has, what is known of the others stays."""
+        layout, version = self._versions
+        if version + 1 == self._nodes.filters.version:
+            self._versions = layout, version + 1
+            self._known = {wish: rows for wish, rows in self._known.items() if wish[0] != id}
 
     def columns(self) -> Columns:
         columns = self._nodes.columns()

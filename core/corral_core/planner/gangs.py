@@ -45,14 +45,15 @@ def take_turn(partition: Partition, gang: Gang, planned: Sequence[Place] = ()) -
         gang.shape = options[0].total
         watched += [(gate, gang.shape) for gate in gates]
         simple = len(options) == 1 and not app.gang_stuck
-        if simple and attempt.refused_by and turns.gang_holdable not in gates:
+        if simple and attempt.refused_by and turns.gates.gang_holdable not in gates:
             watched.append((attempt.refused_by.room, gang.shape))
         elif simple and options[0].uniform:
-            gate = attempt.refused_by.room if attempt.refused_by else turns.gang_room
+            quota = attempt.refused_by
+            gate = quota.room if quota else turns.gates.gang_room(gang.shape)
             watched.append((gate, gang.shape))
         else:
             turns.stick(gang)
-            watched = [pair for pair in watched if pair[0] is not turns.gang_holdable]
+            watched = [pair for pair in watched if pair[0] is not turns.gates.gang_holdable]
     app.lane.sleep(gang, None)
     for gate, shape in watched:
         reservations.watch(gang, gate, shape)
@@ -132,7 +133,7 @@ def _blocked(partition: Partition, gang: Gang, options: Sequence[Members]) -> li
     if bid.over and _Attempt(partition, app, bid=bid).start(options):
         bid.passed()
         return None
-    return None if bid.hold(options, None, counted=True) else [partition.turns.gang_holdable]
+    return None if bid.hold(options, None, counted=True) else [partition.turns.gates.gang_holdable]
 
 
 def _start_clock(partition: Partition, app: Application) -> list[tuple[Gate, Shape]]:
@@ -148,8 +149,7 @@ def _start_clock(partition: Partition, app: Application) -> list[tuple[Gate, Sha
             lifecycle.start_placeholder_timeout(partition, app)
             return []
         else:
-            turns = partition.turns
-            watched.append((turns.required_room if shape.required_node else turns.room, shape))
+            watched.append((partition.turns.gates.room(shape), shape))
     return watched
 
 

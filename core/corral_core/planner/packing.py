@@ -8,8 +8,8 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.hold import NO_RIGHT, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.node_gates import room_for
 from corral_core.objects.resource import Shape
-from corral_core.objects.turns import room_for
 from corral_core.planner.members import Members
 from corral_core.planner.seats import seat_of
 from corral_core.planner.trial import OverBudgetError, Place, Trial
@@ -89,7 +89,7 @@ def _kept_without_precedence(nodes: NodeCollection, members: Members, right: Rig
         return []
     classes = (shape.filtered.class_id for shape in members.shapes if shape.filtered)
     scored = any(nodes.filters.predicate_class(each).scored for each in classes)
-    return list(own.kept) if scored else []
+    return list(own.kept_nodes()) if scored else []
 
 
 def place_greedily(

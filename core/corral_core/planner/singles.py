@@ -31,13 +31,15 @@ def take_turn(partition: Partition, run: Run) -> bool:
     if app.gang_hold or shape.limit_ns or shape.required_node or shape.seated:
         right = fit.right_of(app, shape, partition.now_ns)
         quota = fit.without_room(app, shape, right)
-        hopeless = quota or (not right.own and partition.turns.vacancies.rules_out(shape))
+        hopeless = quota or (not right.own and partition.turns.gates.vacancies.rules_out(shape))
         if not hopeless and (found := _find(partition, ask, right)):
             _place(partition, app, ask, *found)
             return True
     else:  # The same, for an ask that may pass no hold and needs no seat.
         quota = fit.without_room(app, shape)
-        hopeless = quota or (bool(shape.filtered) and partition.turns.vacancies.rules_out(shape))
+        hopeless = quota or (
+            bool(shape.filtered) and partition.turns.gates.vacancies.rules_out(shape)
+        )
         if not hopeless and (node := partition.nodes.find(shape)):
             _place(partition, app, ask, node, None)
             return True
@@ -64,7 +66,7 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     right, own = Right(shape, partition.now_ns, hold), next(iter(hold.needs), None)
     roomy = own is not None and own.takes(shape, right.room(own))
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
-    hopeless = quota or no_slot or not (roomy or partition.turns.vacancies.may_have(shape))
+    hopeless = quota or no_slot or not (roomy or partition.turns.gates.vacancies.may_have(shape))
     if not hopeless and (found := _find(partition, ask, right)):
         if reservations.is_outbid(partition, hold):
             reservations.give_way(partition, hold)
@@ -91,7 +93,7 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
         partition.turns.fidget(hold)
     else:
         turns = partition.turns
-        lane.sleep(hold, turns.required_room if right.required else turns.room_for_holds)
+        lane.sleep(hold, turns.gates.room(shape, held=True))
         turns.watchers.add(hold)
 
 
@@ -101,7 +103,7 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
     if shape.required_node:
         if quota:
             return []
-        return None if reservations.require(partition, app, ask) else [turns.required_holdable]
+        return None if reservations.require(partition, app, ask) else [turns.gates.holdable(shape)]
     if app.gang_hold or (quota and not reservations.holds_behind(app, quota)):
         return []
     if quota and app in app.queue.holders:  # One such hold is enough for a job.
@@ -123,7 +125,8 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
     if bid.over:
         turns.restless[app] = None  # The gates leave out room that is held for others.
     # The cluster may grow, but any other maximum changes only with the config.
-    return [turns.holdable] if all(each.could_admit(shape) for each in app.quotas[:-1]) else []
+    possible = all(each.could_admit(shape) for each in app.quotas[:-1])
+    return [turns.gates.holdable(shape)] if possible else []
 
 
 def _find(partition: Partition, ask: Ask, right: Right) -> tuple[Node, Seat | None] | None:
@@ -158,8 +161,6 @@ def _sleep(partition: Partition, run: Run, quota: Quota | None, gates: list[Gate
         turns.restless[app] = None
         app.lane.sleep(run, None)
         return
-    app.lane.sleep(
-        run, quota.room if quota else turns.required_room if shape.required_node else turns.room
-    )
+    app.lane.sleep(run, quota.room if quota else turns.gates.room(shape))
     for gate in gates:
         reservations.watch(run, gate, shape)

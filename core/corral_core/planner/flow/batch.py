@@ -139,11 +139,7 @@ class _Picker:
         return self._picks
 
     def undo(self) -> None:
-        turns = self._partition.turns
-        # Sleepers have been passed over for room that is not taken yet.
-        turns.spoken_for.clear()
-        for gate in (turns.room, turns.required_room, turns.gang_room):
-            gate.ease()
+        self._partition.turns.gates.release_spoken_for()
         for app, pretence in self._charged.items():
             for shape, count in pretence.shapes.items():
                 app.pretend(shape, -count)
@@ -225,5 +221,5 @@ class _Picker:
         self._size += count
         self._room[shape] -= count
         if not self._room[shape]:
-            self._partition.turns.spoken_for.add(shape)
+            self._partition.turns.gates.spoken_for.add(shape)
         return pretence

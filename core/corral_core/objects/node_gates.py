@@ -1,0 +1,212 @@
+"""The gates behind which entries sleep that lack a node, and what each of them admits."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
+
+from corral_core.messages import Amounts
+from corral_core.objects.demand import Demand
+from corral_core.objects.hold import Right
+from corral_core.objects.node import Node
+from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.queue import Queue
+from corral_core.objects.resource import GangShape, Shape
+from corral_core.objects.vacancies import Room, Suitability, ToHold, ToRun, Vacancies
+from corral_core.objects.waiting import Gate
+
+MAX_NODES = 512  # When more gain room at once, it is quicker to ask the sleepers than each node.
+_MAX_NEEDS = 64
+
+
+class _Pair(NamedTuple):
+    """Only shapes with rules can be helped by what happens on a node that they have no use for."""
+
+    plain: Gate
+    ruled: Gate
+
+    def __call__(self, shape: Shape) -> Gate:
+        return self[shape.is_ruled()]
+
+
+class NodeGates:
+    def __init__(
+        self, root: Queue, nodes: NodeCollection, eased: dict[Gate, None], now: Callable[[], int]
+    ) -> None:
+        self._root = root
+        self._nodes = nodes
+        self._eased = eased
+        self._now = now
+        self._suitability = suits = Suitability(nodes)
+        self.vacancies, self._unheld = (Vacancies(of, suits, now) for of in (ToRun(), ToHold()))
+        # While a batch is picked: the shapes of which it has all that the nodes could take.
+        self.spoken_for: set[Shape] = set()
+        self.unsettled = False  # Some demand may still list room.
+        # Gangs that were passed over since they exceed all that is free, by their need.
+        self._beyond_root: dict[Amounts, Shape] = {}
+
+        room = partial(self._pair, ToRun(), self._can_place, self.vacancies.rules_out, True)
+        self._for_holds, self._for_runs = room(), room()
+        self._for_gangs = self._pair(ToRun(), self._can_place_gang, self._no_member_fits, False)
+        self._to_hold = self._pair(ToHold(), self._could_hold, self._cannot_hold, True)
+        self._of_queues = (*self._for_runs, *self._for_gangs, *self._to_hold)
+        self._by_node = (*self._for_holds, *self._of_queues)
+
+        # These cannot tell which nodes matter to their sleepers.
+        self._blind = self._required_room, self._required_holdable, self.gang_holdable = [
+            Gate(admits, eased, by_size=False)
+            for admits in (self._can_place, nodes.could_hold, self._could_hold_gang)
+        ]
+
+    def _pair(
+        self,
+        room: Room,
+        admits: Callable[[Shape], bool],
+        rules_out: Callable[[Shape], bool],
+        by_size: bool,
+    ) -> _Pair:
+        gate = partial(Gate, admits, self._eased, by_size=by_size, rules_out=rules_out)
+        return _Pair(*(gate(demand=Demand(room, self._suitability, self._now)) for _ in range(2)))
+
+    # Which gate
+
+    def room(self, shape: Shape, *, held: bool = False) -> Gate:
+        if shape.required_node:
+            return self._required_room
+        return self._for_holds(shape) if held else self._for_runs(shape)
+
+    def gang_room(self, gang: Shape) -> Gate:
+        assert isinstance(gang, GangShape)
+        return self._for_gangs(gang.member)
+
+    def holdable(self, shape: Shape) -> Gate:
+        return self._required_holdable if shape.required_node else self._to_hold(shape)
+
+    # Easing
+
+    def gained(self, nodes: Collection[Node] | None) -> bool:
+        """With None, anything may have changed. True if some sleeper has yet to be told."""
+        self.vacancies.gained(nodes)
+        self._unheld.gained(nodes)
+        for gate in self._blind:
+            if gate.wards:
+                gate.ease()
+        for gate in self._by_node:
+            if gate.wards:
+                if nodes is not None:
+                    return True
+                gate.ease()
+        return False
+
+    def rules_eased(self) -> None:
+        for pair in (self._for_holds, self._for_runs, self._for_gangs, self._to_hold):
+            pair.ruled.ease()
+
+    def release_spoken_for(self) -> None:
+        """Sleepers have been passed over for room that is not taken yet."""
+        self.spoken_for.clear()
+        for gate in (*self._for_runs, *self._for_gangs, self._required_room):
+            gate.ease()
+
+    def ignores_class(self, id: int) -> bool:
+        """For a class that has just changed. True if no sleeper has it."""
+        if any(gate.demand and id in gate.demand.classes for gate in self._by_node):
+            return False
+        self._suitability.forget_class(id)
+        return True
+
+    def tell_holds(self, nodes: Collection[Node], *, afresh: bool) -> None:
+        """`afresh` says that every sleeping hold has been looked at since the last time."""
+        for gate in self._for_holds:
+            if afresh and gate.demand and gate not in self._eased:
+                gate.demand.settle()
+            if gate.wards:
+                self._stir(gate, nodes)
+
+    def tell_queues(self, nodes: Collection[Node]) -> None:
+        for gate in self._of_queues:
+            if gate.wards:
+                self._stir(gate, nodes)
+        # Root's room is less than the nodes' if one is overcommitted, so any release may help.
+        needs = self._beyond_root.values()
+        if len(needs) > _MAX_NEEDS or any(map(self._root.quota.admits, needs)):
+            self._beyond_root.clear()
+            for gate in self._for_gangs:
+                self._stir(gate, None)
+
+    def settle(self) -> None:
+        """Every sleeper has been looked at."""
+        self.unsettled = False
+        for gate in self._by_node:
+            if gate.demand:
+                gate.demand.settle()
+
+    def _stir(self, gate: Gate, nodes: Collection[Node] | None) -> None:
+        assert gate.demand
+        if nodes is None or len(nodes) > MAX_NODES:
+            gate.demand.everywhere = True
+        elif not gate.demand.gained(nodes):
+            return
+        self.unsettled = True
+        gate.stir()
+
+    # What they admit
+
+    def _can_place(self, shape: Shape) -> bool:
+        nodes = self._nodes
+        if shape in self.spoken_for:
+            return False
+        if nodes.find(shape):
+            return True
+        may_borrow = shape.required_node or shape.limit_ns
+        if may_borrow and any(Right(shape, self._now()).held_nodes(nodes, shape)):
+            return True
+        self.vacancies.refused(shape)
+        return False
+
+    def _could_hold(self, shape: Shape) -> bool:
+        if self._nodes.could_hold(shape):
+            return True
+        self._unheld.refused(shape)
+        return False
+
+    def _cannot_hold(self, shape: Shape) -> bool:
+        return not self._nodes.windows and self._unheld.rules_out(shape)
+
+    def _can_place_gang(self, shape: Shape) -> bool:
+        assert isinstance(shape, GangShape)
+        if shape.member in self.spoken_for:
+            return False
+        if not self._root.quota.admits(shape):
+            if shape.need not in self._beyond_root:
+                self._beyond_root[shape.need] = Shape(shape.need)
+            return False
+        right = Right(shape.member, self._now())
+        if not (count := room_for(self._nodes, shape.member, shape.count, right)):
+            self.vacancies.refused(shape.member)
+        return count == shape.count
+
+    def _no_member_fits(self, shape: Shape) -> bool:
+        assert isinstance(shape, GangShape)
+        return not shape.member.required_node and self.vacancies.rules_out(shape.member)
+
+    def _could_hold_gang(self, shape: Shape) -> bool:
+        """Other holds are left out, as the gang may have precedence over them."""
+        assert isinstance(shape, GangShape)
+        columns, member = self._nodes.columns(), shape.member
+        rows = columns.taking(member, "reachable", columns.schedulable)
+        return bool(columns.slots(member, "reachable", rows).sum(dtype=float) >= shape.count)
+
+
+def room_for(nodes: NodeCollection, shape: Shape, most: int, right: Right) -> int:
+    """No more than this many of the shape have room by this right. Counts up to `most`."""
+    if right.urgent or right.over:
+        return nodes.room_for(shape, most, held_too=True)
+    if right.may_backfill(nodes):
+        own = right.own.kept if right.own else ()
+        return nodes.room_for(shape, most, held_too=True, until_ns=right.end_ns, own=own)
+    count = nodes.room_for(shape, most)
+    for node in right.held_nodes(nodes, shape) if count < most else ():
+        count += node.slots(shape, right.room(node)) - node.slots(shape, node.free)
+        if count >= most:
+            return most
+    return count
