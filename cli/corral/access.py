@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import socket
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from corral.options import require_unicode
+from corral.options import file_option, require_unicode
 from corral.terminal import UserError, plain
 
 if TYPE_CHECKING:
@@ -20,24 +21,28 @@ if TYPE_CHECKING:
 log = logging.getLogger("corral")
 
 
-def _file(flag: str, text: str, envvar: str | None = None) -> Any:
-    # Reading it gives the better message, and one without the name, which may be a secret.
-    return typer.Option(flag, metavar="FILE", readable=False, envvar=envvar, help=text)
-
-
-TlsCert = Annotated[Path | None, _file("--tls-cert", "Serve TLS with this certificate chain.")]
-TlsKey = Annotated[Path | None, _file("--tls-key", "Its key.")]
-ClientCa = Annotated[Path | None, _file("--client-ca", "Admit clients that this has certified.")]
-Tokens = Annotated[Path | None, _file("--tokens", "Admit these: lines of TOKEN ROLE [NAME].")]
+TlsCert = Annotated[
+    Path | None, file_option("--tls-cert", help="Serve TLS with this certificate chain.")
+]
+TlsKey = Annotated[Path | None, file_option("--tls-key", help="The key of --tls-cert.")]
+ClientCa = Annotated[
+    Path | None, file_option("--client-ca", help="Admit clients certified by this authority.")
+]
+Tokens = Annotated[
+    Path | None,
+    file_option(
+        "--tokens", help="Admit the tokens in this file, each a line of TOKEN ROLE [NAME]."
+    ),
+]
 Insecure = Annotated[
     bool,
     typer.Option("--insecure", help="Listen beyond loopback without TLS or authentication."),
 ]
 
 _CLIENT_FILES = {
-    "ca": "Use TLS, and trust a core that this has certified.",
+    "ca": "Use TLS, and trust a core certified by this authority.",
     "cert": "Show the core this certificate.",
-    "key": "Its key.",
+    "key": "The key of --core-cert.",
     "token-file": "Show the core the token in this file.",
 }
 _client_flags: ContextVar[tuple[Any, ...]] = ContextVar("client_flags", default=())
@@ -51,7 +56,7 @@ def with_credentials(command: Callable[..., None]) -> Callable[..., None]:
     added: dict[str, Any] = {}
     for flag, text in _CLIENT_FILES.items():
         name = f"core_{flag.replace('-', '_')}"
-        option = _file(f"--core-{flag}", text, f"CORRAL_{name.upper()}")
+        option = file_option(f"--core-{flag}", help=text, envvar=f"CORRAL_{name.upper()}")
         added[name] = Annotated[Path | None, option]
     added["core_server_name"] = Annotated[
         str | None,
@@ -105,22 +110,41 @@ class Protection(NamedTuple):
 
 def check_exposure(gate: "Gate | None", insecure: bool, *addresses: str | None) -> None:
     """Before anything listens."""
-    from corral_core.server.listener import ListenError, split_address
-    from corral_proto.credentials import is_loopback
-
     lacks = {
         "authentication": "" if gate and gate.authenticates else "--tokens or --client-ca",
         "encryption": "" if gate and gate.tls else "--tls-cert and --tls-key",
     }
     missing = " or ".join(what for what, flags in lacks.items() if flags)
     for address in filter(None, addresses):
-        try:
-            if not missing or is_loopback(split_address(address)[0]):
-                continue
-        except ListenError as error:
-            raise UserError(str(error)) from None
+        if not missing or on_loopback(address):
+            continue
         fault = f"{plain(address)} is not loopback, and there is no {missing}"
         if not insecure:
             cure = f"Give {', with '.join(filter(None, lacks.values()))}. " if gate else ""
             raise UserError(f"{fault}\n{cure}To listen there all the same, add --insecure.")
         log.warning("%s", fault)
+
+
+def on_loopback(address: str) -> bool:
+    from corral_proto.credentials import is_loopback
+
+    return is_loopback(_split(address)[0])
+
+
+def open_port(address: str) -> socket.socket:
+    """For the shim's HTTPS servers."""
+    from corral_proto.tls_server import bind, why_not_bound
+
+    try:
+        return bind(*_split(address))
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot listen on {address!r}: {why_not_bound(error)}") from None
+
+
+def _split(address: str) -> tuple[str, int]:
+    from corral_core.server.listener import ListenError, split_address
+
+    try:
+        return split_address(address)
+    except ListenError as error:
+        raise UserError(str(error)) from None

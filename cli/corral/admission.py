@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.access import ClientCa
+from corral.access import ClientCa, on_loopback, open_port
 from corral.kube import DEFAULT_NAMES, DNS_LABEL, Kubeconfig, Namespace, config_fault, sign_in
 from corral.logs import Format, Level, LogFormat, LogLevel, log_to_stderr
 from corral.options import require_unicode
@@ -38,7 +38,7 @@ def admission(
         ),
     ] = None,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="That of its Service and of its Secret.")
+        str, typer.Option("--name", metavar="NAME", help="The name of its Service and its Secret.")
     ] = "corral-admission",
     webhooks: Annotated[
         str | None,
@@ -96,39 +96,22 @@ def admission(
     with suppress(Interrupted):
         from corral_k8s.admission.server import Options
         from corral_k8s.certificates.keeper import Tokens
-        from corral_proto.keys import KeyFileError, Reloaded, parse_keys
+        from corral_proto.keys import Reloaded, parse_keys
 
         log_to_stderr(log_level, log_format)
         files = {"--client-ca": client_ca}
-        try:
-            trusted = Reloaded(files, lambda text: parse_keys("", "", text)) if client_ca else None
-        except KeyFileError as error:
-            raise UserError(str(error)) from None
-        with _bind(listen, anywhere=insecure or client_ca is not None) as listener:
+        trusted = Reloaded(files, lambda text: parse_keys("", "", text)) if client_ca else None
+        if not (insecure or client_ca or on_loopback(listen)):
+            raise UserError(
+                f"{plain(listen)} is not loopback, and there is no authentication\n"
+                "Give --client-ca. To listen there all the same, add --insecure."
+            )
+        with open_port(listen) as listener:
             credentials, home = sign_in(kubeconfig, namespace)
             webhooks = webhooks or f"zz-corral-{home}-admission"
             tokens = Tokens(issue_tokens, cluster_id) if issue_tokens else None
             options = Options(home, names, name, webhooks, others, tokens, not no_routing, trusted)
             run(_serve(credentials, listener, options))
-
-
-def _bind(address: str, *, anywhere: bool) -> socket.socket:
-    from corral_core.server.listener import ListenError, split_address
-    from corral_proto.credentials import is_loopback
-    from corral_proto.tls_server import bind, why_not_bound
-
-    try:
-        host, port = split_address(address)
-        if not (anywhere or is_loopback(host)):
-            raise UserError(
-                f"{plain(address)} is not loopback, and there is no authentication\n"
-                "Give --client-ca. To listen there all the same, add --insecure."
-            )
-        return bind(host, port)
-    except ListenError as error:
-        raise UserError(str(error)) from None
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot listen on {address!r}: {why_not_bound(error)}") from None
 
 
 async def _serve(credentials: "Credentials", listener: socket.socket, options: "Options") -> None:

@@ -8,19 +8,18 @@ from functools import partial
 
 import grpc
 
-from corral.access import core_credentials
+from corral.access import core_credentials, open_port
 from corral.terminal import UserError
-from corral_core.server import Core, ListenError
+from corral_core.server import Core
 from corral_core.server.access import Gate
 from corral_core.server.engine import StreamError
 from corral_core.server.http.queries import call
-from corral_core.server.listener import split_address
 from corral_core.server.query_service import QueryService
 from corral_k8s.api import Client, Credentials
 from corral_k8s.status import Status
 from corral_k8s.why_api.server import Why, WhyServer
 from corral_proto import credentials as dialling
-from corral_proto import query, tls_server
+from corral_proto import query
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
@@ -41,20 +40,14 @@ async def serving_why(
         if isinstance(core, Core)
         else partial(_ask, core, core_credentials())
     )
-    try:
-        host, port = split_address(address)
-        listener = tls_server.bind(host, port)
-    except ListenError as error:
-        raise UserError(str(error)) from None
-    except (OSError, ValueError) as error:
-        cause = tls_server.why_not_bound(error)
-        raise UserError(f"cannot serve the APIService on {address!r}: {cause}") from None
+    listener = open_port(address)
     # A client of its own, so that tenants' questions never keep a bind waiting for a connection.
     async with Client(cluster) as client:
         task = asyncio.create_task(
             WhyServer(client, status, why).run(listener, lambda: tls.value.keys)
         )
-        log.info("serving the APIService on %s:%d", host, listener.getsockname()[1])
+        host, port = listener.getsockname()[:2]
+        log.info("serving the APIService on %s:%d", f"[{host}]" if ":" in host else host, port)
         try:
             yield
         finally:

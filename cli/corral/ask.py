@@ -14,6 +14,7 @@ from corral.options import (
     CoreAddress,
     Partition,
     ResourceManagerId,
+    file_option,
     require_unicode,
 )
 from corral.terminal import UserError, err, plain, print_json, run
@@ -63,6 +64,8 @@ def apps(
     from corral.listings import print_applications
 
     require_unicode(queue, state)
+    if queue and queue.lower().partition(".")[0] != "root":  # As `brake` and `quote` take it.
+        queue = f"root.{queue}"
     found, cause = _fetch(
         core, rm, partition, lambda client: client.applications(queue, state), queue
     )
@@ -105,10 +108,8 @@ def why(
     ] = None,
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,  # Reading it gives the better message.
-            help="Ask Kubernetes about a pod, with these credentials and not kubectl's usual ones.",
+        file_option(
+            help="Ask Kubernetes about a pod, with these credentials and not kubectl's usual ones."
         ),
     ] = None,
     context: Annotated[
@@ -154,15 +155,13 @@ def _fetch(
     queue: str = "",
 ) -> tuple[list[Item], str]:
     """The answer and, if it is empty because a filter names nothing, a sentence saying so."""
-    from corral.client import connect
+    from corral.client import ask_core
 
-    async def fetch() -> tuple[list[Item], str]:
-        async with connect(core, rm=rm, partition=partition) as client:
-            found = await ask(client)
-            return found, "" if found else await _unmatched_filter(client, queue)
+    async def fetch(client: "Client") -> tuple[list[Item], str]:
+        found = await ask(client)
+        return found, "" if found else await _unmatched_filter(client, queue)
 
-    require_unicode(rm, partition)
-    return run(fetch())
+    return ask_core(core, fetch, rm, partition)
 
 
 async def _unmatched_filter(client: "Client", queue: str) -> str:

@@ -14,16 +14,10 @@ from corral.options import (
     require_unicode,
 )
 from corral.table import Column, print_table
-from corral.terminal import UserError, err, out, plain, print_json, run
+from corral.terminal import UserError, err, out, plain, print_json
 
 if TYPE_CHECKING:
-    from corral_proto.corral.v1.brakes_pb2 import (
-        Brake,
-        BrakeState,
-        ListBrakesResponse,
-        SetBrakeRequest,
-        SetBrakeResponse,
-    )
+    from corral_proto.corral.v1.brakes_pb2 import Brake, BrakeState, SetBrakeRequest
 
 
 class What(StrEnum):
@@ -40,6 +34,7 @@ _What = Annotated[
         metavar="WHAT", case_sensitive=False, help="evictions, rate, partition, queue or app."
     ),
 ]
+_SAMPLES = {What.PARTITION: "default", What.QUEUE: "root.research", What.APPLICATION: "train-42"}
 _NOT_STORED = "NOT STORED: this resource manager keeps no brakes, so they end with the core."
 
 
@@ -48,7 +43,9 @@ def brake(
     which: Annotated[
         str,
         typer.Argument(
-            metavar="[WHICH]", show_default=False, help="A name or, for rate, evictions a minute."
+            metavar="[WHICH]",
+            show_default=False,
+            help="The partition, queue or app. For rate, the most evictions a minute.",
         ),
     ] = "",
     note: Annotated[
@@ -66,7 +63,7 @@ def brake(
 
     What runs goes on running. The command returns once the brake is stored and in force.
     """
-    require_unicode(which, note, partition, rm)
+    require_unicode(which, note, partition)
     request = _request(what, which, partition, off=False)
     request.brake.note, request.force = note, force
     _change(request, core, rm, as_json)
@@ -74,14 +71,17 @@ def brake(
 
 def release(
     what: _What,
-    which: Annotated[str, typer.Argument(metavar="[NAME]", show_default=False)] = "",
+    which: Annotated[
+        str,
+        typer.Argument(metavar="[NAME]", show_default=False, help="The partition, queue or app."),
+    ] = "",
     core: CoreAddress = DEFAULT_ADDRESS,
     partition: Partition = "",
     rm: ResourceManagerId = "",
     as_json: AsJson = False,
 ) -> None:
     """Take a brake off, or let an application that was set aside try again."""
-    require_unicode(which, partition, rm)
+    require_unicode(which, partition)
     _change(_request(what, which, partition, off=True), core, rm, as_json)
 
 
@@ -89,14 +89,9 @@ def brakes(
     core: CoreAddress = DEFAULT_ADDRESS, rm: ResourceManagerId = "", as_json: AsJson = False
 ) -> None:
     """List the brakes that are on, and the applications that are set aside."""
-    from corral.client import connect, to_json
+    from corral.client import Client, ask_core, to_json
 
-    async def fetch() -> "ListBrakesResponse":
-        async with connect(core, rm=rm) as client:
-            return await client.list_brakes()
-
-    require_unicode(rm)
-    found = run(fetch())
+    found = ask_core(core, Client.list_brakes, rm)
     if as_json:
         print_json(to_json(found))
     elif found.states:
@@ -119,19 +114,15 @@ def _request(what: What, which: str, partition: str, *, off: bool) -> "SetBrakeR
         found.partition = which or partition
     elif what not in (What.EVICTIONS, What.RATE):
         if not which:
-            raise UserError(f"name the {what}")
+            raise UserError(f"name the {what}, as in '{what} {_SAMPLES[what]}'")
         found.name = which
     return wire.SetBrakeRequest(brake=found, off=off)
 
 
 def _change(request: "SetBrakeRequest", core: str, rm: str, as_json: bool) -> None:
-    from corral.client import connect, to_json
+    from corral.client import ask_core, to_json
 
-    async def send() -> "SetBrakeResponse":
-        async with connect(core, rm=rm) as client:
-            return await client.set_brake(request)
-
-    done = run(send())
+    done = ask_core(core, lambda client: client.set_brake(request), rm)
     if as_json:
         print_json(to_json(done))
         return

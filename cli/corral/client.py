@@ -3,24 +3,29 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
 from corral.access import core_credentials
-from corral.terminal import UserError, plain
+from corral.options import require_unicode
+from corral.terminal import UserError, plain, run
 from corral_proto import brakes, charges, flow, pricing, query, whatif
 from corral_proto.as_json import to_json as to_json
 from corral_proto.connection import CHANNEL_OPTIONS
 from corral_proto.corral.v1.brakes_pb2_grpc import ControlStub
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
 
+T = TypeVar("T")
+
 DEADLINE_S = 5  # For each page.
-_PREVIEW_DEADLINE_S = 40  # The core gives up sooner.
-_PRICE_DEADLINE_S = 70  # The same.
+# In each of these the core gives up sooner, and says why.
+_BRAKE_DEADLINE_S = 30
+_PREVIEW_DEADLINE_S = 40
+_PRICE_DEADLINE_S = 70
 # Something listens, and would not talk.
 _REACHED = re.compile("ssl|tls|peer|closed|broken pipe|end of tcp|hostname verif", re.IGNORECASE)
-_BRAKE_DEADLINE_S = 30  # The same.
+_SELF_EXPLAINED = ("INVALID_ARGUMENT", "NOT_FOUND", "ABORTED", "FAILED_PRECONDITION")
 
 
 class Client:
@@ -73,15 +78,11 @@ class Client:
 
     async def preview(self, request: whatif.PreviewRequest) -> whatif.PreviewResponse:
         request.rm_id, request.partition = self.rm, self.partition
-        try:
-            return await self._stub.Preview(request, timeout=_PREVIEW_DEADLINE_S)
-        except grpc.aio.AioRpcError as error:
-            raise UserError(_advice(error, self.address, _PREVIEW_DEADLINE_S)) from None
+        return await self._slow(self._stub.Preview, request, _PREVIEW_DEADLINE_S)
 
     async def quote(self, request: pricing.QuoteRequest) -> pricing.QuoteResponse:
         request.rm_id, request.partition = self.rm, self.partition
-        found: pricing.QuoteResponse = await self._priced(self._stub.Quote, request)
-        return found
+        return await self._slow(self._stub.Quote, request, _PRICE_DEADLINE_S)
 
     async def usage(self, request: charges.UsageRequest) -> charges.UsageResponse:
         request.rm_id, request.partition = self.rm, self.partition
@@ -89,7 +90,7 @@ class Client:
 
     async def markets(self) -> list[pricing.MarketInfo]:
         request = pricing.MarketRequest(rm_id=self.rm, partition=self.partition)
-        return list((await self._priced(self._stub.Market, request)).markets)
+        return list((await self._slow(self._stub.Market, request, _PRICE_DEADLINE_S)).markets)
 
     async def flows(self) -> list[flow.FlowInfo]:
         request = flow.FlowRequest(rm_id=self.rm, partition=self.partition)
@@ -106,18 +107,13 @@ class Client:
 
     async def set_brake(self, request: brakes.SetBrakeRequest) -> brakes.SetBrakeResponse:
         request.rm_id = self.rm
-        try:
-            return await ControlStub(self._channel).SetBrake(request, timeout=_BRAKE_DEADLINE_S)
-        except grpc.aio.AioRpcError as error:
-            if error.code() in (grpc.StatusCode.ABORTED, grpc.StatusCode.FAILED_PRECONDITION):
-                raise UserError(plain(error.details() or "")) from None
-            raise UserError(_advice(error, self.address, _BRAKE_DEADLINE_S)) from None
+        return await self._slow(ControlStub(self._channel).SetBrake, request, _BRAKE_DEADLINE_S)
 
-    async def _priced(self, call: Callable[..., Awaitable[Any]], request: object) -> Any:
+    async def _slow(self, call: Callable[..., Awaitable[T]], request: object, deadline_s: int) -> T:
         try:
-            return await call(request, timeout=_PRICE_DEADLINE_S)
+            return await call(request, timeout=deadline_s)
         except grpc.aio.AioRpcError as error:
-            raise UserError(_advice(error, self.address, _PRICE_DEADLINE_S)) from None
+            raise UserError(_advice(error, self.address, deadline_s)) from None
 
     async def _pages(
         self, ask: Callable[[query.ListRequest], Awaitable[Any]]
@@ -129,6 +125,19 @@ class Client:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+
+def ask_core(
+    address: str, question: Callable[[Client], Awaitable[T]], rm: str = "", partition: str = ""
+) -> T:
+    """Connects, and waits for the answer. For a command that has no event loop of its own."""
+
+    async def ask() -> T:
+        async with connect(address, rm=rm, partition=partition) as client:
+            return await question(client)
+
+    require_unicode(rm, partition)
+    return run(ask())
 
 
 @asynccontextmanager
@@ -154,6 +163,11 @@ def _advice(error: grpc.aio.AioRpcError, address: str, deadline_s: int = DEADLIN
                 f"the core at {address} refuses: {details}\n"
                 "Credentials go in --core-token-file, or in --core-cert and --core-key."
             )
+        case grpc.StatusCode.UNAVAILABLE if "http1.x server" in details:
+            return (
+                f"no core answers at {address}: that port serves HTTP, as the dashboard's does\n"
+                "--core takes the gRPC address, which is the core's --listen, by default port 9090."
+            )
         case grpc.StatusCode.UNAVAILABLE if _REACHED.search(details):
             return (
                 f"no core answers at {address} ({details.rpartition('last error: ')[2]})\n"
@@ -169,7 +183,7 @@ def _advice(error: grpc.aio.AioRpcError, address: str, deadline_s: int = DEADLIN
             return f"no answer from {address} within {deadline_s} s. Is that a core's gRPC address?"
         case grpc.StatusCode.UNIMPLEMENTED:
             return f"the server at {address} is not a Corral core: it lacks corral.v1.Query"
-        case grpc.StatusCode.INVALID_ARGUMENT | grpc.StatusCode.NOT_FOUND:
+        case code if code.name in _SELF_EXPLAINED:
             return details
         case _:
             return f"the core at {address} could not answer: {details}"

@@ -11,12 +11,12 @@ from corral.options import (
     CoreAddress,
     Partition,
     ResourceManagerId,
-    require_unicode,
 )
 from corral.table import Column, print_table
-from corral.terminal import UserError, err, print_json, run
+from corral.terminal import UserError, err, print_json
 
 if TYPE_CHECKING:
+    from corral.client import Client
     from corral_proto.corral.v1.flow_pb2 import FlowInfo
 
 _COUNTS = {
@@ -39,29 +39,26 @@ def flow(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show flow placement's rounds and tasks, and how often it fell back on ordinary turns."""
-    from corral.client import connect, to_json
+    """Show what flow placement, which places a whole backlog at once, has done."""
+    from corral.client import Client, ask_core, to_json
 
-    async def export() -> None:
-        async with connect(core, rm=rm, partition=partition) as client:
-            async for text in client.flow_graph():
-                sys.stdout.write(text)
-
-    async def fetch() -> "list[FlowInfo]":
-        async with connect(core, rm=rm, partition=partition) as client:
-            return await client.flows()
-
-    require_unicode(rm, partition)
     if dimacs and as_json:
         raise UserError("give either --dimacs or --json")
     if dimacs:
-        run(export())
-    elif as_json:
-        print_json({"partitions": [to_json(each) for each in run(fetch())]})
-    elif found := run(fetch()):
+        ask_core(core, _export, rm, partition)
+        return
+    found = ask_core(core, Client.flows, rm, partition)
+    if as_json:
+        print_json({"partitions": [to_json(each) for each in found]})
+    elif found:
         _print(found)
     else:
         err.out("No partition has corral.flow switched on.")
+
+
+async def _export(client: "Client") -> None:
+    async for text in client.flow_graph():
+        sys.stdout.write(text)
 
 
 def _print(found: "list[FlowInfo]") -> None:

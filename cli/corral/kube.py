@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corral.options import file_option
 from corral.terminal import UserError, plain
 
 if TYPE_CHECKING:
@@ -19,11 +20,7 @@ DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option(
-        metavar="FILE",
-        readable=False,  # Reading it gives the better message.
-        help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config.",
-    ),
+    file_option(help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config."),
 ]
 Namespace = Annotated[
     str | None,

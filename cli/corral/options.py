@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,9 +14,19 @@ DEFAULT_ADDRESS = "127.0.0.1:9090"
 DEFAULT_HTTP = "127.0.0.1:9080"
 DEFAULT_RECORD_MIB = 1024
 
+
+def file_option(*flags: str, help: str, envvar: str | None = None) -> Any:
+    # Not checked here: opening it gives the better message, which can leave out a secret name.
+    return typer.Option(*flags, metavar="FILE", readable=False, envvar=envvar, help=help)
+
+
+def file_argument(help: str, metavar: str = "FILE") -> Any:
+    return typer.Argument(metavar=metavar, readable=False, show_default=False, help=help)
+
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 CoreAddress = Annotated[
-    str, typer.Option("--core", metavar="ADDR", help="The core to ask, as host:port.")
+    str, typer.Option("--core", metavar="ADDR", help="The core's gRPC address, as host:port.")
 ]
 HttpAddress = Annotated[
     str | None,
@@ -33,11 +43,9 @@ Partition = Annotated[
 ]
 RecordFile = Annotated[
     Path | None,
-    typer.Option(
+    file_option(
         "--record",
-        metavar="FILE",
-        readable=False,  # Opening it gives the better message.
-        help="Record the core's inputs for 'corral replay'. Older ones move to FILE.1 and so on.",
+        help="Record the core's inputs for 'corral replay'. Older files are FILE.1 and so on.",
     ),
 ]
 RecordSize = Annotated[
@@ -47,14 +55,16 @@ RecordSize = Annotated[
         metavar="MIB",
         min=1,
         show_default=str(DEFAULT_RECORD_MIB),
-        help="The most that those files take together.",
+        help="The most that the files of --record take together.",
     ),
 ]
 ResourceManagerId = Annotated[
     str,
     typer.Option("--rm", metavar="ID", show_default=False, help="Only this resource manager."),
 ]
-Seed = Annotated[int, typer.Option(metavar="N", help="Seed for all that is random.")]
+Seed = Annotated[
+    int, typer.Option(metavar="N", help="The same seed gives the same random choices.")
+]
 
 
 def destination(record: Path | None, size_mib: int | None) -> "Destination | None":

@@ -11,20 +11,15 @@ from corral.options import (
     CoreAddress,
     Partition,
     ResourceManagerId,
+    file_argument,
     require_unicode,
 )
-from corral.terminal import UserError, print_json, run
+from corral.terminal import UserError, print_json
 
 
 def preview(
     file: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[FILE]",
-            readable=False,  # Reading it gives the better message.
-            show_default=False,
-            help="A queues.yaml, or a ConfigMap that holds one.",
-        ),
+        Path | None, file_argument("A queues.yaml, or a ConfigMap that holds one.", "[FILE]")
     ] = None,
     drain: Annotated[
         str,
@@ -43,22 +38,17 @@ def preview(
 
     It changes nothing.
     """
-    from corral.client import connect, to_json
+    from corral.client import ask_core, to_json
     from corral.preview_views import print_preview
     from corral_core.server.config_file import read_replacement
     from corral_proto import whatif
 
-    require_unicode(drain, partition, rm)
+    require_unicode(drain)
     if not (file or drain.strip()):
         raise UserError("name a queues.yaml, or give --drain with some nodes")
     config = read_replacement(file) if file else None
     request = whatif.PreviewRequest(config=config.text if config else "", drain=drain)
-
-    async def fetch() -> whatif.PreviewResponse:
-        async with connect(core, rm=rm, partition=partition) as client:
-            return await client.preview(request)
-
-    response = run(fetch())
+    response = ask_core(core, lambda client: client.preview(request), rm, partition)
     if config:  # The core's are the same, but lack the file's name.
         response.warnings[: len(config.warnings)] = config.warnings
     if as_json:

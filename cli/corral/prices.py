@@ -12,9 +12,11 @@ from corral.options import (
     ResourceManagerId,
     require_unicode,
 )
-from corral.terminal import UserError, err, print_json, run
+from corral.terminal import UserError, err, print_json
+from corral.wording import in_order, some
 
 if TYPE_CHECKING:
+    from corral.client import Client
     from corral_proto import pricing
 
 
@@ -28,13 +30,16 @@ def quote(
         typer.Argument(
             metavar="[APP]",
             show_default=False,
-            help="A waiting application, or one of its pods, to price instead of a shape.",
+            help="A waiting application, or one of its pods, to price. Or give --resources.",
         ),
     ] = "",
     members: Annotated[list[int] | None, _option("N", "How many members; 1 if left out.")] = None,
     resources: Annotated[
         list[str] | None,
-        _option("LIST", "What each needs. Repeat it with --members for a mixed gang."),
+        _option(
+            "LIST",
+            "What each needs, as vcore=4,memory=8Gi. Repeat with --members for a mixed gang.",
+        ),
     ] = None,
     queue: Annotated[str, _option("PATH", "The queue that it would run in.")] = "",
     uniform: Annotated[str, _option("LABEL", "Keep to nodes with one value of this label.")] = "",
@@ -54,13 +59,13 @@ def quote(
     as_json: AsJson = False,
 ) -> None:
     """Show the bid that a gang must beat to start now, and who would be evicted."""
-    from corral.client import connect, to_json
+    from corral.client import ask_core, to_json
     from corral.price_views import print_quote
     from corral_core.config.market import parse_list, parse_pairs
     from corral_proto import pricing
 
     lists = [*(resources or ()), *(selector or ()), *(tolerate or ()), *(protect or ())]
-    require_unicode(application, queue, uniform, node, partition, rm, *lists)
+    require_unicode(application, queue, uniform, node, *lists)
     if application and (members or resources or queue or tolerate):
         raise UserError("an application has its own --members, --resources, --queue and --tolerate")
     if not (application or resources):
@@ -82,16 +87,22 @@ def quote(
         protect=[*(protect or ()), *parse_list(",".join(protect or ()))],
         node_id=node,
     )
-
-    async def fetch() -> pricing.QuoteResponse:
-        async with connect(core, rm=rm, partition=partition) as client:
-            return await client.quote(request)
-
-    response = run(fetch())
+    response = ask_core(core, lambda client: _quote(client, request), rm, partition)
     if as_json:
         print_json(to_json(response))
     else:
         print_quote(response)
+
+
+async def _quote(client: "Client", request: "pricing.QuoteRequest") -> "pricing.QuoteResponse":
+    """Warns of a name such as `cpu`, as the reason would say only that no node fits."""
+    response = await client.quote(request)
+    if request.members and not response.schedulable:
+        known = {name for each in await client.queues() if each.path == "root" for name in each.max}
+        wanted = {name for each in request.members for name in each.resources}
+        if known and (unknown := sorted(wanted - known)):
+            err.out(f"No node has {some(unknown)}. The nodes have {some(in_order(known))}.")
+    return response
 
 
 def _members(counts: list[int], sizes: list[str]) -> list["pricing.QuotedMembers"]:
@@ -118,16 +129,10 @@ def market(
     as_json: AsJson = False,
 ) -> None:
     """Show the spot price, each queue's charge, and the prices of the configured shapes."""
-    from corral.client import connect, to_json
+    from corral.client import Client, ask_core, to_json
     from corral.price_views import print_markets
-    from corral_proto import pricing
 
-    async def fetch() -> list[pricing.MarketInfo]:
-        async with connect(core, rm=rm, partition=partition) as client:
-            return await client.markets()
-
-    require_unicode(rm, partition)
-    markets = run(fetch())
+    markets = ask_core(core, Client.markets, rm, partition)
     if not markets:
         err.out(f"No partitions. 'corral queues --core {core}' shows what the core has.")
     if as_json:

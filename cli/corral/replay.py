@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.options import AsJson, Partition, ResourceManagerId, require_unicode
+from corral.options import (
+    AsJson,
+    Partition,
+    ResourceManagerId,
+    file_argument,
+    file_option,
+    require_unicode,
+)
 from corral.terminal import UserError, err, plain, print_json, run
 
 if TYPE_CHECKING:
@@ -17,9 +24,7 @@ _TIMES = "+1m30s from its start, a date and time such as 2030-01-31T14:05:00Z, o
 
 
 def replay(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", readable=False, help="What --record has written.")
-    ],
+    file: Annotated[Path, file_argument("What --record has written.")],
     at: Annotated[
         str | None,
         typer.Option(metavar="TIME", show_default="its end", help=f"Stop at this time: {_TIMES}."),
@@ -29,12 +34,7 @@ def replay(
         typer.Option(metavar="NAME", help="Explain this application or ask, as of that time."),
     ] = None,
     config: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,  # Reading it gives the better message.
-            help="Run the same work under this queues.yaml, and compare.",
-        ),
+        Path | None, file_option(help="Run the same work under this queues.yaml, and compare.")
     ] = None,
     partition: Partition = "",
     rm: ResourceManagerId = "",

@@ -19,6 +19,7 @@ from corral.options import (
     RecordSize,
     Seed,
     destination,
+    file_option,
     require_unicode,
 )
 from corral.terminal import Interrupted, UserError, run
@@ -40,18 +41,12 @@ _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 def serve(
     config: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,  # Reading it gives the better message.
-            help="A queues.yaml, or a ConfigMap that holds one. Reloaded when it changes.",
-        ),
+        file_option(help="A queues.yaml, or a ConfigMap that holds one. Reloaded when it changes."),
     ] = None,
     last_config: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,
-            help="Keep a copy of each good --config here, and start from it if that is bad.",
+        file_option(
+            help="Keep a copy of each good --config here, and start from it if that is bad."
         ),
     ] = None,
     listen: Annotated[

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from corral.options import AsJson, Seed
+from corral.options import AsJson, Seed, file_option
 from corral.report.figures import FATES, Experiment, Run, figures, notes_of
 from corral.report.writing import check_target, write_report
 from corral.table import Column, print_table
 from corral.terminal import UserError, err, out, plain, print_json, run
-from corral.wording import count, label, span
+from corral.wording import count, in_order, label, span
 
 if TYPE_CHECKING:
     from corral_core.config.model import Config
@@ -42,25 +42,18 @@ def simulate(
     ],
     jobs: Annotated[
         Path,
-        typer.Option(
-            metavar="FILE",
-            readable=False,
+        file_option(
             help="An SWF log, the output of Slurm's sacct, or a CSV of jobs (openb's or Corral's). "
-            "It may be gzipped.",
+            "It may be gzipped."
         ),
     ],
     config: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,
-            help="A queues.yaml, or a ConfigMap that holds one. Repeat it to compare several.",
+        file_option(
+            help="A queues.yaml, or a ConfigMap that holds one. Repeat it to compare several."
         ),
     ] = None,
-    report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", readable=False, help="Also write a page of plots, as HTML."),
-    ] = None,
+    report: Annotated[Path | None, file_option(help="Also write a page of plots, as HTML.")] = None,
     seed: Seed = 0,
     fill: Annotated[
         int | None,
@@ -80,7 +73,7 @@ def simulate(
     ] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Run a trace through the scheduler in virtual time, and report waits and utilisation."""
+    """Schedule a list of jobs in virtual time, and report waits and utilisation."""
     from corral_core.server import tune_garbage_collector
 
     if batch > 1 and fill is None:
@@ -283,4 +276,4 @@ def _summary_rows(report: "Report", skipped: int, fill: int | None) -> Iterator[
 
 
 def _shares(percents: dict[str, float]) -> str:
-    return ", ".join(f"{share:.1f}% {label(name)}" for name, share in percents.items())
+    return ", ".join(f"{percents[name]:.1f}% {label(name)}" for name in in_order(percents))

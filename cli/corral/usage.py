@@ -18,11 +18,11 @@ from corral.options import (
     require_unicode,
 )
 from corral.table import Column, print_table
-from corral.terminal import UserError, err, plain, print_json, run
+from corral.terminal import UserError, err, plain, print_json
 from corral.wording import in_bytes, in_order, label
 
 if TYPE_CHECKING:
-    from corral_proto.corral.v1.charges_pb2 import UsageResponse, UsageRow
+    from corral_proto.corral.v1.charges_pb2 import UsageRow
 
 _UNITS = {"vcore": "millicore-"}
 _KINDS = ("used", "preempted", "placeholder")
@@ -55,15 +55,14 @@ def usage(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show who has used how much, with running work, and preempted and placeholder time apart."""
-    from corral.client import connect, to_json
+    """Show who has used how much, for chargeback.
+
+    Running work is included. The time of preempted work and of placeholders is shown apart.
+    """
+    from corral.client import ask_core, to_json
     from corral_proto import charges
 
-    async def fetch() -> "UsageResponse":
-        async with connect(core, rm=rm, partition=partition) as client:
-            return await client.usage(request)
-
-    require_unicode(rm, partition, *(by or ()))
+    require_unicode(*(by or ()))
     if as_csv and as_json:
         raise UserError("give either --csv or --json")
     keys = list(dict.fromkeys(",".join(by or ()).lower().replace(",", " ").split())) or ["queue"]
@@ -75,7 +74,7 @@ def usage(
     )
     if end is not None and request.to_ns <= request.from_ns:
         raise UserError("--to must be after --from; it is the first moment that is left out")
-    answer = run(fetch())
+    answer = ask_core(core, lambda client: client.usage(request), rm, partition)
     if as_json:
         print_json(to_json(answer))
         return

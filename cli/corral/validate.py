@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corral.options import AsJson
+from corral.options import AsJson, file_argument
 from corral.terminal import err, out, plain, print_json
 from corral.wording import count, some
 
@@ -15,14 +15,7 @@ if TYPE_CHECKING:
 
 
 def validate(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE",
-            readable=False,  # Reading it gives the better message.
-            help="A queues.yaml, or a ConfigMap that holds one.",
-        ),
-    ],
+    file: Annotated[Path, file_argument("A queues.yaml, or a ConfigMap that holds one.")],
     as_json: AsJson = False,
 ) -> None:
     """Check a queues.yaml, and give the line and cause of each fault.

@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import socket
+from contextlib import closing, suppress
 
 import grpc
 import pytest
@@ -112,6 +113,7 @@ async def test_apps(rm, ask):
 
 FILTERS = {
     "a subtree": (["--queue", "root.ml"], ["trainer"], ""),
+    "a path without root": (["--queue", "ml.train"], ["trainer"], ""),
     "a state in any case": (["--state", "RUNNING"], ["trainer", "web"], ""),
     "a place": (["--rm", "east", "--partition", "default"], ["trainer", "web"], ""),
     "a state that none is in": (["--state", "completed"], [], "No completed applications."),
@@ -330,6 +332,24 @@ async def test_a_silent_server_is_given_up_on():
         result = await corral("nodes", "--core", f"127.0.0.1:{silent.getsockname()[1]}")
     assert result.code == 1
     assert "no answer" in result.err
+
+
+async def test_an_http_port_is_named_as_such():
+    async def refuse(reader, writer):  # It does not hang up, which could overtake the answer.
+        writer.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+        with closing(writer), suppress(OSError):
+            await reader.read()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        result = await corral("nodes", "--core", f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+    assert result.code == 1
+    assert "that port serves HTTP" in result.err
+
+
+async def test_a_quote_names_a_resource_that_no_node_has(rm, ask):
+    result = await ask("quote", "--resources", "cpu=4,memory=1Gi", "--json")
+    assert not result.json()["schedulable"]
+    assert result.err == "No node has cpu. The nodes have vcore, memory, nvidia.com/gpu.\n"
 
 
 async def test_another_grpc_server_is_named_as_such():
