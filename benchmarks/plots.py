@@ -67,7 +67,22 @@ def _packing(page: Page) -> list[Panel]:
     return [Panel("GPUs left unallocated on the openb trace (less is better)", groups)]
 
 
-PLOTS = {"core": _core, "kubernetes": _kubernetes, "backfill": _backfill, "packing": _packing}
+def _flow(page: Page) -> list[Panel]:
+    columns = ("Flow: stranded, time", "Without a solver", "Ordinary turns")
+    groups = {
+        row["Case"]: {name(column): figure(row[column]) for column in columns}
+        for row in page.rows("Flow", "Ordinary turns")
+    }
+    return [Panel("Tasks that could have started, and were stranded (less is better)", groups)]
+
+
+PLOTS = {
+    "core": _core,
+    "kubernetes": _kubernetes,
+    "backfill": _backfill,
+    "packing": _packing,
+    "flow": _flow,
+}
 
 
 def headlines(page: Page) -> str:
