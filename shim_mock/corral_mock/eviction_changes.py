@@ -21,14 +21,14 @@ class EvictionChanges(Conversation):
     def refuse_eviction(self, application: str, key: str) -> None:
         """Lets a victim run on. Raises ValueError if it is none, or its key is in use again."""
         record, name = self._record, (application, key)
-        release = record.leaving.releases.get(name)
-        if release is None or release.cause != "PREEMPTED_BY_SCHEDULER":
+        departure = record.leaving.oldest(name)
+        if not (departure and departure.preempted):
             raise ValueError(f"{key!r} of {application!r} is not being evicted")
         if record.version(name):
             raise ValueError(f"{key!r} of {application!r} has been asked for again")
-        if departure := record.leaving.take_oldest(name, ended=False):
-            record.put_allocation(name, departure.node, departure.spec)
-            record.review_gang(application, self._clock())
+        record.leaving.take_oldest(name, ended=False)
+        record.put_allocation(name, departure.node, departure.spec)
+        record.review_gang(application, self._clock())
         refusal = pb.EvictionRefused(
             partition=self._partition(application), application_id=application, allocation_key=key
         )

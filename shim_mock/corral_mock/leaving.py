@@ -13,6 +13,10 @@ class Departure(Struct, frozen=True):
     node: str
     spec: Spec
 
+    @property
+    def preempted(self) -> bool:
+        return self.release.cause == "PREEMPTED_BY_SCHEDULER"
+
 
 class Leaving:
     """A key may be used again at once, so several attempts can be leaving under one name."""
@@ -40,10 +44,12 @@ class Leaving:
         self._attempts.setdefault(name[0], {}).setdefault(name[1], []).append(departure)
         self.releases.setdefault(name, departure.release)
 
+    def oldest(self, name: Name) -> Departure | None:
+        return self._attempts[name[0]][name[1]][0] if name in self.releases else None
+
     def take_oldest(self, name: Name, *, ended: bool = True) -> Departure | None:
-        if name not in self.releases:
+        if (oldest := self.oldest(name)) is None:
             return None
-        oldest = self._attempts[name[0]][name[1]][0]
         self._remove(name, oldest)
         if ended:
             self._on_end(name, oldest)

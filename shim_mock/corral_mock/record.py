@@ -135,9 +135,10 @@ class Record:
 
     def begin_leaving(self, name: Name, release: Release) -> None:
         spec = self.specs[name]
-        self.leaving.add(name, Departure(release, self.allocations[name].node, spec))
+        departure = Departure(release, self.allocations[name].node, spec)
+        self.leaving.add(name, departure)
         self.drop(name)
-        if release.cause == "PREEMPTED_BY_SCHEDULER":
+        if departure.preempted:
             # As the core does, or a replay would grant the same evictions again.
             for budget_id in spec.disruption.budgets:
                 if (budget := self.budgets.get(budget_id)) and budget.allowed:
@@ -198,8 +199,7 @@ class Record:
             self._charge(name, allocation.node, self.specs[name], preempted=False)
 
     def _departed(self, name: Name, departure: Departure) -> None:
-        preempted = departure.release.cause == "PREEMPTED_BY_SCHEDULER"
-        self._charge(name, departure.node, departure.spec, preempted)
+        self._charge(name, departure.node, departure.spec, departure.preempted)
 
     def _charge(self, name: Name, node: str, spec: Spec, preempted: bool) -> None:
         if entry := self.applications.get(name[0]):

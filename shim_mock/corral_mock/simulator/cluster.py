@@ -5,7 +5,7 @@ of their allocations, which would take a good part of a run's time.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from copy import deepcopy
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from corral_mock.entries import RUN_LIMIT_TAG, fill
 from corral_mock.outcome import Allocation
-from corral_mock.simulator.gpus import Requests, devices, gpus_of
+from corral_mock.simulator.gpus import device_request, devices, gpus_of
 from corral_mock.simulator.session import Setup, SimulationError
 from corral_mock.traces.model import MAX_GPUS, Job, Node
 from corral_proto import pb, si
@@ -21,6 +21,7 @@ from corral_proto.connection import Connection
 
 _DEFAULT_USER = "nobody"
 _MODEL = "model"
+_MAX_KINDS = 4096
 
 
 class News(Struct):
@@ -44,7 +45,8 @@ class Cluster:
     def __init__(self, connection: Connection, setup: Setup) -> None:
         self._connection = connection
         self._plotted = setup.timeline is not None
-        self._requests = Requests(setup.nodes)
+        self._models = {node.gpu_model for node in setup.nodes}
+        self._asks: dict[Hashable, pb.Ask] = {}
         self._request = pb.Request()
         # Each waiting job, and how many members it lacks.
         self._waiting: dict[str, tuple[Job, int]] = {}
@@ -105,21 +107,34 @@ class Cluster:
     def _ask(self, job: Job, may_preempt: bool) -> None:
         """Tells the core all that it may know of a job's members, which leaves out the run time."""
         ask = self._add().ask
+        ask.CopyFrom(self._like(job, may_preempt))
         if job.gang or job.members > 1:
             ask.count = job.members
         member = ask.allocation
         member.applicationID = member.allocationKey = job.id
+        self._waiting[job.id] = job, job.members
+
+    def _like(self, job: Job, may_preempt: bool) -> pb.Ask:
+        """What its ask has in common with many others. Copying is quicker than filling in."""
+        size = *job.resources.items(), job.gpus, job.gpu_models
+        key = size, job.limit_s, job.priority, may_preempt
+        if key in self._asks:
+            return self._asks[key]
+        if len(self._asks) >= _MAX_KINDS:
+            self._asks.clear()
+        ask = self._asks[key] = pb.Ask()
+        member = ask.allocation
         member.priority = job.priority
         policy = member.preemptionPolicy
         policy.allowPreemptSelf, policy.allowPreemptOther = True, may_preempt
         fill(member.resourcePerAlloc, job.resources)
         if job.limit_s is not None:
             member.allocationTags[RUN_LIMIT_TAG] = str(job.limit_s)
-        if request := self._requests.of(job):
+        if request := device_request(job, self._models):
             ask.constraints.devices.CopyFrom(request)
         elif job.gpu_models:
             ask.constraints.selectors.add(key=_MODEL, values=job.gpu_models)
-        self._waiting[job.id] = job, job.members
+        return ask
 
     def _take(self, update: pb.Update, news: News) -> bool:
         """True if it has the answer to the barrier."""

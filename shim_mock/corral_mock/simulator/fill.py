@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from corral_mock.outcome import Allocation
 from corral_mock.simulator.capacity import Capacity
 from corral_mock.simulator.cluster import Cluster, connect
-from corral_mock.simulator.report import Fate, Report, Tally, caveats
-from corral_mock.simulator.session import Setup, SimulationError, enforceable
+from corral_mock.simulator.gpus import enforceable
+from corral_mock.simulator.report import Fate, Report, Tally
+from corral_mock.simulator.session import Setup, SimulationError
 from corral_mock.traces.model import GPU_MILLI, Job, Node
 
 MAX_OFFERS = 1_000_000
@@ -32,7 +33,8 @@ async def fill(
     gpus = capacity.total[GPU_MILLI]
     if not gpus:
         raise SimulationError(f"--fill packs GPUs, and no node has any ({GPU_MILLI})")
-    offers = draw_offers(enforceable(setup.nodes, jobs), gpus * percent // 100, seed)
+    jobs, notes = enforceable(setup.nodes, jobs)
+    offers = draw_offers(jobs, gpus * percent // 100, seed)
     setup = dataclasses.replace(setup, nodes=_in_random_order(setup.nodes, seed))
     tally = Tally()
     used: Counter[str] = Counter()
@@ -63,7 +65,6 @@ async def fill(
                     ratios.append(used[GPU_MILLI] / gpus)
             setup.progress(start + len(some), len(offers))
     fractions = {name: used[name] / total for name, total in capacity.total.items() if total}
-    notes = caveats(setup.nodes, jobs)
     report = tally.report(len(setup.nodes), len(offers), 0, fractions, {}, notes)
     # On a small cluster one pod can step over the whole last percent.
     report.gpu_allocation_percent = round(100 * fmean(ratios or [fractions[GPU_MILLI]]), 3)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from corral_mock.simulator.capacity import Capacity
 from corral_mock.simulator.cluster import Cluster, News, connect
-from corral_mock.simulator.report import Report, Tally, caveats
-from corral_mock.simulator.session import Setup, enforceable
+from corral_mock.simulator.gpus import enforceable
+from corral_mock.simulator.report import Report, Tally
+from corral_mock.simulator.session import Setup
 from corral_mock.traces.model import SECOND_NS, Job
 
 # With nothing running and nothing to come, only the core's timers can start a job. Some repeat.
@@ -28,12 +29,10 @@ class _Replay:
     def __init__(self, setup: Setup, cluster: Cluster, jobs: Sequence[Job]) -> None:
         self._setup = setup
         self._cluster = cluster
-        self._jobs = jobs
+        self._jobs, self._notes = enforceable(setup.nodes, jobs)
         self._capacity = Capacity(setup.nodes)
         self._tally = Tally()
-        self._arrivals = deque(
-            sorted(enforceable(setup.nodes, jobs), key=lambda job: job.submit_ns)
-        )
+        self._arrivals = deque(sorted(self._jobs, key=lambda job: job.submit_ns))
         self._waiting: dict[str, Job] = {}
         # Each with the time at which it is to end.
         self._running: dict[str, tuple[int, Job]] = {}
@@ -63,22 +62,16 @@ class _Replay:
                 self._timeline.advance(now_ns - self._start_ns, len(self._waiting))
             self._end_jobs(now_ns)
             self._submit_jobs(now_ns)
-            timer_ns = await self._settle(now_ns)
-            self._setup.progress(tally.completed + tally.fates.total(), len(self._jobs))
+            while (news := await self._cluster.sync()).evicted:
+                self._take(news, now_ns)
+            self._take(news, now_ns)
+            timer_ns = news.next_timer_ns
+            left = len(self._arrivals) + len(self._waiting) + len(self._running)
+            self._setup.progress(len(self._jobs) - left, len(self._jobs))
         for job_id in self._waiting:
             reason = await self._setup.explain(job_id) if self._setup.explain else ""
             tally.give_up(job_id, "unplaced", reason or "still waiting on an idle cluster")
         return self._report()
-
-    async def _settle(self, now_ns: int) -> int | None:
-        """Syncs until nothing more happens at this time. Returns the core's next timer."""
-        while True:
-            news = await self._cluster.sync()
-            self._take(news, now_ns)
-            if not news.evicted:
-                return news.next_timer_ns
-            for job_id in news.evicted:
-                self._restart(job_id, now_ns)
 
     def _report(self) -> Report:
         span_ns = self._last_end_ns - self._start_ns
@@ -87,8 +80,8 @@ class _Replay:
             {name: spent[name] / whole if whole else 0.0 for name, whole in offered.items()}
             for spent in (self._used_ns + self._lost_ns, self._lost_ns)
         )
-        nodes, jobs = self._setup.nodes, self._jobs
-        return self._tally.report(len(nodes), len(jobs), span_ns, used, lost, caveats(nodes, jobs))
+        nodes, jobs = len(self._setup.nodes), len(self._jobs)
+        return self._tally.report(nodes, jobs, span_ns, used, lost, self._notes)
 
     def _next_time(self, timer_ns: int | None) -> int | None:
         times = []
@@ -142,6 +135,8 @@ class _Replay:
             job = self._waiting.pop(job_id)
             self._running[job_id] = now_ns + job.run_ns, job
             heapq.heappush(self._ends, (now_ns + job.run_ns, job_id))
+        for job_id in news.evicted:
+            self._restart(job_id, now_ns)
 
     def _restart(self, job_id: str, now_ns: int) -> None:
         ran_ns = 0

@@ -1,11 +1,11 @@
 """The figures of one experiment. None of them depends on the wall clock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from corral_mock.traces.model import SECOND_NS, Job, Node
+from corral_mock.traces.model import SECOND_NS
 
 # The usual bound, which keeps very short jobs from dominating the mean.
 SLOWDOWN_BOUND_NS = 10 * SECOND_NS
@@ -115,15 +115,3 @@ class Tally:
             reasons=sorted(self._reasons.values(), key=lambda entry: -entry.jobs)[:MAX_REASONS],
             notes=notes,
         )
-
-
-def caveats(nodes: Sequence[Node], jobs: Sequence[Job]) -> list[str]:
-    """What the figures do not take into account."""
-    notes = []
-    restricted = sum(1 for job in jobs if job.gpu_models)
-    if restricted and not any(node.gpu_model for node in nodes):
-        notes.append(
-            f"No node has a model, so gpu_spec is not enforced: the {restricted:,} pods "
-            "that name GPU models may run on any node."
-        )
-    return notes

@@ -3,10 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from corral_mock.simulator.timeline import Timeline
-from corral_mock.traces.model import SECOND_NS, Job, Node
+from corral_mock.traces.model import SECOND_NS, Node
 from corral_proto.connection import Connector
 
 # Any date would do, except zero, which the protocol reads as "not set".
@@ -45,10 +43,3 @@ class Setup:
     progress: Callable[[int, int], None] = lambda done, total: None
     # A new one, which the experiment fills in.
     timeline: Timeline | None = None
-
-
-def enforceable(nodes: Sequence[Node], jobs: Sequence[Job]) -> Sequence[Job]:
-    """The jobs, less their GPU models if no node names one. The report then has a note."""
-    if any(node.gpu_model for node in nodes):
-        return jobs
-    return [replace(job, gpu_models=()) if job.gpu_models else job for job in jobs]

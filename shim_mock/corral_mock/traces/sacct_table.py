@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from corral_mock.traces.model import BadRowError
-from corral_mock.traces.table import MAX_COLUMNS, SEPARATORS, split
+from corral_mock.traces.table import MAX_COLUMNS, SEPARATORS, check_width, split
 
 _RULE = re.compile(r"\s*-{2,}(?:\s+-+)+\s*")
 _IDS = {"jobid", "jobidraw"}
@@ -63,7 +63,6 @@ def _separated(columns: list[str], separator: str, quoted: bool, line: str) -> l
     free = next((columns.index(name) for name in _FREE_TEXT if name in columns), None)
     if free is not None and not quoted and (extra := len(cells) - len(columns)) > 0:
         del cells[free + 1 : free + 1 + extra]
-    width = max(index for index, column in enumerate(columns, 1) if column)
-    if any(map(str.strip, cells)) and (len(cells) < width or any(cells[len(columns) :])):
-        raise BadRowError(f"it has {len(cells)} cells, and the header has {width}")
+    if any(map(str.strip, cells)):
+        check_width(cells, columns)
     return [cell.strip() for cell in cells]

@@ -42,6 +42,13 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def check_width(cells: list[str], header: list[str]) -> None:
+    """Either may end in empty cells that the other lacks."""
+    if any(header[len(cells) :]) or any(cells[len(header) :]):
+        width = max(index for index, column in enumerate(header, 1) if column)
+        raise BadRowError(f"it has {len(cells)} cells, and the header has {width}")
+
+
 def column_names(line: str, separator: str) -> list[str]:
     return [_column_name(cell) for cell in split(line, separator)]
 
@@ -64,7 +71,6 @@ class Table(Generic[Item]):
         self._layout: Layout[Item] = layout
         self._header = header
         self._separator = separator
-        self._width = max(index for index, column in enumerate(header, 1) if column)
         self.timed = all(column in header for column in layout.times)
 
     def __call__(self, line: str) -> Iterable[Item]:
@@ -73,8 +79,7 @@ class Table(Generic[Item]):
         cells = split(line, self._separator)
         if not any(cells):
             return ()
-        if len(cells) < self._width or any(cells[len(self._header) :]):
-            raise BadRowError(f"it has {len(cells)} cells, and the header has {self._width}")
+        check_width(cells, self._header)
         row = dict(zip(self._header, cells, strict=False))
         row.pop("", None)
         # Joined files repeat their header.
