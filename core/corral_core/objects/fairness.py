@@ -95,7 +95,7 @@ class Fairness:
 def _age(history: dict[str, float], used: dict[str, int], elapsed_ns: int, half_ns: int) -> None:
     rate = log(2) / max(half_ns, 1)
     faded = -expm1(-rate * elapsed_ns)
-    for name in [*history, *used.keys() - history.keys()]:
+    for name in sorted(history.keys() | used.keys()):
         amount = history.get(name, 0.0) * (1 - faded) + used.get(name, 0) * faded / rate / SECOND_NS
         if amount > _FORGOTTEN:
             history[name] = amount
