@@ -67,15 +67,18 @@ class Columns:
         if not self.changed:
             return self
         held, held_until, schedulable, score = self._views
+        rows, amount_views = self.row, self._amount_views
         for node in self.changed:
-            row, standing, start_ns = self.row[node.id], node.standing, 0
-            for claim in node.holds:
-                if claim.start_ns > start_ns:
-                    start_ns = min(claim.start_ns, FOR_EVER)
-            held[row], held_until[row] = bool(node.holds), start_ns
+            row, standing = rows[node.id], node.standing
+            if node.holds or held[row]:
+                start_ns = 0
+                for claim in node.holds:
+                    if claim.start_ns > start_ns:
+                        start_ns = claim.start_ns if claim.start_ns < FOR_EVER else FOR_EVER
+                held[row], held_until[row] = bool(node.holds), start_ns
             schedulable[row] = node.schedulable
             score[row] = standing[0] if standing else 0.0
-            for totals, name, column in self._amount_views:
+            for totals, name, column in amount_views:
                 column[row] = totals(node).get(name, 0)
         for devices in self._devices.values():
             devices.changed |= self.changed

@@ -279,6 +279,8 @@ def _finish(partition: Partition, app: Application, event: Event, message: str =
 
 def remove(partition: Partition, app: Application, message: str) -> None:
     """Takes the application away with all that it has, and announces only the releases."""
+    if not (app.gang or app.gang_hold or app.placeholders):
+        app.quorum = None  # Or a whole gang would be readied for mending as its members go.
     for ask in list(app.asks.values()):
         partition.remove_ask(app, ask)
     release(partition, app, list(app.allocations.values()), message)

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from corral_core.messages import DeviceRequest
+from corral_core.messages import Amounts, DeviceRequest
 from corral_core.objects.columns import Columns, Rows
 from corral_core.objects.filters import Filters
 from corral_core.objects.node import Node, Standing
@@ -16,6 +16,7 @@ from corral_core.objects.resource import Shape, fits
 _LENGTH = 64  # Candidates kept from one scan.
 JOURNAL = 64  # Changes that a shortlist may catch up on. Beyond that a scan is cheaper.
 LONGEST_JOURNAL = 4 * JOURNAL
+_MAX_SIZES = 256
 
 # The first steps of the node ranking, and then the node's standing. Only a shape with a device
 # request has its class and devices looked at here.
@@ -42,12 +43,15 @@ class Shortlists:
         self._filters = filters
         self._columns = columns
         self._lists: WeakKeyDictionary[Shape, _Shortlist] = WeakKeyDictionary()
+        self._sizes: dict[Amounts, Shape] = {}
 
     def trim(self) -> None:
         self._forgotten += len(self.journal) - JOURNAL
         del self.journal[:-JOURNAL]
 
     def best(self, shape: Shape) -> Standing | None:
+        if shape.limit_ns and not shape.devices:
+            shape = self._size_of(shape)
         shortlist = self._lists.get(shape)
         if shortlist and self._catch_up(shortlist, shape):
             heap = shortlist.heap
@@ -58,6 +62,14 @@ class Shortlists:
         # Many shapes are asked for only once, so the first scan keeps only the winner.
         shortlist = self._lists[shape] = self._scan(shape, _LENGTH if shortlist else 1)
         return shortlist.heap[0][2] if shortlist.heap else None
+
+    def _size_of(self, shape: Shape) -> Shape:
+        """Batch jobs have few sizes and many limits, so those of one size share a list."""
+        if shape.need not in self._sizes:
+            if len(self._sizes) >= _MAX_SIZES:
+                self._sizes.clear()
+            self._sizes[shape.need] = Shape(shape.need)
+        return self._sizes[shape.need]
 
     def _catch_up(self, shortlist: _Shortlist, shape: Shape) -> bool:
         now, request = self._forgotten + len(self.journal), shape.devices

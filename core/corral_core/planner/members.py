@@ -22,15 +22,20 @@ class Members:
 
     def __init__(self, partition: Partition, picks: Picks, *, gang: bool = True) -> None:
         self._partition = partition
+        first = self.first = picks[0][0]
         self.shapes: dict[Shape, int] = {}
+        self.count, self.priority, self.created_ns = 0, first.priority, first.created_ns
         for ask, count in picks:
             self.shapes[ask.shape] = self.shapes.get(ask.shape, 0) + count
-        self.count = sum(self.shapes.values())
-        self.first = picks[0][0]
-        self.priority = max([ask.priority for ask, _ in picks])
-        self.created_ns = min([ask.created_ns for ask, _ in picks])
-        self.vetoes = any(shape.has_vetoes() for shape in self.shapes)
-        self.seated = any(shape.seated for shape in self.shapes)
+            self.count += count
+            if ask.priority > self.priority:
+                self.priority = ask.priority
+            if ask.created_ns < self.created_ns:
+                self.created_ns = ask.created_ns
+        self.vetoes = self.seated = False
+        for shape in self.shapes:
+            self.vetoes |= shape.has_vetoes()
+            self.seated |= shape.seated
         self.in_sets = self.seated and any(
             shape.topology if gang else shape.arranged() for shape in self.shapes
         )

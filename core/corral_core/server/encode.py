@@ -154,21 +154,21 @@ def _why_released(rm_id: str, partition: str, cause: Cause, text: str) -> bytes:
 
 def _event(event: pb.Event, effect: Effect) -> None:
     match effect:
+        case StateChanged():
+            _state(event.application_updated, effect)
         case Allocation():
             event.MergeFromString(
                 wire.allocations((effect,), _heads(effect.partition, _ALLOCATED))[0]
             )
             if effect.seat:
                 write_seat(event.seats.add(), effect.key, effect.seat)
-        case StateChanged():
-            _state(event.application_updated, effect)
         case GangAllocated():
             members = wire.allocations(effect.members, _MEMBER)
             event.gang_allocated.MergeFromString(b"".join(members))
             for member in effect.members:
                 if member.seat:
                     write_seat(event.seats.add(), member.key, member.seat)
-        case Accepted(what="node"):
+        case Accepted() if effect.what == "node":
             event.node_accepted.nodeID = effect.name
         case Accepted():
             event.application_accepted.applicationID = effect.name

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count, islice
 from time import perf_counter
 from typing import NoReturn, Protocol
 
 from grpc import StatusCode
+from msgspec import Struct
 
 from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
@@ -61,6 +61,21 @@ class Session(Protocol):
 
     def end(self, error: StreamError) -> None:
         """Drops its replies, and ends its calls with this status."""
+
+
+class _Receiving(Struct):
+    """Every request passes here, and `contextmanager` takes several times as long."""
+
+    sessions: list[Session]
+    session: Session
+    work: asyncio.Event
+
+    def __enter__(self) -> None:
+        self.sessions.append(self.session)
+
+    def __exit__(self, *error: object) -> None:
+        self.sessions.remove(self.session)
+        self.work.set()
 
 
 class Engine:
@@ -246,34 +261,36 @@ class Engine:
             del self.sessions[session.rm_id]
             self.scheduler.set_synced(session.rm_id, False)
 
-    @contextmanager
-    def receiving(self, session: Session) -> Iterator[None]:
+    def receiving(self, session: Session) -> "_Receiving":
         """Nothing is placed for a session in mid-request, as its most urgent ask may come last."""
-        self._receiving.append(session)
-        try:
-            yield
-        finally:
-            self._receiving.remove(session)
-            self.poke()
+        return _Receiving(self._receiving, session, self._work)
 
     async def feed(self, session: Session, inputs: Iterable[Input]) -> None:
         """Applies the inputs a slice at a time, for as long as the session is the current one."""
-        rm_id, source = session.rm_id, iter(inputs)
-        while batch := list(islice(source, INPUT_SLICE)):
-            await self._look_up_groups(session, batch)
-            left = batch[::-1]
-            while left:
-                if self.sessions.get(rm_id) is not session:
-                    return
-                some = next_slice(self.scheduler.tenants[rm_id], left)
-                try:
-                    self.scheduler.apply(self.clock(), rm_id, some)
-                except Exception:
-                    self._discard(rm_id)
-                    return
-                self.flush(rm_id)
-                if left or len(batch) == INPUT_SLICE:
-                    await let_others_run()
+        source = iter(inputs)
+        while self.sessions.get(session.rm_id) is session and (
+            batch := list(islice(source, INPUT_SLICE))
+        ):
+            await self.feed_slice(session, batch)
+
+    async def feed_slice(self, session: Session, batch: list[Input]) -> None:
+        """The same for up to INPUT_SLICE of them."""
+        rm_id = session.rm_id
+        for partition in self.scheduler.tenants[rm_id].partitions.values():
+            if partition.config.resolver is not Resolver.NONE:
+                await self._look_up_groups(session, batch)
+                break
+        left = batch[::-1]
+        while left and self.sessions.get(rm_id) is session:
+            some = next_slice(self.scheduler.tenants[rm_id], left)
+            try:
+                self.scheduler.apply(self.clock(), rm_id, some)
+            except Exception:
+                self._discard(rm_id)
+                return
+            self.flush(rm_id)
+            if left or len(batch) == INPUT_SLICE:
+                await let_others_run()
 
     def tell(self, rm_id: str, item: Input) -> None:
         """Applies one input at once, whoever it is from."""
@@ -288,8 +305,6 @@ class Engine:
     async def _look_up_groups(self, session: Session, batch: list[Input]) -> None:
         """Done first, so that the groups are part of the input and asks stay behind their owner."""
         tenant = self.scheduler.tenants[session.rm_id]
-        if all(p.config.resolver is Resolver.NONE for p in tenant.partitions.values()):
-            return
 
         def stop_waiting() -> None:
             """A slow directory must not hold up the work that is already here."""

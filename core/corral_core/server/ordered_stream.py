@@ -160,25 +160,26 @@ class OrderedStream:
         self._reply(pb.Event(charges=record))
 
     async def _apply(self, changes: Iterator[pb.Change]) -> None:
-        control: list[pb.Change] = []
-
-        def inputs() -> Iterator[Input]:
-            """Up to the next change that concerns the stream itself."""
-            for change in changes:
-                item = decode.change(change)
-                if item is None:
-                    control.append(change)
-                    return
-                yield item
-
-        for done in count(1):
-            await self._engine.feed(self, inputs())
+        """The inputs before a change that concerns the stream itself take effect before it."""
+        inputs: list[Input] = []
+        controls = 0
+        for change in changes:
+            if (item := decode.change(change)) is not None:
+                inputs.append(item)
+                if len(inputs) < INPUT_SLICE:
+                    continue
+            if inputs:
+                await self._engine.feed_slice(self, inputs)
+                inputs = []
             self._check_open()
-            if not control:
-                return
-            await self._control(control.pop())
-            if not done % INPUT_SLICE:
-                await let_others_run()
+            if item is None:
+                await self._control(change)
+                controls += 1
+                if not controls % INPUT_SLICE:
+                    await let_others_run()
+        if inputs:
+            await self._engine.feed_slice(self, inputs)
+        self._check_open()
 
     async def _control(self, change: pb.Change) -> None:
         match change.WhichOneof("kind"):
