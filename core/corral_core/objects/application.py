@@ -113,9 +113,11 @@ class Application:
         self.owner = Owner(self.id, queue.path, self.user, self.group)
         self.holder_gates: tuple[Gate, ...] = ()
         self.allowances = allowances
-        self.quotas = (*allowances, *(above.quota for above in queue.chain))
-        self.used_totals = (self.allocated, *(quota.used for quota in self.quotas))
-        add(self.used_totals[1:], self.allocated.items(), 1)
+        self.quotas, above = allowances + queue.quotas, queue.used_totals
+        for quota in allowances:
+            above += (quota.used,)
+        self.used_totals = (self.allocated, *above)
+        add(above, self.allocated.items(), 1)
         for (shape, _), count in self.wanted.items():
             queue.want(shape, count)
         self._fair = queue.settings.sort_policy is SortPolicy.FAIR
@@ -312,6 +314,9 @@ class Application:
         else:
             del self.runs[name]
             self.lane.withdraw(run)
+            for table in self.asks, self.runs, self.wanted:
+                if not table:
+                    table.clear()  # Or it would keep its memory for as long as the work runs.
 
     def changed(self) -> None:
         """Its asks, allocations or minimum changed."""

@@ -1,9 +1,9 @@
 """Asks, and the forms in which they take turns in their queue: in a run, or in a gang."""
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Iterator
 from heapq import merge
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -44,52 +44,70 @@ class Ask(Struct, eq=False, gc=False):
 
 
 class AskOrder:
-    """Asks from the oldest on. Nearly all arrive in that order, and those need no heap."""
+    """Asks from the oldest on. Nearly all come and go in that order, and those need no heap."""
 
-    __slots__ = ("_in_order", "_newest", "_stragglers", "first")
+    __slots__ = ("_gone", "_head", "_later", "_newest", "_stragglers", "first")
 
     def __init__(self) -> None:
         self.first: Ask | None = None
-        self._in_order: OrderedDict[Ask, None] = OrderedDict()
+        # Those that came in order. Many runs have only one, and so need no deque.
+        self._head: Ask | None = None
+        self._later: deque[Ask] | None = None
+        self._gone: set[Ask] | None = None  # Removed, but still among the later ones.
         self._newest = (0, 0)
         self._stragglers: Ranking[Ask] | None = None
 
     def __iter__(self) -> Iterator[Ask]:
         """In no particular order."""
-        return chain(self._in_order, self._stragglers.items if self._stragglers else ())
+        return chain(self._punctual(), self._stragglers.items if self._stragglers else ())
 
     def in_order(self) -> Iterator[Ask]:
         if not self._stragglers:
-            return iter(self._in_order)
-        return merge(self._in_order, sorted(self._stragglers.items, key=Ask.rank), key=Ask.rank)
+            return self._punctual()
+        return merge(self._punctual(), sorted(self._stragglers.items, key=Ask.rank), key=Ask.rank)
 
     def add(self, ask: Ask) -> None:
         age = ask.created_ns, ask.seq
-        if age > self._newest:
-            self._newest = age
-            self._in_order[ask] = None
-            self.first = self.first or ask
-        else:
+        if age <= self._newest:
             self._stragglers = self._stragglers or Ranking()
             self._stragglers.put(ask, age)
             self._find_first()
+            return
+        self._newest = age
+        if self._later:
+            self._later.append(ask)
+        elif self._head:
+            self._later = deque((ask,))
+        else:
+            self._head, self.first = ask, self.first or ask
 
     def remove(self, ask: Ask) -> Ask | None:
         """Returns the one that is first now."""
-        if self._stragglers:
-            self._in_order.pop(ask, None)
+        later, gone = self._later, self._gone
+        if ask is self._head:
+            while gone and later and later[0] in gone:
+                gone.remove(later.popleft())
+            self.first = self._head = later.popleft() if later else None
+        elif self._stragglers and ask in self._stragglers.items:
             self._stragglers.discard(ask)
-            return self._find_first()
-        del self._in_order[ask]
-        first = self.first = next(iter(self._in_order), None)
-        return first
+        elif later:
+            gone = self._gone = gone or set()
+            gone.add(ask)
+            if 2 * len(gone) > len(later):
+                self._later, self._gone = deque(filterfalse(gone.__contains__, later)), None
+        if self._stragglers:
+            self._find_first()
+        return self.first
 
-    def _find_first(self) -> Ask | None:
-        first = next(iter(self._in_order), None)
+    def _punctual(self) -> Iterator[Ask]:
+        asks = chain((self._head,) if self._head else (), self._later or ())
+        return filterfalse(self._gone.__contains__, asks) if self._gone else asks
+
+    def _find_first(self) -> None:
+        first = self._head
         if self._stragglers and (late := self._stragglers.first):
             first = first if first and first.rank() < late.rank() else late
         self.first = first
-        return first
 
 
 class Run(Entry):

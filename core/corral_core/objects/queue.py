@@ -29,7 +29,8 @@ class Queue:
         "_busy", "_entitled", "_moved", "_place", "_priorities", "_ranked", "_stale", "_urgency",
         "accepted", "apps", "asks", "backlog", "chain", "children", "config", "draining", "eased",
         "history", "hold_slots", "holders", "line", "managed", "market", "may_preempt", "parent",
-        "path", "priority", "quota", "root", "settings", "starting", "state_aware", "wanted",
+        "path", "priority", "quota", "quotas", "root", "settings", "starting", "state_aware",
+        "used_totals", "wanted",
     )  # fmt: skip
 
     def __init__(
@@ -56,6 +57,8 @@ class Queue:
         A new queue is of no use before this.
         """
         self.quota = Quota(Holder.QUEUE, "", self.path, self.eased)
+        self.quotas = tuple([queue.quota for queue in self.chain])
+        self.used_totals = tuple([quota.used for quota in self.quotas])
         remembers = self.parent and self.parent.settings.half_life_ns
         self.history = (self.history or {}) if remembers else None
         self.adopt(self.config)

@@ -47,7 +47,11 @@ class Ranking(Generic[T]):
             self._outdated += 1
         if self._outdated:
             self._settle()
-        self.first = heap[0][-1] if heap else None
+        if heap:
+            self.first = heap[0][-1]
+        else:
+            self.first = None
+            self.items.clear()  # Gives back its memory. Each application has one.
 
     def _settle(self) -> None:
         """Outdated entries stay in the heap until they surface, or outnumber the live ones."""

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _CHEAP_S = 0.05
 _REST_PER_WORK = 100
+_LULL_PERIODS = 2  # How long a look may be put off while the scheduler is busy.
+_LULL_POLL_S = 0.1
 _SAMPLE_NS = 60 * SECOND_NS
 _CHARGES_NS = 10 * SECOND_NS
 _TICK_S = 1.0
@@ -62,6 +64,7 @@ class Periodic(Generic[T]):
         seen = None
         while True:
             await asyncio.sleep(max(self._every_s, _REST_PER_WORK * self._cost_s))
+            await self._lull()
             seen, before = version(), seen
             if seen == before:
                 continue
@@ -70,6 +73,13 @@ class Periodic(Generic[T]):
             except Exception:
                 log.exception("an inspection failed")
                 self._latest = None  # Its readers get an error, and not old news.
+
+    async def _lull(self) -> None:
+        """A look would halve the rate of a burst, such as a replay, and be outdated by its end."""
+        for _ in range(round(_LULL_PERIODS * self._every_s / _LULL_POLL_S)):
+            if not self._engine.busy():
+                return
+            await asyncio.sleep(_LULL_POLL_S)
 
 
 class Inspector:
