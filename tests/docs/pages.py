@@ -12,6 +12,7 @@ from corral.commands import app
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
+PACKAGES = ("cli", "core", "proto", "shim_k8s", "shim_mock")
 SHELLS = ("sh", "console")
 _CORRAL = ("corral", "scripts/corral")
 
@@ -94,6 +95,18 @@ class Page:
             repeats += 1
             anchor = f"{first}-{repeats}"
         self.anchors.add(anchor)
+
+
+def faults(find):
+    return [f"{name}: {each}" for name, page in PAGES.items() for each in find(page)]
+
+
+def source(*directories):
+    files = [
+        f for each in directories for f in (ROOT / each).rglob("*") if "__" not in f.parent.name
+    ]
+    kinds = (".py", ".proto", ".yaml", ".txt", ".conf")
+    return "\n".join(file.read_text("utf-8") for file in files if file.suffix in kinds)
 
 
 def flags(verb):

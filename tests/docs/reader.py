@@ -55,6 +55,10 @@ def needs_cluster(commands):
     )
 
 
+def _asks_a_core(command):
+    return command.verb in _QUESTIONS or command.stages[0][0] == "curl"
+
+
 class Reader(AsyncExitStack):
     def __init__(self, directory, plane=None, namespace="corral"):
         """`namespace` takes the place of `corral`, so that pages can share a control plane."""
@@ -81,7 +85,7 @@ class Reader(AsyncExitStack):
         elif programs == {"export"}:
             self._exports += f"{text}\n"
         else:
-            if not self._server and (command.verb in _QUESTIONS or "curl" in programs):
+            if not self._server and _asks_a_core(command):
                 await self._start(["demo"])
             await self._run(text, command)
 
@@ -93,9 +97,11 @@ class Reader(AsyncExitStack):
             assert result.code == 0, result.err
 
     async def _run(self, text, command):
-        """What only looks at a cluster is repeated, since Corral acts there in its own time."""
-        looks = self._plane and re.match(r"(corral (why|queues|apps)|kubectl get) ", text)
-        deadline = time.monotonic() + (PATIENCE_S if looks and self._server else 0)
+        """A question is repeated: Corral acts in its own time, and a busy machine can make the
+        command give up on an answer.
+        """
+        asks = _asks_a_core(command) or text.startswith("kubectl get ")
+        deadline = time.monotonic() + (PATIENCE_S if asks and self._server else 0)
         while True:
             script = f"exec 2>&1\n{_FUNCTIONS}{self._exports}{text}"
             result = await corral(*self._clean(), "bash", "-c", script, **self._where())

@@ -55,8 +55,17 @@ async def follow(page, reader):
         await reader.stop_server()
 
 
+# The openb trace is not ours to ship. These are made up, in its format.
+DOWNLOADS = {
+    "openb_node_list_gpu_node.csv": "sn,cpu_milli,memory_mib,gpu\nn,32000,65536,4\n",
+    "openb_pod_list_default.csv": "name,cpu_milli,memory_mib,num_gpu,gpu_milli\np,1000,512,1,100\n",
+}
+
+
 @pages(on_a_cluster=False)
 async def test_the_commands_of(name, tmp_path):
+    for file, text in DOWNLOADS.items():
+        (tmp_path / file).write_text(text)
     await follow(PAGES[name], Reader(tmp_path))
 
 

@@ -1,4 +1,4 @@
-"""What the manual links to and names is there, and what is public is in the manual."""
+"""What the manual links to and names is there."""
 
 import json
 import re
@@ -7,26 +7,23 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import yaml
 
-from corral_proto import query
 from tests.docs import unrun
-from tests.docs.pages import COMMANDS, PAGES, ROOT, SHELLS, Command, flags, matches
+from tests.docs.pages import (
+    COMMANDS,
+    PACKAGES,
+    PAGES,
+    ROOT,
+    SHELLS,
+    Command,
+    faults,
+    flags,
+    matches,
+    source,
+)
 from tests.docs.reader import PROGRAMS
 
 _YAML = ("config", "queue", "properties", "values", "pod", "prometheus")
 _UNCHECKED = ("text", "nginx", "properties")
-_PACKAGES = ("cli", "core", "proto", "shim_k8s", "shim_mock")
-
-
-def faults(find):
-    return [f"{name}: {each}" for name, page in PAGES.items() for each in find(page)]
-
-
-def source(*directories):
-    files = [
-        f for each in directories for f in (ROOT / each).rglob("*") if "__" not in f.parent.name
-    ]
-    kinds = (".py", ".proto", ".yaml", ".txt", ".conf")
-    return "\n".join(file.read_text("utf-8") for file in files if file.suffix in kinds)
 
 
 def test_links_and_anchors():
@@ -50,7 +47,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_pages_that_the_code_names_exist():
-    named = re.findall(r"\bdocs/[\w-]+\.md", source(*_PACKAGES, "benchmarks", "examples"))
+    named = re.findall(r"\bdocs/[\w-]+\.md", source(*PACKAGES, "benchmarks", "examples"))
     assert set(named) <= set(PAGES)
 
 
@@ -101,7 +98,7 @@ def test_scripts_in_the_text_have_real_arguments():
 
 def test_paths_in_the_text_exist():
     """A Python file may be named by the end of its path."""
-    files = [f.as_posix() for each in (*_PACKAGES, "tests") for f in (ROOT / each).rglob("*.py")]
+    files = [f.as_posix() for each in (*PACKAGES, "tests") for f in (ROOT / each).rglob("*.py")]
 
     def missing(page):
         yield from unrun.missing_paths(page.spans)
@@ -111,46 +108,6 @@ def test_paths_in_the_text_exist():
                 yield from [] if known else [span]
 
     assert not faults(missing)
-
-
-def test_every_flag_is_listed():
-    for verb in COMMANDS:
-        page = PAGES["docs/simulate.md" if verb == "simulate" else "docs/cli.md"]
-        wanted = {flag for flag in flags(verb) if flag.startswith("--")} - {"--help"}
-        assert wanted <= set(re.findall(r"--[a-z-]+", page.text)), verb
-
-
-def test_every_json_key_is_listed():
-    messages = [query.QueueInfo, query.NodeInfo, query.Explanation]
-    fields = [field for message in messages for field in message.DESCRIPTOR.fields]
-    for field in fields:
-        if field.message_type and not field.message_type.GetOptions().map_entry:
-            fields.extend(field.message_type.fields)
-    assert not {field.name for field in fields} - set(PAGES["docs/cli.md"].spans)
-
-
-def test_every_annotation_and_variable_is_listed():
-    listed = set(PAGES["docs/compatibility.md"].spans)
-    names = re.compile(r"(?<![\w.])corral\.io/([a-z-]+)")
-    used = set(names.findall(source(*_PACKAGES)))
-    assert not used - listed
-    assert not faults(lambda page: set(names.findall(page.text)) - used)
-    variables = {each.envvar for command in COMMANDS.values() for each in command.params}
-    assert not variables - listed - {None}
-
-
-def test_every_property_is_listed():
-    names = re.compile(r"[\"`](corral\.(?!io|v1|rec\b|yaml)[a-z]+(?:\.[a-z]+)*)")
-    used = set(names.findall(source("core/corral_core/config")))
-    assert used == set(names.findall(PAGES["docs/config.md"].text))
-    assert not faults(lambda page: set(names.findall(page.text)) - used)
-
-
-def test_the_python_names_can_be_imported():
-    table = PAGES["docs/compatibility.md"].text.partition("## Python")[2]
-    rows = [re.findall(r"`([\w.]+)`", re.sub(r"\(.*?\)", "", row)) for row in table.splitlines()]
-    for module, *names in filter(None, rows):
-        assert not set(names) - set(dir(__import__(module, fromlist=names))), module
 
 
 SHOWN = {

@@ -22,7 +22,6 @@ UNRUN = {
     r"\.venv/bin/python -m benchmarks\.(cache|fuzz)\b": "Likewise, in tests/proto and tests/limits",
     r"\.venv/bin/python -m benchmarks\.plots\b": "It writes into the repository",
     r"scripts/control-plane ": "The pages share one, which is started by the same code",
-    r"corral simulate .*openb_": "The trace is not ours to ship",
     r"kubectl -n corral (exec|cp|port-forward) ": "With no kubelet, the chart's pods do not run",
     r"kubectl -n corral get secret corral-tokens ": "One of those pods makes that Secret",
     r"corral why \S+ -n |kubectl get explanations ": "One of those pods serves that API",
