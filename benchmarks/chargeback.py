@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from benchmarks import report
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from corral_core import messages as m
 from corral_core.config import parse_config
@@ -98,10 +98,7 @@ async def run(scale: float) -> dict[str, Any]:
 
 
 def targets(result: Mapping[str, Any]) -> Iterator[Target]:
-    pause_ms = result["pause_ms"]
-    yield Target(
-        NAME, "longest pause of a reading, ms", pause_ms, f"< {PAUSE_MS}", pause_ms < PAUSE_MS
-    )
+    yield under(NAME, "longest pause of a reading, ms", result["pause_ms"], PAUSE_MS)
 
 
 def show(result: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import report
 from benchmarks.processes import CORE, probing, serving
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import GPU, queue_config
 from corral_mock import ResourceManager
@@ -102,12 +102,9 @@ async def run(scale: float) -> dict[str, Any]:
 
 def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     for name, load in result.items():
-        for label, ms, most in (
-            ("first view", load["ms"]["overview"], VIEW_MS),
-            ("slowest view", max(load["ms"].values()), VIEW_MS),
-            ("slowest health check", load["health_ms"], STALL_MS),
-        ):
-            yield Target(NAME, f"{name}: {label}, ms", ms, f"< {most:,}", ms < most)
+        yield under(NAME, f"{name}: first view, ms", load["ms"]["overview"], VIEW_MS)
+        yield under(NAME, f"{name}: slowest view, ms", max(load["ms"].values()), VIEW_MS)
+        yield under(NAME, f"{name}: slowest health check, ms", load["health_ms"], STALL_MS)
 
 
 def show(result: Mapping[str, Any]) -> None:

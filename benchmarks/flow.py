@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import grpc
 
 from benchmarks import report
-from benchmarks.client import CHANNEL_OPTIONS, RM, fill
+from benchmarks.client import CHANNEL_OPTIONS, fill
 from benchmarks.processes import CORE, probing, serving
-from benchmarks.stream import exchange, requests_for
-from benchmarks.targets import Target
+from benchmarks.stream import events, exchange, registration, requests_for
+from benchmarks.targets import Target, exactly, under
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import GIB, NODE_CPU_MILLI, NODE_MEMORY, USER
 from corral_proto import flow, pb, si
@@ -90,10 +90,8 @@ def _backlog(case: Case, classes: list[_Class], pools: int, nodes: int) -> Itera
 
 def _placed(updates: Iterable[pb.Update], case: Case, classes: list[_Class], pools: int) -> int:
     used, keys = Counter[int](), set()
-    for event in (event for update in updates for event in update.events):
-        if (kind := event.WhichOneof("kind") or "").endswith("rejected"):
-            raise BenchmarkError(f"a change was rejected: {getattr(event, kind).reason!r}")
-        if kind == "allocated":
+    for event in events(updates):
+        if event.HasField("allocated"):
             new = event.allocated
             each, node = classes[int(new.applicationID)], int(new.nodeID)
             used[node] += each.size
@@ -108,9 +106,7 @@ async def _measure(case: Case, scale: float, server_name: str) -> dict[str, floa
     nodes = max(_CLASSES, round(5000 * scale))
     pools, (command, config) = min(case.pools, nodes), _SERVERS[server_name]
     classes = _classes(case, pools, nodes)
-    registration = si.RegisterResourceManagerRequest(rmID=RM, config=config)
-    changes = [pb.Change(register=pb.Register(request=registration))]
-    set_up = requests_for([*changes, *_backlog(case, classes, pools, nodes)])
+    set_up = requests_for([registration(config), *_backlog(case, classes, pools, nodes)])
     async with serving(command) as server:
         connection = await grpc_connector(server.address)()
         try:
@@ -146,14 +142,9 @@ async def run(scale: float) -> dict[str, Any]:
 def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     for name, servers in result.items():
         figures = servers["flow"]
-        stranded, ms, health_ms = (
-            figures["tasks"] - figures["placed"],
-            figures["ms"],
-            figures["health_ms"],
-        )
-        yield Target(NAME, f"{name}: the round, ms", ms, "< 1,000", ms < 1000)
-        yield Target(NAME, f"{name}: health check, ms", health_ms, "< 250", health_ms < 250)
-        yield Target(NAME, f"{name}: tasks stranded", stranded, "= 0", not stranded)
+        yield under(NAME, f"{name}: the round, ms", figures["ms"], 1000)
+        yield under(NAME, f"{name}: health check, ms", figures["health_ms"], 250)
+        yield exactly(NAME, f"{name}: tasks stranded", figures["tasks"] - figures["placed"], 0)
 
 
 def show(result: Mapping[str, Any]) -> None:

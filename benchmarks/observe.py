@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import client as wire
 from benchmarks import report, workloads
 from benchmarks.processes import CORE, Server, probing, serving
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import Ask, Workload
 from corral_core.server import Core, listen, tune_garbage_collector
@@ -163,26 +163,17 @@ def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     clusters = result["clusters"]
     pause_ms = max(read["pause_ms"] for each in clusters for read in each["reads"].values())
     why_ms = max(ms for each in clusters for ms in each["why_ms"].values())
-    for label, value, most in (
-        ("the longest pause during a read, ms", pause_ms, PAUSE_MS),
-        ("why, ms", why_ms, WHY_MS),
-        ("events and metrics, % of the rate", result["cost_percent"], COST_PERCENT),
-    ):
-        yield Target(NAME, label, value, f"< {most}", value < most)
+    yield under(NAME, "the longest pause during a read, ms", pause_ms, PAUSE_MS)
+    yield under(NAME, "why, ms", why_ms, WHY_MS)
+    yield under(NAME, "events and metrics, % of the rate", result["cost_percent"], COST_PERCENT)
 
 
 def show(result: Mapping[str, Any]) -> None:
-    rows = [
-        [
-            name,
-            *map(
-                report.number,
-                (each["applications"], r["bytes"] / 2**20, r["seconds"], r["pause_ms"]),
-            ),
-        ]
-        for each in result["clusters"]
-        for name, r in each["reads"].items()
-    ]
+    rows = []
+    for cluster in result["clusters"]:
+        for name, read in cluster["reads"].items():
+            figures = cluster["applications"], read["bytes"] / 2**20, read["seconds"]
+            rows.append([name, *map(report.number, (*figures, read["pause_ms"]))])
     report.table(["READ", "APPLICATIONS", "MiB", "SECONDS", "PAUSE MS"], rows, range(1, 5))
     print(
         "PAUSE is the slowest gRPC health check meanwhile. One event stream is never read.\n"

@@ -8,7 +8,7 @@ from time import perf_counter
 from benchmarks import client as wire
 from benchmarks.measure import Figures
 from benchmarks.processes import CORE, probing, serving
-from benchmarks.stream import exchange, requests_for
+from benchmarks.stream import events, exchange, registration, requests_for
 from benchmarks.verify import verify
 from benchmarks.workloads import NodeSet, Workload
 from corral_proto import pb, rules, si
@@ -46,13 +46,12 @@ async def timed(
 
 
 def allocations(updates: Iterable[pb.Update]) -> si.AllocationResponse:
-    events = chain.from_iterable(update.events for update in updates)
-    return si.AllocationResponse(new=[e.allocated for e in events if e.HasField("allocated")])
+    placed = [event.allocated for event in events(updates) if event.HasField("allocated")]
+    return si.AllocationResponse(new=placed)
 
 
 def cluster(work: Workload) -> Iterator[pb.Change]:
-    registration = si.RegisterResourceManagerRequest(rmID=wire.RM, config=work.config)
-    yield pb.Change(register=pb.Register(request=registration))
+    yield registration(work.config)
     for nodes in wire.node_requests(work):
         yield from (pb.Change(node=node) for node in nodes.nodes)
     for apps in wire.application_requests(work):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import report, traces
 from benchmarks.processes import CORRAL
-from benchmarks.targets import Target
+from benchmarks.targets import Target, at_least, under
 
 SEEDS = range(42, 52)
 _EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -71,9 +71,9 @@ def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     for name, figures in result.items():
         experiment, percent, seconds = EXPERIMENTS[name], figures["percent"], figures["slowest_s"]
         if least := experiment.target:
-            yield Target(name, "GPUs allocated, %", percent, f">= {least}", percent >= least)
+            yield at_least(name, "GPUs allocated, %", percent, least)
         if least and experiment.batch == 1:
-            yield Target(name, "the slowest run, s", seconds, "< 20", seconds < 20)
+            yield under(name, "the slowest run, s", seconds, 20)
 
 
 def show(result: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ import grpc
 from benchmarks import client as wire
 from benchmarks import report
 from benchmarks.processes import CORE, serving
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import (
     GIB,
@@ -144,7 +144,7 @@ def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     figures = {f"{name}, ms": gang["ms"] for name, gang in result["gangs"].items()}
     figures[f"the core's first ({first}), ms"] = result["gangs"][first]["first_ms"]
     for label, ms in figures.items():
-        yield Target(NAME, label, ms, f"< {TARGET_MS}", ms < TARGET_MS)
+        yield under(NAME, label, ms, TARGET_MS)
 
 
 def show(result: Mapping[str, Any]) -> None:

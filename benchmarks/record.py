@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import client as wire
 from benchmarks import report
 from benchmarks.processes import CORE, serving
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError, verify
 from benchmarks.workloads import Ask, Workload, node_names, queue_config
 from corral_core.config import parse_config
@@ -112,10 +112,9 @@ async def run(scale: float) -> dict[str, Any]:
 
 def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     cost = 100 * (1 - result["on"]["per_s"] / result["off"]["per_s"])
-    yield Target(NAME, "% of the rate lost", cost, f"< {TARGET_PERCENT}", cost < TARGET_PERCENT)
+    yield under(NAME, "% of the rate lost", cost, TARGET_PERCENT)
     pause_ms = next(iter(result["rotation"].values()))["pause_ms"]
-    wanted = f"< {TARGET_PAUSE_MS}"
-    yield Target(NAME, "pause for a new file, ms", pause_ms, wanted, pause_ms < TARGET_PAUSE_MS)
+    yield under(NAME, "pause for a new file, ms", pause_ms, TARGET_PAUSE_MS)
 
 
 def show(result: Mapping[str, Any]) -> None:

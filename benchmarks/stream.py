@@ -1,12 +1,26 @@
 """A plain corral.v1 client. Requests are built beforehand and answers checked afterwards."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.client import PATIENCE_S, batches
+from benchmarks.client import PATIENCE_S, RM, batches
 from benchmarks.verify import BenchmarkError
-from corral_proto import pb
+from corral_proto import pb, si
 from corral_proto.connection import Connection
+
+
+def registration(config: str) -> pb.Change:
+    request = si.RegisterResourceManagerRequest(rmID=RM, config=config)
+    return pb.Change(register=pb.Register(request=request))
+
+
+def events(updates: Iterable[pb.Update]) -> Iterator[pb.Event]:
+    """A rejection among them is an error."""
+    for update in updates:
+        for event in update.events:
+            if (kind := event.WhichOneof("kind") or "").endswith("rejected"):
+                raise BenchmarkError(f"a change was rejected: {getattr(event, kind).reason!r}")
+            yield event
 
 
 def requests_for(changes: Iterable[pb.Change]) -> list[pb.Request]:

@@ -44,18 +44,30 @@ class Target:
     met: bool
 
 
+def under(workload: str, figure: str, measured: float, most: float) -> Target:
+    return Target(workload, figure, measured, f"< {most:,}", measured < most)
+
+
+def at_least(workload: str, figure: str, measured: float, least: float) -> Target:
+    return Target(workload, figure, measured, f">= {least:,}", measured >= least)
+
+
+def exactly(workload: str, figure: str, measured: int, wanted: int) -> Target:
+    return Target(workload, figure, measured, f"= {wanted:,}", measured == wanted)
+
+
 def for_workloads(results: Mapping[str, Any]) -> Iterator[Target]:
     for name, result in results.items():
         figures = result["corral"]
         rate = figures.get("per_s")
         if name in RATES:
-            yield Target(name, "allocations/s", rate, f">= {RATES[name]:,}", rate >= RATES[name])
+            yield at_least(name, "allocations/s", rate, RATES[name])
         if other := RELATIVE.get(name):
             percent = 100 * rate / results[other]["corral"]["per_s"]
-            yield Target(name, f"% of {other}'s rate", percent, ">= 50", percent >= 50)
+            yield at_least(name, f"% of {other}'s rate", percent, 50)
         for workload, key, label, most in _CEILINGS:
             if workload in (name, None):
-                yield Target(name, label, figures[key], f"< {most:,}", figures[key] < most)
+                yield under(name, label, figures[key], most)
 
 
 def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
@@ -69,10 +81,10 @@ def for_traces(runs: Mapping[str, Any]) -> Iterator[Target]:
                 yield Target(name, figure, value, f"<= {most}", value <= most)
         if name in ("kth", "kth batch"):
             done, outputs = report["completed"], 1 if run["same_output"] else 2
-            yield Target(name, "seconds", run["seconds"], "< 20", run["seconds"] < 20)
-            yield Target(name, "jobs completed", done, f"= {KTH_JOBS:,}", done == KTH_JOBS)
-            yield Target(name, "distinct outputs of two runs", outputs, "= 1", outputs == 1)
+            yield under(name, "seconds", run["seconds"], 20)
+            yield exactly(name, "jobs completed", done, KTH_JOBS)
+            yield exactly(name, "distinct outputs of two runs", outputs, 1)
         else:
             ended = sum(report[fate] for fate in ("completed", "too_large", "rejected"))
             jobs = report["jobs"]
-            yield Target(name, "jobs seen to the end", ended, f"= {jobs:,}", ended == jobs)
+            yield exactly(name, "jobs seen to the end", ended, jobs)

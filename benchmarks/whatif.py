@@ -13,7 +13,7 @@ import grpc
 from benchmarks import client as wire
 from benchmarks import report
 from benchmarks.processes import CORE, probing, serving
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from corral_mock import ResourceManager
 from corral_proto import query, topology, whatif
@@ -133,14 +133,13 @@ async def run(scale: float) -> dict[str, Any]:
 def targets(result: Mapping[str, Any]) -> Iterator[Target]:
     for name, answer in result["answers"].items():
         most = TARGETS_MS[name.partition(",")[0]]
-        yield Target(NAME, f"{name}, ms", answer["ms"], f"< {most}", answer["ms"] < most)
-    pause_ms = result["pause_ms"]
-    yield Target(NAME, "slowest health check, ms", pause_ms, f"< {PAUSE_MS}", pause_ms < PAUSE_MS)
+        yield under(NAME, f"{name}, ms", answer["ms"], most)
+    yield under(NAME, "slowest health check, ms", result["pause_ms"], PAUSE_MS)
 
 
 def show(result: Mapping[str, Any]) -> None:
     rows = [[name, report.number(a["ms"]), a["found"]] for name, a in result["answers"].items()]
-    report.table(["WHAT IF", "MS", "FOUND"], rows, [1])
+    report.table(["WHAT IF", "MS", "FOUND"], rows, range(1, 2))
     print(
         f"{result['nodes']:,} nodes, {result['running']:,} running allocations and"
         f" {result['waiting']:,} waiting asks. Meanwhile the slowest health check took"

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from benchmarks.client import RM, fill
+from benchmarks.client import fill
 from benchmarks.hardware.verify import Answer, verify
 from benchmarks.hardware.workloads import CHIPS, RINGS, Workload, attributes
 from benchmarks.measure import Figures
 from benchmarks.ordered import timed
-from benchmarks.verify import BenchmarkError
+from benchmarks.stream import events, registration
 from benchmarks.workloads import NODE_CPU_MILLI, NODE_MEMORY, USER, Ask, queue_config
 from corral_proto import devices, pb, si, topology
 
@@ -24,9 +24,7 @@ async def core(work: Workload) -> Figures:
 
 
 def _cluster(work: Workload) -> Iterator[pb.Change]:
-    config = queue_config([{"name": "work"}])
-    registration = si.RegisterResourceManagerRequest(rmID=RM, config=config)
-    yield pb.Change(register=pb.Register(request=registration))
+    yield registration(queue_config([{"name": "work"}]))
     listed = [
         devices.Device(id=str(chip), groups={"ring": str(number)})
         for number, ring in enumerate(RINGS)
@@ -71,11 +69,10 @@ def _asks(work: Workload) -> Iterator[pb.Change]:
 
 
 def _answers(updates: Iterable[pb.Update]) -> Iterator[Answer]:
-    for event in (event for update in updates for event in update.events):
-        if (kind := event.WhichOneof("kind") or "").endswith("rejected"):
-            raise BenchmarkError(f"an ask was rejected: {getattr(event, kind).reason!r}")
+    for event in events(updates):
         seats = {seat.allocation_key: seat for seat in event.seats}
-        for new in [event.allocated] if kind == "allocated" else event.gang_allocated.members:
+        alone = event.HasField("allocated")
+        for new in [event.allocated] if alone else event.gang_allocated.members:
             seat = seats.get(new.allocationKey, pb.Seat())
             chips = tuple(int(use.device_id) for use in seat.devices)
             yield Answer(new.allocationKey, new.nodeID, chips, seat.rank)

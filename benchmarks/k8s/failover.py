@@ -13,7 +13,7 @@ from time import perf_counter
 from benchmarks.k8s.cluster import PENDING_PODS, Cluster, connect
 from benchmarks.k8s.measure import BIND_PATIENCE_S, command_for
 from benchmarks.k8s.workloads import Workload, pending_pod
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from tests.k8s.control_plane import ControlPlane, spawn
 
@@ -76,4 +76,4 @@ async def _bind_one(cluster: Cluster, number: int) -> str:
 def targets(seconds: Mapping[str, float]) -> Iterator[Target]:
     for name, taken in seconds.items():
         most = _ENDINGS[name][1]
-        yield Target(NAME, f"{name}: first bind, s", taken, f"< {most}", taken < most)
+        yield under(NAME, f"{name}: first bind, s", taken, most)

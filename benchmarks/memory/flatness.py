@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks import report
-from benchmarks.targets import Target
+from benchmarks.targets import Target, under
 
 SAMPLES = 100
 GROWTH_PERCENT = 3
@@ -33,9 +33,7 @@ def judge(samples: Sequence[tuple[int, float]], warm: float) -> dict[str, Any]:
 
 def targets(name: str, result: Mapping[str, Any]) -> Iterator[Target]:
     growth = result["growth_percent"]
-    yield Target(
-        name, "growth once warm, %", growth, f"< {GROWTH_PERCENT}", growth < GROWTH_PERCENT
-    )
+    yield under(name, "growth once warm, %", growth, GROWTH_PERCENT)
 
 
 def show(what: str, result: Mapping[str, Any]) -> None:

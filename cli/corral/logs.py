@@ -26,7 +26,7 @@ class Format(StrEnum):
     JSON = "json"
 
 
-LogLevel = Annotated[Level, typer.Option(case_sensitive=False, help="The least that is logged.")]
+LogLevel = Annotated[Level, typer.Option(case_sensitive=False, help="The lowest level to log.")]
 LogFormat = Annotated[
     Format, typer.Option(case_sensitive=False, help="How each record is written.")
 ]
