@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from corral_core.server import Core
-from corral_k8s import replies
+from corral_k8s import intake, replies
 from corral_k8s.ascend import reports
 from corral_k8s.ascend.check_code import check_code
 from corral_k8s.chargeback.store import ChargeStore
 from corral_k8s.dra import Dra
+from corral_k8s.families import FAMILIES
 from corral_k8s.objects import Meta, Namespace
 from corral_k8s.settings import read_settings
 from corral_k8s.times import now_stamp
@@ -58,6 +59,7 @@ _LABEL = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 _REQUEST = re.compile(r"([a-z.]{1,63}/)?[-\w.]{1,63}=[0-9]{1,19}", re.ASCII)
 _NPUS = {"requests": {plugin.A910: "8"}}
 _FAULTY = {"fault-scheduling": "force", "fault-retry-times": "2", "pod-rescheduling": "on"}
+_PREFIXES = tuple(family.SETTINGS for family in FAMILIES if family.SETTINGS)
 _QUEUES = """partitions: [{name: default,
   placementrules: [{name: tag, value: namespace, create: true}],
   queues: [{name: root, submitacl: '*', properties: {corral.fairness.halflife: 1h}}]}]"""
@@ -224,12 +226,16 @@ def _as_text(value: object) -> str:
 async def _schedule(sections: Sections) -> list[str]:
     keys, said, clock = sections.get("settings", {}), list[str](), Clock()
     async with Core(clock=clock) as core:
-        site = _Site(core, clock, racks.LEVELS | dict(read_settings(keys, said).hardware))
+        site = _Site(
+            core, clock, racks.LEVELS | dict(read_settings(keys, said, _PREFIXES).hardware)
+        )
         site.queues, site.remakes = _QUEUES, False
         site.stored = {name[4:]: data for name, data in sections.items() if name[:4] == "own "}
         await site.restart()
         notes = sections.get("namespace", {})
-        site.intake.put_namespace(Namespace(Meta("default", uid="default", annotations=notes)))
+        intake.put_namespace(
+            site.cluster, Namespace(Meta("default", uid="default", annotations=notes))
+        )
         _add_nodes(site, sections)
         site.put_group("job", sections.get("group"), minMember=1)
         site.put_pods(*_pods(sections))

@@ -17,10 +17,20 @@ _UNPLANNED = "corral.io/unplanned"
 _SECOND_NS = 10**9
 
 
-def fill_ask(
-    cluster: Cluster, record: PodRecord, app: AppRecord | None, node: str, ask: pb.Ask
+def add_ask(
+    cluster: Cluster, record: PodRecord, app: AppRecord | None, node: str, request: pb.Request
 ) -> None:
     """With no `app` it is foreign, and with no `node` it waits."""
+    try:
+        _fill_ask(cluster, record, app, node, request.changes.add().ask)
+    except Exception:
+        del request.changes[-1]
+        raise
+
+
+def _fill_ask(
+    cluster: Cluster, record: PodRecord, app: AppRecord | None, node: str, ask: pb.Ask
+) -> None:
     demand, member, allocation = record.demand, record.member, ask.allocation
     if member and member.link:
         if app and app.gang and (rank := app.gang.rank):
@@ -40,7 +50,7 @@ def fill_ask(
     allocation.nodeID = node
     if (constraints := cluster.predicates.constraints(record.uid)) is not NO_CONSTRAINTS:
         ask.constraints.CopyFrom(constraints)
-    if record.families:
+    if record.families and not cluster.quarantine.why(record):
         cluster.hardware.fill_ask(record, ask)
     if record.started_s:
         allocation.allocationTags[_STARTED] = str(record.started_s)
@@ -92,20 +102,20 @@ def add_application(
     )
     if app.gang and app.gang.reservation:
         reservations.describe(app, app.gang.reservation, add)
-    app.sent, app.sent_terms = True, app.gang.terms if app.gang else NO_TERMS
+    application, terms = pb.Application(request=add), app.gang.terms if app.gang else NO_TERMS
+    if terms != NO_TERMS:
+        _fill_terms(terms, application)
+    request.changes.add(application=application)
+    app.sent, app.sent_terms = True, terms
     cluster.unanswered[identity.app_id] += 1
-    application = request.changes.add().application
-    application.request.CopyFrom(add)
-    if app.sent_terms != NO_TERMS:
-        _fill_terms(app.sent_terms, application)
 
 
 def change_terms(app: AppRecord, terms: Terms, request: pb.Request) -> None:
     if app.sent and terms != app.sent_terms:
-        app.sent_terms = terms
-        change = request.changes.add().gang
-        change.application_id = app.identity.app_id
+        change = pb.GangChange(application_id=app.identity.app_id)
         _fill_terms(terms, change)
+        request.changes.add(gang=change)
+        app.sent_terms = terms
 
 
 def _fill_terms(terms: Terms, message: pb.Application | pb.GangChange) -> None:

@@ -1,11 +1,16 @@
 """Work that waits its turn."""
 
 import asyncio
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 10
 
 T = TypeVar("T", bound=Hashable)
 
@@ -31,6 +36,9 @@ class Backlog(Generic[T]):
             self._filled.set()
             self.idle.clear()
 
+    def add_later(self, item: T, delay_s: float = RETRY_S) -> None:
+        asyncio.get_running_loop().call_later(delay_s, self.add, item)
+
     def clear(self) -> None:
         """Items that have been started carry on."""
         self._since.clear()
@@ -42,12 +50,14 @@ class Backlog(Generic[T]):
         self._ahead, self._patience_s = ahead.idle, patience_s
 
     async def serve(self, handle: Callable[[T], Awaitable[None]], at_once: int) -> None:
-        """Runs for ever. Items are started in order."""
+        """Runs for ever. Items are started in order, and one that fails is logged and dropped."""
         slots = asyncio.Semaphore(at_once)
 
         async def work(item: T) -> None:
             try:
                 await handle(item)
+            except Exception:
+                log.exception("dropping a piece of work, because of a bug in Corral")
             finally:
                 slots.release()
                 self._in_hand -= 1

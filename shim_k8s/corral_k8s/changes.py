@@ -1,18 +1,20 @@
 """From what is dirty to corral.v1 changes. A replay is the same, with everything dirty."""
 
+import logging
 from collections.abc import Iterator
 
-from corral_k8s import applications, asks, bids, placing, times
-from corral_k8s.chargeback.ended import INSTANCE_TYPE, MODEL, model_of
+from corral_k8s import applications, asks, placing
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations, terms
+from corral_k8s.node_changes import add_node
 from corral_k8s.preemption import nominations
-from corral_k8s.records import AppRecord, NodeRecord, PodRecord
-from corral_proto import devices, pb, si
+from corral_k8s.quarantine import contained
+from corral_k8s.records import AppRecord, PodRecord
+from corral_proto import pb, si
+
+log = logging.getLogger(__name__)
 
 PODS_PER_BATCH = 2000
-# The core would take this label for the node's partition.
-_PARTITION_ATTRIBUTE = "si/node-partition"
 
 
 def start_afresh(cluster: Cluster) -> list[pb.Change]:
@@ -22,8 +24,7 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     for record, removal in list(cluster.removals.items()):
         # The new core makes its own plan, and has to know only of what is sure to go.
         if record.gone or not (removal.begun or record.placeholder or record in cluster.late):
-            del cluster.removals[record]
-            cluster.budgets.settle(record.uid, record.demand.budgets)
+            cluster.spare(record)
     cluster.budgets.start_afresh()
     for node in cluster.nodes.values():
         node.sent = node.sent_attachments = False
@@ -51,35 +52,53 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
 
 def next_batch(cluster: Cluster) -> pb.Request:
     """Takes the dirty nodes and some of the dirty pods. `cluster.changed` is set if more remain."""
-    predicates = cluster.predicates
-    cluster.hardware.refresh()
-    for uid in predicates.take_changed():
-        if record := cluster.pods.get(uid):
-            cluster.touch(record)
-    for name in cluster.volumes.take_changed_nodes():
-        if (node := cluster.nodes.get(name)) and node.uid:
-            cluster.touch_node(node)
-
+    _touch_what_follows(cluster)
     rest = pb.Request()
-    for node in cluster.dirty_nodes:
-        _put_node(cluster, node, rest)
-    cluster.dirty_nodes.clear()
+    while nodes := cluster.dirty_nodes:
+        cluster.dirty_nodes = {}
+        for node in nodes:
+            add_node(cluster, node, rest)
     # Ahead of the pods: a member that has succeeded has to count before it is released.
     while gangs := cluster.gangs.dirty:
         cluster.gangs.dirty = {}
         for app in gangs:
-            _settle_gang(cluster, app, rest)
+            _add_gang(cluster, app, rest)
     for record in _take_pods(cluster):
-        _reconcile(cluster, record, rest)
+        _add_pod(cluster, record, rest)
 
     # Removing a node forgets its verdicts, so those of a node that returns have to follow.
     request = pb.Request(changes=cluster.notices + cluster.budgets.flush())
     cluster.notices.clear()
-    request.changes.extend(predicates.flush())
+    request.changes.extend(cluster.predicates.flush())
     request.MergeFrom(rest)
-    if not cluster.dirty_placed and not cluster.dirty_waiting:
+    if not (cluster.dirty_placed or cluster.dirty_waiting or cluster.dirty_nodes):
         cluster.changed.clear()
     return request
+
+
+def _touch_what_follows(cluster: Cluster) -> None:
+    """The pods and nodes that have changed by way of something else."""
+    cluster.hardware.refresh()
+    with contained("bring the pods' filters up to date"):
+        for uid in cluster.predicates.take_changed():
+            if record := cluster.pods.get(uid):
+                cluster.touch(record)
+    with contained("bring the nodes' volumes up to date"):
+        for name in cluster.volumes.take_changed_nodes():
+            if (node := cluster.nodes.get(name)) and node.uid:
+                cluster.touch_node(node)
+
+
+def _add_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
+    try:
+        _settle_gang(cluster, app, request)
+    except Exception:
+        # Its terms may be out of date, so none may start. Each one's return brings it back here.
+        waiting = [record for record in app.pods if record.pod]
+        for record in waiting or list(app.pods)[:1]:
+            cluster.quarantine.add(record)
+        if not app.pods:
+            log.exception("could not settle gang %s", app.identity.app_id)
 
 
 def _settle_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
@@ -110,46 +129,13 @@ def _take_pods(cluster: Cluster) -> Iterator[PodRecord]:
             return
 
 
-def _put_node(cluster: Cluster, node: NodeRecord, request: pb.Request) -> None:
-    offer = cluster.hardware.offer(node.name)
-    attributes = node.labels | offer.attributes | cluster.volumes.node_attributes(node.name)
-    attributes.pop(_PARTITION_ATTRIBUTE, None)
-    attributes.pop(times.MAINTENANCE, None)
-    attributes.pop(bids.TAINTS, None)
-    node.model = model_of(node.labels, offer.devices)
-    if node.model:
-        attributes[MODEL] = node.model
-    if instance_type := node.labels.get(cluster.settings.instance_type_label):
-        attributes[INSTANCE_TYPE] = instance_type
-    if node.taints:
-        attributes[bids.TAINTS] = node.taints
-    if node.window:
-        attributes[times.MAINTENANCE] = node.window
-    info = request.changes.add().node
-    info.nodeID = node.name
-    info.schedulableResource.SetInParent()
-    for name, amount in node.capacity.items():
-        info.schedulableResource.resources[name].value = amount
-    if node.sent:
-        info.action = si.NodeInfo.UPDATE
-        request.changes.add(attributes=pb.NodeAttributes(node_id=node.name, attributes=attributes))
-    else:
-        info.action = si.NodeInfo.CREATE
-        info.attributes.update(attributes)
-    if offer.devices != ((node.sent and node.sent_devices) or []):
-        request.changes.add(devices=devices.NodeDevices(node_id=node.name, devices=offer.devices))
-    node.sent, node.sent_devices = True, offer.devices or None
-
-    # Attached volumes count against the node's limit, even with no pod left to use them.
-    key, attached = f"attachments/{node.name}", cluster.predicates.node_memberships(node.name)
-    if attached.memberships:
-        allocation = si.Allocation(
-            allocationKey=key, nodeID=node.name, allocationTags={"foreign": "static"}
-        )
-        request.changes.add(ask=pb.Ask(allocation=allocation, constraints=attached))
-    elif node.sent_attachments:
-        _release(key, "", request)
-    node.sent_attachments = bool(attached.memberships)
+def _add_pod(cluster: Cluster, record: PodRecord, request: pb.Request) -> None:
+    try:
+        _reconcile(cluster, record, request)
+    except Exception:
+        if record.node and cluster.quarantine.why(record):  # Not even its room could be booked.
+            cluster.quarantine.add(cluster.nodes[record.node])
+        cluster.quarantine.add(record)
 
 
 def _wanted(cluster: Cluster, record: PodRecord) -> str | None:
@@ -164,7 +150,7 @@ def _wanted(cluster: Cluster, record: PodRecord) -> str | None:
 
 def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None:
     wanted, app = _wanted(cluster, record), record.app
-    if app and app.refused and record.node:
+    if app and record.node and (app.refused or (not app.sent and cluster.quarantine.why(record))):
         app = None
     app_id = app.identity.app_id if app else ""
     removal = cluster.removals.pop(record, None) if record.gone else None
@@ -172,13 +158,14 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
     if record.sent is not None and (
         wanted is None or record.sent not in ("", wanted) or app_id != record.sent_app
     ):
-        cause = removal.cause if removal else si.STOPPED_BY_RM
-        _release(record.uid, record.sent_app, request, cause)
+        release = request.changes.add().release
+        release.allocationKey, release.applicationID = record.uid, record.sent_app
+        release.terminationType = removal.cause if removal else si.STOPPED_BY_RM
         record.sent = None
     if wanted is not None:
         if app and not app.sent:
             asks.add_application(cluster, app, record, request)
-        asks.fill_ask(cluster, record, app, wanted, request.changes.add().ask)
+        asks.add_ask(cluster, record, app, wanted, request)
     elif not record.gone:
         nominations.nominate(cluster, record, "")
     record.sent, record.sent_app = wanted, app_id
@@ -187,14 +174,3 @@ def _reconcile(cluster: Cluster, record: PodRecord, request: pb.Request) -> None
         request.changes.add(withheld=pb.Withheld(key=record.uid, name=record.name, reason=withheld))
     if withheld:
         cluster.sent_withheld[record] = withheld
-
-
-def _release(
-    key: str,
-    app_id: str,
-    request: pb.Request,
-    cause: "si.TerminationType.ValueType" = si.STOPPED_BY_RM,
-) -> None:
-    release = request.changes.add().release
-    release.allocationKey, release.applicationID = key, app_id
-    release.terminationType = cause

@@ -1,6 +1,6 @@
 """The state that the core should have. Whatever changes is marked dirty, for changes.py to send.
 
-intake.py writes what the API server says into it, and replies.py what the core says.
+intake/ writes what the API server says into it, and replies.py what the core says.
 """
 
 import asyncio
@@ -17,14 +17,17 @@ from corral_k8s.objects import Pod
 from corral_k8s.predicates import Predicates
 from corral_k8s.predicates.filters import FILTERS, FilterSource
 from corral_k8s.preemption.budgets import Budgets
+from corral_k8s.quarantine import Quarantine
 from corral_k8s.records import (
     AppRecord,
+    Demand,
     GangDecision,
     NodeRecord,
     Nomination,
     PodRecord,
     Reason,
     Removal,
+    shared_demand,
 )
 from corral_k8s.rivals import Rivals
 from corral_k8s.scope import EVERYTHING, Scope
@@ -58,6 +61,7 @@ class Cluster:
         self.volumes = Volumes()
         self.predicates = Predicates(self.volumes, (scope.filters, *filters))
         self.hardware = Hardware(self)
+        self.quarantine = Quarantine(self)
         self.gangs = Gangs()
         self.budgets = Budgets()
         self.brakes = Brakes()
@@ -66,6 +70,7 @@ class Cluster:
         self.apps: dict[str, AppRecord] = {}
         self.namespaces: dict[str, dict[str, str]] = {}  # Their annotations.
         self.priority_classes: dict[str, Rank] = {}
+        self.names: dict[str, str] = {}  # Of nodes, namespaces and PriorityClasses, by UID.
         self.usage: dict[str, pb.Usage] = {}  # By partition.
         self.charges = ChargeKeeper(describe)
 
@@ -156,6 +161,11 @@ class Cluster:
             if record.placeholder:
                 self.touch(record)
 
+    def spare(self, record: PodRecord) -> None:
+        """It is no victim after all, and its budgets get back what the core has counted."""
+        self.removals.pop(record, None)
+        self.budgets.settle(record.uid, record.demand.budgets)
+
     def explain(self, record: PodRecord, reason: Reason, event: str) -> None:
         """Writes the pod's condition and, if one is named, an event."""
         if reason == record.reason or record.pod is None:
@@ -179,6 +189,22 @@ class Cluster:
         if node is None:
             node = self.nodes[name] = NodeRecord(intern(name))
         return node
+
+    def set_demand(self, record: PodRecord, demand: Demand) -> None:
+        old = record.demand
+        if demand == old:
+            return
+        record.demand = shared_demand(demand)
+        if record.node:
+            self.nodes[record.node].book(old, -1)
+            self.nodes[record.node].book(demand, 1)
+        if old.budgets:
+            self.budgets.settle(record.uid, set(old.budgets) - {*demand.budgets})
+        gang = record.app.gang if record.app else None
+        if gang and gang.reservation and demand.bid != old.bid:
+            for placeholder in gang.reservation.placeholders.pods:  # They bid for the gang.
+                self.touch(placeholder)
+        self.touch(record)
 
     def move(self, record: PodRecord, name: str) -> None:
         if record.node:

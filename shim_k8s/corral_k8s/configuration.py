@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
 from corral_k8s.api import Client, Informer
 from corral_k8s.events import Events, Subject
+from corral_k8s.hardware.family import Family
 from corral_k8s.last_config import LastConfig, Redact
 from corral_k8s.objects import ConfigMap
 from corral_k8s.settings import (
@@ -34,7 +35,13 @@ ConfigCheck = Callable[[str, str], str]
 
 class Configuration:
     def __init__(
-        self, client: Client, namespace: str, events: Events, check: ConfigCheck, redact: Redact
+        self,
+        client: Client,
+        namespace: str,
+        events: Events,
+        check: ConfigCheck,
+        redact: Redact,
+        families: Iterable[type[Family]],
     ) -> None:
         self.settings = Settings()
         self.queues = ""  # Empty for the core's own.
@@ -46,6 +53,7 @@ class Configuration:
         self._namespace = namespace
         self._events = events
         self._check = check
+        self._prefixes = tuple(family.SETTINGS for family in families if family.SETTINGS)
         self._maps: dict[str, ConfigMap] = {}  # By UID.
         self._changed = asyncio.Event()
         path = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -121,7 +129,7 @@ class Configuration:
         """Raises BadConfigError."""
         running = self.loaded.is_set()
         warnings: list[str] = []
-        settings = read_settings(keys, warnings)
+        settings = read_settings(keys, warnings, self._prefixes)
         group = (self.settings if running else settings).policy_group
         name, queues = queue_config(keys, group, warnings)
         if queues != self.queues and (error := await asyncio.to_thread(self._check, queues, name)):
@@ -135,7 +143,7 @@ class Configuration:
             log.warning("a changed setting in the ConfigMaps waits for a restart")
         if not queues.strip() and (self.queues or not running):
             log.warning(_NO_CONFIG, self._namespace, " or ".join(CONFIG_MAPS), name)
-        self.queues, self._keys = queues, keys_in_use(keys, group)
+        self.queues, self._keys = queues, keys_in_use(keys, group, self._prefixes)
         self._keep_if_accepted()
         self.loaded.set()
         if self.on_change:

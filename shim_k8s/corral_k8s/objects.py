@@ -162,8 +162,6 @@ class DiskSource(Object, frozen=True):
     pool: str = ""
     image: str = ""
     disk_uri: str = msgspec.field(default="", name="diskURI")
-    share_name: str = ""
-    volume_path: str = ""
     read_only: bool = False
 
 
@@ -176,9 +174,7 @@ class Volume(Object, frozen=True):
     iscsi: DiskSource | None = None
     rbd: DiskSource | None = None
     azure_disk: DiskSource | None = None
-    azure_file: DiskSource | None = None
     cinder: DiskSource | None = None
-    vsphere_volume: DiskSource | None = None
     portworx_volume: DiskSource | None = None
 
 

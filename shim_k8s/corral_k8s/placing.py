@@ -1,6 +1,7 @@
 """Pods that wait: whether to ask for them, and whether a decision still holds."""
 
 import asyncio
+from collections.abc import Iterable
 
 from corral_k8s import membership
 from corral_k8s.cluster import Cluster
@@ -9,7 +10,17 @@ from corral_k8s.hardware.family import Invalid, Passing
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.preemption import nominations
-from corral_k8s.records import SKIPPED, UNSCHEDULABLE, GangDecision, PodRecord, Reason
+from corral_k8s.quarantine import Mishap, contained
+from corral_k8s.records import (
+    SCHEDULER_ERROR,
+    SKIPPED,
+    UNSCHEDULABLE,
+    GangDecision,
+    PodRecord,
+    Reason,
+)
+
+STALE = "AssumePodFailed"  # The event for a decision that the newest state refuses.
 
 _FIRST_REST_S = 0.25
 _LONGEST_REST_S = 30
@@ -31,6 +42,8 @@ def may_ask(cluster: Cluster, record: PodRecord) -> bool:
         record.obstacle, record.reason = obstacle, None
         if obstacle == _GATED:
             cluster.events.post(record.subject, "Scheduling", _GATED)
+        elif isinstance(obstacle, Mishap):
+            cluster.explain(record, Reason(SCHEDULER_ERROR, str(obstacle)), "")
         elif obstacle not in ("", _LEAVING, _EARLY):
             event = "" if isinstance(obstacle, Passing) else "FailedScheduling"
             kind = UNSCHEDULABLE if isinstance(obstacle, Invalid) else SKIPPED
@@ -45,8 +58,25 @@ def why_withheld(record: PodRecord) -> str:
     return record.reason.message if record.reason else record.obstacle
 
 
+def accept(cluster: Cluster, decision: PodRecord | GangDecision) -> list[PodRecord]:
+    """Takes the room for a decision, and returns the pods to bind: all of them, or none."""
+    if isinstance(decision, tuple):
+        members = [record for record, node in decision if record.pod and record.decided == node]
+        if len(members) < len(decision):
+            for record in members:
+                take_back(cluster, record)
+            return []
+    else:
+        members = [decision] if decision.pod and decision.decided else []
+    for record in members:  # In the core's order, in which one may rely on another's presence.
+        if refusal := assume(cluster, record):
+            refuse(cluster, members, record, refusal, STALE, race=True)
+            return []
+    return members
+
+
 def assume(cluster: Cluster, record: PodRecord) -> str:
-    """Takes the room for a decision, or says why the newest state refuses it."""
+    """Takes the room for one pod, or says why the newest state refuses it."""
     cluster.hardware.refresh()
     name, pod = record.decided, record.pod
     node = cluster.nodes.get(name)
@@ -54,6 +84,8 @@ def assume(cluster: Cluster, record: PodRecord) -> str:
         return _UNWANTED
     if node is None or not node.uid:
         return f"node {name} has been deleted"
+    if cluster.quarantine.closes(node):
+        return f"node {name} is set aside"
     if resource := node.lacks(record.demand):
         return f"node {name} no longer has enough {resource}"
     if refusal := cluster.predicates.refusal(record.uid, name):
@@ -73,21 +105,7 @@ def assume(cluster: Cluster, record: PodRecord) -> str:
     return ""
 
 
-def assume_gang(cluster: Cluster, decision: GangDecision) -> bool:
-    """Takes the room for all the members, or else has them all asked for again."""
-    members = [record for record, node in decision if record.pod and record.decided == node]
-    if len(members) < len(decision):
-        for record in members:
-            take_back(cluster, record)
-        return False
-    for record in members:  # In the core's order, in which one may rely on another's presence.
-        if refusal := assume(cluster, record):
-            refuse_gang(cluster, members, record, refusal, "AssumePodFailed", race=True)
-            return False
-    return True
-
-
-def refuse_gang(
+def refuse(
     cluster: Cluster,
     members: list[PodRecord],
     culprit: PodRecord,
@@ -111,7 +129,7 @@ def recheck(cluster: Cluster, record: PodRecord, before: NodeView) -> str:
     node = cluster.nodes[record.node]
     if not node.uid:
         return f"node {node.name} has been deleted"
-    if any(node.used[name] > node.capacity.get(name, 0) for name, _ in record.demand.amounts):
+    if node.is_overfull(record.demand):
         return f"node {node.name} no longer has room"
     if predicates.node_view(node.name) == before:
         return ""
@@ -133,8 +151,7 @@ def take_back(cluster: Cluster, record: PodRecord) -> None:
         cluster.volumes.forget(record.uid)
         cluster.predicates.put_pod(pod, "")
     if not record.placeholder:
-        cluster.removals.pop(record, None)  # Nothing runs to be evicted.
-        cluster.budgets.settle(record.uid, record.demand.budgets)
+        cluster.spare(record)  # Nothing runs to be evicted.
     nominations.nominate(cluster, record, "")
     membership.renew(cluster, record, pod)
     cluster.touch(record)
@@ -151,6 +168,8 @@ def set_back(
         return
     take_back(cluster, record)
     record.setbacks += 1
+    if cluster.quarantine.why(record):
+        return  # That has a rest and a reason of its own.
     if record in cluster.resting or record.obstacle or record.failed:
         cluster.unreported.add(record)
     elif race and record.setbacks == 1:
@@ -162,6 +181,17 @@ def set_back(
         cluster.explain(record, Reason(SKIPPED, message), event)
 
 
+def abandon(cluster: Cluster, records: Iterable[PodRecord]) -> None:
+    """Sets aside the pods of a decision, while the exception that it has met is being handled."""
+    for record in records:
+        cluster.quarantine.add(record)
+        with contained(f"take back the decision for pod {record.name}"):
+            take_back(cluster, record)
+        if record.pod:  # Whatever that has left undone, its room comes free.
+            cluster.move(record, "")
+            cluster.touch(record)
+
+
 def _wake(cluster: Cluster, record: PodRecord) -> None:
     cluster.resting.discard(record)
     cluster.touch(record)
@@ -170,6 +200,8 @@ def _wake(cluster: Cluster, record: PodRecord) -> None:
 def _obstacle(cluster: Cluster, record: PodRecord, pod: Pod) -> str:
     if cluster.leaving(record):
         return _LEAVING
+    if mishap := cluster.quarantine.why(record):
+        return mishap
     if pod.spec.scheduling_gates:
         return _GATED
     if pod.metadata.namespace not in cluster.namespaces:  # Which may set a quota.

@@ -19,6 +19,7 @@ from corral_proto import devices, si
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on this reason, and on no other.
 SKIPPED = "SchedulingSkipped"
+SCHEDULER_ERROR = "SchedulerError"
 REJECTED = "ApplicationRejected"
 TIMED_OUT = "ResourceReservationTimeout"
 FATAL = (REJECTED, TIMED_OUT)  # These fail the pod.
@@ -42,6 +43,10 @@ class Demand(NamedTuple):
     warnings: tuple[str, ...]  # About values that were left out of the above.
 
 
+# That of a pod which has yet to be measured.
+UNKNOWN_DEMAND = Demand((("pods", 1),), 0, "", False, False, False, 0, 0, "", 0, (), False, ())
+
+
 class Reason(NamedTuple):
     kind: str
     message: str
@@ -50,22 +55,20 @@ class Reason(NamedTuple):
 def demand_of(pod: Pod, budgets: tuple[int, ...]) -> Demand:
     spec = pod.spec
     warnings: list[str] = []
-    return shared_demand(
-        Demand(
-            pod_amounts(pod),
-            spec.priority,
-            spec.priority_class_name,
-            contract.may_be_victim(pod),
-            spec.preemption_policy != "Never",
-            any(owner.kind in ("Node", "DaemonSet") for owner in pod.metadata.owner_references),
-            times.run_limit_s(pod, warnings),
-            times.checkpoint_s(pod, warnings),
-            bids.bid_of(pod, warnings),
-            max(0, min(spec.termination_grace_period_seconds, times.MAX_LIMIT_S)),
-            budgets,
-            pod.metadata.deletion_timestamp is not None,
-            tuple(warnings),
-        )
+    return Demand(
+        pod_amounts(pod),
+        spec.priority,
+        spec.priority_class_name,
+        contract.may_be_victim(pod),
+        spec.preemption_policy != "Never",
+        any(owner.kind in ("Node", "DaemonSet") for owner in pod.metadata.owner_references),
+        times.run_limit_s(pod, warnings),
+        times.checkpoint_s(pod, warnings),
+        bids.bid_of(pod, warnings),
+        max(0, min(spec.termination_grace_period_seconds, times.MAX_LIMIT_S)),
+        budgets,
+        pod.metadata.deletion_timestamp is not None,
+        tuple(warnings),
     )
 
 
@@ -83,7 +86,7 @@ def shared_identity(identity: contract.Identity) -> contract.Identity:
 class PodRecord:
     uid: str
     name: str  # "namespace/name"
-    demand: Demand
+    demand: Demand = UNKNOWN_DEMAND
     # Kept only until it is bound.
     pod: Pod | None = None
     # None for a foreign pod, and for one of ours that is gated, was rejected or lacks its group.
@@ -181,8 +184,13 @@ class NodeRecord:
     used: dict[str, int] = field(default_factory=dict)
     pods: dict[PodRecord, None] = field(default_factory=dict)
     sent: bool = False
+    sent_closed: bool = False
     sent_attachments: bool = False
     sent_devices: list[devices.Device] | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return Subject("Node", "", self.name, self.uid)
 
     def book(self, demand: Demand, sign: int) -> None:
         used = self.used
@@ -195,3 +203,7 @@ class NodeRecord:
             if self.used.get(name, 0) + amount > self.capacity.get(name, 0):
                 return name
         return ""
+
+    def is_overfull(self, demand: Demand) -> bool:
+        """In any resource of a demand that is booked on it."""
+        return any(self.used[name] > self.capacity.get(name, 0) for name, _ in demand.amounts)

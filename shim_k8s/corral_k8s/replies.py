@@ -8,7 +8,6 @@ import logging
 
 from corral_k8s import applications, placing
 from corral_k8s.cluster import Cluster
-from corral_k8s.events import Subject
 from corral_k8s.gangs import reservations
 from corral_k8s.preemption import nominations
 from corral_k8s.records import (
@@ -27,6 +26,22 @@ log = logging.getLogger(__name__)
 
 
 def apply(cluster: Cluster, event: pb.Event) -> None:
+    try:
+        _apply(cluster, event)
+    except Exception:
+        decided = [each for key in _decided_keys(event) if (each := cluster.pods.get(key))]
+        # A bind that is under way keeps its room.
+        placing.abandon(cluster, [each for each in decided if not each.node])
+        if all(each.node for each in decided):
+            log.exception("could not act on the core's %s", event.WhichOneof("kind"))
+
+
+def _decided_keys(event: pb.Event) -> list[str]:
+    decisions = [event.allocated] if event.HasField("allocated") else event.gang_allocated.members
+    return [each.allocationKey for each in decisions]
+
+
+def _apply(cluster: Cluster, event: pb.Event) -> None:
     match event.WhichOneof("kind"):
         case "allocated":
             if (record := _allocated(cluster, event.allocated)) and record.decided:
@@ -175,5 +190,4 @@ def _node_rejected(cluster: Cluster, rejected: si.RejectedNode) -> None:
     log.warning("the core refused node %s: %s", rejected.nodeID, rejected.reason)
     if node := cluster.nodes.get(rejected.nodeID):
         node.sent = False  # Its next change tries again.
-        subject = Subject("Node", "", node.name, node.uid)
-        cluster.events.post(subject, "NodeRejected", rejected.reason, warning=True)
+        cluster.events.post(node.subject, "NodeRejected", rejected.reason, warning=True)

@@ -15,7 +15,6 @@ CONFIG_MAPS = ("yunikorn-defaults", "yunikorn-configs")
 MAX_UNPACKED_BYTES = 16 * 2**20
 
 _MAX_VALUE_CHARS = 253
-_FAMILIES = ("ascend.", "dra.", "gpu.", "recovery.", "topology.")
 _FOR_CORE = "event."
 
 
@@ -56,8 +55,13 @@ def overlay(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
     return merged
 
 
-def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
-    """A value that makes no sense leaves the default, as in YuniKorn."""
+def read_settings(
+    keys: Mapping[str, str], warnings: list[str], families: tuple[str, ...] = ()
+) -> Settings:
+    """A value that makes no sense leaves the default, as in YuniKorn.
+
+    `families` are the beginnings of the keys that those read.
+    """
     values: dict[str, Any] = {}
     for key, (field, read) in _KEYS.items():
         if text := keys.get(key, "").strip():
@@ -67,7 +71,7 @@ def read_settings(keys: Mapping[str, str], warnings: list[str]) -> Settings:
                 values[field] = read(text)
             except ValueError as error:
                 warnings.append(f"{key} is ignored: {error}")
-    hardware = [(k, text.strip()) for k, text in keys.items() if k.lower().startswith(_FAMILIES)]
+    hardware = [(k, text.strip()) for k, text in keys.items() if k.lower().startswith(families)]
     for_core = [(key, text) for key, text in keys.items() if key.lower().startswith(_FOR_CORE)]
     return Settings(**values, for_core=tuple(sorted(for_core)), hardware=tuple(sorted(hardware)))
 
@@ -86,10 +90,12 @@ def queue_config(
     return name, keys.get(name, "")
 
 
-def keys_in_use(keys: Mapping[str, str], policy_group: str) -> dict[str, str]:
+def keys_in_use(
+    keys: Mapping[str, str], policy_group: str, families: tuple[str, ...]
+) -> dict[str, str]:
     """The settings, and the queues of this group, even if the keys name another by now."""
     name, queues = queue_config(keys, policy_group, [])
-    prefixes = (*_FAMILIES, _FOR_CORE)
+    prefixes = (*families, _FOR_CORE)
     used = {k: text for k, text in keys.items() if k in _KEYS or k.lower().startswith(prefixes)}
     return used | {"service.policyGroup": policy_group, name: queues}
 

@@ -11,7 +11,10 @@ from corral_k8s.configuration import ConfigCheck, Configuration
 from corral_k8s.dry_run.report import Report
 from corral_k8s.events import Events
 from corral_k8s.failover.terms import Replica, serve_terms
+from corral_k8s.families import FAMILIES
+from corral_k8s.hardware.family import Family
 from corral_k8s.last_config import Redact
+from corral_k8s.predicates.filters import FILTERS, FilterSource
 from corral_k8s.rivals import Rivals
 from corral_k8s.scope import EVERYTHING, Scope
 from corral_k8s.status import Status
@@ -34,6 +37,8 @@ async def run_shim(
     status: Status | None = None,
     scope: Scope = EVERYTHING,
     dry_run: Report | None = None,
+    families: tuple[type[Family], ...] = FAMILIES,
+    filters: tuple[FilterSource, ...] = FILTERS,
 ) -> None:
     """Schedules until it is cancelled, or with `replica` while it is the leader.
 
@@ -41,7 +46,7 @@ async def run_shim(
     """
     events, names = Events(client), frozenset(scheduler_names)
     shown = status or Status()
-    shared = Shared(client, connect, events, namespace, shown, scope, dry_run)
+    shared = Shared(client, connect, events, namespace, shown, scope, dry_run, families, filters)
     if dry_run:
         log.info("this is a dry run: nothing will be written")
         client.drops, client.may_write = lambda _: True, lambda: False
@@ -53,7 +58,7 @@ async def run_shim(
         try:
             while True:  # Once more for each name that has to be left to another scheduler.
                 configuration = Configuration(
-                    client, namespace, events, check_config, redact_config
+                    client, namespace, events, check_config, redact_config, families
                 )
                 await Term(shared, configuration, rivals).serve(epoch, warm)
                 warm = None

@@ -17,11 +17,12 @@ from corral_k8s.configuration import Configuration
 from corral_k8s.dry_run.rehearsal import Rehearsal
 from corral_k8s.dry_run.report import Report
 from corral_k8s.events import Events
-from corral_k8s.families import FAMILIES
 from corral_k8s.gangs.placeholder_maker import make_placeholders
 from corral_k8s.gangs.status import write_statuses
 from corral_k8s.gangs.terms import write_notes
+from corral_k8s.hardware.family import Family
 from corral_k8s.link import Link
+from corral_k8s.predicates.filters import FilterSource
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
 from corral_k8s.rivals import Rivals
@@ -53,6 +54,8 @@ class Shared:
     status: Status
     scope: Scope
     dry_run: Report | None
+    families: tuple[type[Family], ...]
+    filters: tuple[FilterSource, ...]
 
 
 class Term:
@@ -87,17 +90,11 @@ class Term:
 
     async def _run(self, names: frozenset[str], epoch: int, warm: watches.Warm | None) -> None:
         shared, configuration = self._shared, self._configuration
-        client, events, namespace = shared.client, shared.events, shared.namespace
+        client, namespace = shared.client, shared.namespace
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(configuration.run())
             await configuration.loaded.wait()
-            cluster = Cluster(names, configuration.settings, events, shared.scope)
-            cluster.namespace, cluster.epoch, cluster.rivals = namespace, epoch, self._rivals
-            cluster.rehearsal = Rehearsal(cluster, shared.dry_run) if shared.dry_run else None
-            events.wanted = None if shared.scope == EVERYTHING else cluster.concerns
-            cluster.hardware.warn_of_setting = configuration.warn
-            cluster.hardware.families = tuple(family(cluster, client) for family in FAMILIES)
-            configuration.on_change = cluster.changed.set
+            cluster = self._assemble(names, epoch)
             brakes = BrakeStore(client, cluster, namespace)
             await brakes.load()  # Before anything that could evict.
             tasks.create_task(brakes.run())
@@ -107,11 +104,7 @@ class Term:
             await loading
             charges = ChargeStore(client, cluster, namespace)
             await charges.load()
-            events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
-            cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
-            cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
-            # So that a restart finds whom the room was freed for.
-            cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
+            _order_writes(cluster)
             shared.status.informed, shared.status.cluster = True, cluster
             if cluster.rehearsal:
                 tasks.create_task(cluster.rehearsal.run())
@@ -131,6 +124,27 @@ class Term:
                 _log_stats(cluster),
             ):
                 tasks.create_task(job)
+
+    def _assemble(self, names: frozenset[str], epoch: int) -> Cluster:
+        shared, configuration = self._shared, self._configuration
+        cluster = Cluster(
+            names, configuration.settings, shared.events, shared.scope, shared.filters
+        )
+        cluster.namespace, cluster.epoch, cluster.rivals = shared.namespace, epoch, self._rivals
+        cluster.rehearsal = Rehearsal(cluster, shared.dry_run) if shared.dry_run else None
+        cluster.hardware.warn_of_setting = configuration.warn
+        cluster.hardware.families = tuple(each(cluster, shared.client) for each in shared.families)
+        shared.events.wanted = None if shared.scope == EVERYTHING else cluster.concerns
+        configuration.on_change = cluster.changed.set
+        return cluster
+
+
+def _order_writes(cluster: Cluster) -> None:
+    cluster.events.backlog.give_way(cluster.decisions, _EVENT_PATIENCE_S)
+    cluster.unreported.give_way(cluster.decisions, _CONDITION_PATIENCE_S)
+    cluster.gangs.unreported.give_way(cluster.decisions, _GROUP_PATIENCE_S)
+    # So that a restart finds whom the room was freed for.
+    cluster.doomed.give_way(cluster.unnominated, _NOMINATION_PATIENCE_S)
 
 
 async def _log_stats(cluster: Cluster) -> NoReturn:

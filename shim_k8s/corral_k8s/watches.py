@@ -2,24 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from corral_k8s import intake
 from corral_k8s.api import Client, Informer
+from corral_k8s.api.informer import T
 from corral_k8s.api.mirror import Mirror
 from corral_k8s.chargeback.pods import FINISHED
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
-from corral_k8s.intake import Intake
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
+from corral_k8s.quarantine import contained
 from corral_k8s.status import Status
 
 log = logging.getLogger(__name__)
 
 _NODES = "/api/v1/nodes"
+_NAMESPACES = "/api/v1/namespaces"
 _PODS = "/api/v1/pods"
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
@@ -54,10 +57,20 @@ async def start(
     client: Client, cluster: Cluster, tasks: asyncio.TaskGroup, warm: Warm | None = None
 ) -> None:
     """Returns once all is known. Pods come late, so that each is worked out only once."""
-    i = Intake(cluster)
     nodes = tasks.create_task(warm.nodes.hand_over(catch_up=False)) if warm else None
     # Without the last leader's last binds, their room would seem free.
     pods = tasks.create_task(warm.pods.hand_over(catch_up=True)) if warm else None
+
+    def watch(
+        path: str,
+        kind: type[T],
+        put: Callable[[Cluster, T], None],
+        delete: Callable[[Cluster, str], None],
+        **options: Any,
+    ) -> Informer[T]:
+        return Informer(
+            client, path, kind, partial(put, cluster), partial(delete, cluster), **options
+        )
 
     async def follow(*informers: Informer[Any]) -> None:
         for informer in informers:
@@ -67,34 +80,33 @@ async def start(
 
     async def follow_finished_pods() -> None:
         await cluster.gangs.in_use.wait()
-        put, delete = i.put_finished_pod, i.delete_finished_pod
-        await follow(Informer(client, _PODS, Pod, put, delete, field_selector=FINISHED))
+        put, delete = intake.put_finished_pod, intake.delete_finished_pod
+        await follow(watch(_PODS, Pod, put, delete, field_selector=FINISHED))
         cluster.gangs.finished_known.set()
         for app in cluster.apps.values():
             if app.gang:
                 cluster.touch_gang(app)
 
     await follow(
-        Informer(client, _NODES, Node, i.put_node, i.delete_node, known=nodes),
-        Informer(client, "/api/v1/namespaces", Namespace, i.put_namespace, i.delete_namespace),
-        Informer(client, _CLASSES, PriorityClass, i.put_priority_class, i.delete_priority_class),
-        Informer(
-            client, _BUDGETS, PodDisruptionBudget, i.put_budget, i.delete_budget, optional=True
+        watch(_NODES, Node, intake.put_node, intake.delete_node, known=nodes),
+        watch(_NAMESPACES, Namespace, intake.put_namespace, intake.delete_namespace),
+        watch(_CLASSES, PriorityClass, intake.put_priority_class, intake.delete_priority_class),
+        watch(
+            _BUDGETS, PodDisruptionBudget, intake.put_budget, intake.delete_budget, optional=True
         ),
         *cluster.volumes.informers(client, cluster.changed.set),
         *(_groups(client, cluster, kind) for kind in KINDS),
     )
     await asyncio.gather(*(family.start(tasks) for family in cluster.hardware.families))
     await follow(
-        Informer(
-            client, _PODS, Pod, i.put_pod, i.delete_pod, field_selector=_UNFINISHED, known=pods
-        )
+        watch(_PODS, Pod, intake.put_pod, intake.delete_pod, field_selector=_UNFINISHED, known=pods)
     )
     finished = tasks.create_task(follow_finished_pods())
     if cluster.gangs.in_use.is_set():
         await finished
     for family in cluster.hardware.families:
-        family.synced()
+        with contained(f"bring {type(family).__name__} up to date"):
+            family.synced()
 
 
 def _groups(client: Client, cluster: Cluster, kind: Kind) -> Informer[GroupObject]:

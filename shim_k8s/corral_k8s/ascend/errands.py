@@ -80,7 +80,7 @@ async def read_replica_sets(client: Client, unread: Backlog[Job], jobs: Jobs) ->
         except _FAILURES as error:
             log.warning("could not read ReplicaSet %s/%r: %s", namespace, owner.name, error)
             if not isinstance(error, ApiError) or error.status >= 429:
-                asyncio.get_running_loop().call_later(_RETRY_S, unread.add, job)
+                unread.add_later(job, _RETRY_S)
                 return
             job.replicas = Replicas()
         jobs.touch(job)
@@ -115,7 +115,7 @@ async def delete_uncut_pods(client: Client, cluster: Cluster) -> None:
         except _FAILURES as error:
             if not isinstance(error, ApiError) or error.status not in (404, 409):
                 log.warning("could not delete pod %s/%r: %s", named.namespace, named.name, error)
-                asyncio.get_running_loop().call_later(_RETRY_S, failed.add, named)
+                failed.add_later(named, _RETRY_S)
 
     selector, ignore = "reason=UnexpectedAdmissionError", lambda _: None
     events = Informer(

@@ -16,7 +16,7 @@ from corral_k8s.ascend.job import asks_for_npus, job_labels, rank_text
 from corral_k8s.ascend.jobs import Job, Jobs, User
 from corral_k8s.ascend.reports import DeviceReport, chip_id, read_mounted
 from corral_k8s.ascend.rules import Needs
-from corral_k8s.ascend.settings import read_settings, whole_number
+from corral_k8s.ascend.settings import PREFIX, read_settings, whole_number
 from corral_k8s.ascend.sources import Sources
 from corral_k8s.ascend.wishes import read_wish
 from corral_k8s.backlog import Backlog
@@ -37,6 +37,8 @@ _CLOCK_SKEW_NS = 3600 * 10**9
 
 
 class Ascend(Family):
+    SETTINGS = PREFIX
+
     def __init__(self, cluster: Cluster, client: Client) -> None:
         super().__init__(cluster, client)
         self.settings = read_settings(cluster.settings.hardware, cluster.hardware.warn_of_setting)

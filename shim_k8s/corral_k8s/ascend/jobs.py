@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -133,15 +134,22 @@ class Jobs:
     def settle(self) -> None:
         while self._stale:
             job, _ = self._stale.popitem()
-            before = job.plan, job.obstacle
-            if job.users:
-                self._plan(job)
-            self._tell_gang(job)
-            for record in job.users if before != (job.plan, job.obstacle) else ():
-                if record.pod or before[0].grouping != job.plan.grouping:
-                    self._cluster.hardware.touch_pod(record)
-            if job.unmarked and job.plan.grouping:
-                self._mark(job, job.plan.grouping)
+            try:
+                self._settle(job)
+            except Exception:
+                for record in [each for each in job.users if each.pod] or list(job.users)[:1]:
+                    self._cluster.quarantine.add(record, partial(self.touch, job))
+
+    def _settle(self, job: Job) -> None:
+        before = job.plan, job.obstacle
+        if job.users:
+            self._plan(job)
+        self._tell_gang(job)
+        for record in job.users if before != (job.plan, job.obstacle) else ():
+            if record.pod or before[0].grouping != job.plan.grouping:
+                self._cluster.hardware.touch_pod(record)
+        if job.unmarked and job.plan.grouping:
+            self._mark(job, job.plan.grouping)
 
     def _plan(self, job: Job) -> None:
         record, user = job.first

@@ -96,7 +96,7 @@ class Writer:
                     if status != 409 and failures % _TRIES == 1:
                         log.warning("could not free claim %s: %s", claim.name, error)
                     delay_s = backoff.delay_s(failures, error)
-                    asyncio.get_running_loop().call_later(delay_s, self._undone.add, claim)
+                    self._undone.add_later(claim, delay_s)
                     return
             self._failures.pop(claim, None)
             claim.undoing -= uids

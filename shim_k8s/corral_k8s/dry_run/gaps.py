@@ -11,7 +11,6 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.members import TASK_GROUPS
 from corral_k8s.gangs.task_groups import read_policy, read_task_groups
-from corral_k8s.gpu_sharing import wants
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.demands import demands_of
 from corral_k8s.records import PodRecord
@@ -55,11 +54,8 @@ def _obstacles(cluster: Cluster, record: PodRecord, pod: Pod) -> Iterator[str]:
     yield record.obstacle
     yield demands_of(pod).blocked
     yield pod_groups.obstacle(cluster, record)
-    if record.families and wants.names_gpus(pod):
-        try:
-            wants.read_wants(pod)
-        except ValueError as error:
-            yield str(error)
+    for family in record.families:
+        yield family.unsupported(pod)
 
 
 def _warnings(cluster: Cluster, record: PodRecord, pod: Pod) -> list[str]:

@@ -114,18 +114,7 @@ class Rehearsal:
             self._remember((app_id,), self._report.rejections.add(application=app_id, cause=cause))
 
     async def _bind(self, decision: PodRecord | GangDecision) -> None:
-        cluster = self._cluster
-        if isinstance(decision, tuple):
-            members = [each for each, _ in decision]
-            if not placing.assume_gang(cluster, decision):
-                return
-        elif decision.pod is None or not decision.decided:
-            return
-        elif refusal := placing.assume(cluster, decision):
-            placing.set_back(cluster, decision, refusal, "AssumePodFailed", race=True)
-            return
-        else:
-            members = [decision]
+        members = placing.accept(self._cluster, decision)
         for record in members:
             self._assumed[record] = members
             noted = self._noted[record]
@@ -168,14 +157,15 @@ class Rehearsal:
         if not record.node:
             return False
         node = self._cluster.nodes[record.node]
-        full = any(node.used[key] > node.capacity.get(key, 0) for key, _ in record.demand.amounts)
+        full = node.is_overfull(record.demand)
         return full or not node.uid or record in self._cluster.removals
 
     def _spare(self, victim: PodRecord) -> None:
         """Has the core book it afresh, as a pod that nobody has asked to leave."""
         cluster = self._cluster
-        if cluster.removals.pop(victim, None) and victim.sent:
-            cluster.budgets.settle(victim.uid, victim.demand.budgets)
+        doomed = victim in cluster.removals
+        cluster.spare(victim)
+        if doomed and victim.sent:
             release = si.AllocationRelease(
                 applicationID=victim.sent_app,
                 allocationKey=victim.uid,

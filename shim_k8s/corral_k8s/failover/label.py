@@ -31,7 +31,7 @@ async def keep_label(client: Client, namespace: str, own: str, lease: str) -> No
 
     async def correct(name: str) -> None:
         if not await set_label(client, namespace, name, lease if name == own else None):
-            asyncio.get_running_loop().call_later(_RETRY_S, wrong.add, name)
+            wrong.add_later(name, _RETRY_S)
 
     wrong.add(own)
     labelled = Informer(

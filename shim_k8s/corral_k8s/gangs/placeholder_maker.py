@@ -49,7 +49,7 @@ async def make_placeholders(client: Client, cluster: Cluster) -> None:
         except (ApiError, UnreachableError) as error:
             if not isinstance(error, ApiError) or error.status == 429:
                 # That is no fault of this gang's, and no reason to break it up.
-                loop.call_later(_RETRY_S, cluster.gangs.orders.add, order)
+                cluster.gangs.orders.add_later(order, _RETRY_S)
                 return
             if error.reason != "AlreadyExists" and is_wanted(order):
                 reservations.give_up(cluster, app, f"a placeholder could not be created: {error}")

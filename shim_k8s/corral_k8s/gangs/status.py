@@ -1,6 +1,5 @@
 """Writing the status of PodGroups. Volcano's controllers make no pod until it leaves Pending."""
 
-import asyncio
 import logging
 from typing import Any
 
@@ -41,8 +40,7 @@ async def write_statuses(client: Client, cluster: Cluster) -> None:
             # After these, the watch will tell of the change, and that brings it back here.
             if not isinstance(error, ApiError) or error.status not in (404, 409):
                 log.warning("could not write the status of %s: %s", group.key, error)
-                loop = asyncio.get_running_loop()
-                loop.call_later(_RETRY_S, cluster.gangs.unreported.add, group)
+                cluster.gangs.unreported.add_later(group, _RETRY_S)
         else:
             group.reported = wanted
             if group.version == based_on:  # The watch is behind.

@@ -1,6 +1,5 @@
 """Working out a gang's terms for the core, and keeping on a member what a restart would lose."""
 
-import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,10 +10,10 @@ import msgspec
 
 from corral_k8s.api import Client
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import RETRY_S, annotate
 from corral_k8s.gangs import finished
 from corral_k8s.gangs.members import NOTE
 from corral_k8s.gangs.state import NO_TERMS, Gang, Terms
+from corral_k8s.pod_writes import annotate
 from corral_k8s.records import AppRecord, PodRecord
 
 # Every gang is short between its first bind and its last. That is not worth a write.
@@ -71,7 +70,7 @@ def settle(cluster: Cluster, app: AppRecord, gang: Gang) -> None:
     unwritten = gang.recalled and {*gang.noted.values()} != {gang.note} - {""}
     if (unwritten or not lasting) and not gang.reviewing:
         gang.reviewing = True
-        asyncio.get_running_loop().call_later(_PATIENCE_S, cluster.gangs.unnoted.add, (app, gang))
+        cluster.gangs.unnoted.add_later((app, gang), _PATIENCE_S)
 
 
 async def write_notes(client: Client, cluster: Cluster) -> None:
@@ -88,7 +87,7 @@ async def write_notes(client: Client, cluster: Cluster) -> None:
             carriers = list(islice(filter(inside, gang.bound.pods), 1))
         for record in filter(inside, carriers) if gang.recalled else ():
             if not await annotate(client, record, {NOTE: gang.note}):
-                asyncio.get_running_loop().call_later(RETRY_S, cluster.gangs.unnoted.add, item)
+                cluster.gangs.unnoted.add_later(item)
                 return
         gang.reviewing = False
         cluster.touch_gang(app)

@@ -10,7 +10,6 @@ from functools import lru_cache
 
 from corral_k8s.api import Client
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import patch_status
 from corral_k8s.gpu_sharing import grants, requests, wants
 from corral_k8s.gpu_sharing.grants import Grants, Shares
 from corral_k8s.gpu_sharing.inventory import PLAIN, SHARING, Inventory
@@ -19,8 +18,9 @@ from corral_k8s.gpu_sharing.register import REGISTER
 from corral_k8s.gpu_sharing.wants import CORES, GPU, MEMORY, RESOURCES, UNLISTED, Wants
 from corral_k8s.hardware.family import Amounts, Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
-from corral_k8s.intake import Intake
+from corral_k8s.intake import put_pod
 from corral_k8s.objects import Node, Pod
+from corral_k8s.pod_writes import patch_status
 from corral_k8s.predicates.demands import Demands
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import PodRecord
@@ -58,6 +58,8 @@ class _User:
 
 
 class GpuSharing(Family):
+    SETTINGS = "gpu."
+
     def __init__(self, cluster: Cluster, client: Client) -> None:
         super().__init__(cluster, client)
         self._in_use = False
@@ -66,7 +68,7 @@ class GpuSharing(Family):
         self._users: dict[PodRecord, _User] = {}
         self._locks = NodeLocks(cluster, client)
         for key, _ in cluster.settings.hardware:
-            if key.lower().startswith("gpu."):
+            if key.lower().startswith(self.SETTINGS):
                 cluster.hardware.warn_of_setting(f"{key} is ignored: GPU sharing has no settings")
 
     # Nodes
@@ -101,7 +103,7 @@ class GpuSharing(Family):
             if RESOURCES.isdisjoint(dict(record.demand.amounts)):
                 continue
             if record.pod:
-                Intake(cluster).put_pod(record.pod)
+                put_pod(cluster, record.pod)
             elif record not in self._users:
                 known = (self, *record.families)
                 record.families = tuple(f for f in cluster.hardware.families if f in known)
@@ -116,6 +118,13 @@ class GpuSharing(Family):
         if grants.ALLOCATED in pod.metadata.annotations and pod.spec.node_name:
             return True
         return self._in_use and wants.names_gpus(pod)
+
+    def unsupported(self, pod: Pod) -> str:
+        try:
+            wants.read_wants(pod)
+        except ValueError as error:
+            return str(error)
+        return ""
 
     def amounts(self, pod: Pod, amounts: Amounts) -> Amounts:
         if not self._in_use:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from corral_k8s.api import Client
 from corral_k8s.objects import Node, Pod
@@ -48,8 +48,12 @@ class Family:
     """Hooks that take a record are called only for the pods that the family follows.
 
     When something that a hook reads has changed, the family says so with `hardware.touch_node` or
-    `hardware.touch_pod`. Families are called in the order in which they were installed.
+    `hardware.touch_pod`. Families are called in the order in which they were installed. A hook
+    that raises has its pod or node set aside.
     """
+
+    # The ConfigMaps' keys that begin with this, in any letter case, are in `settings.hardware`.
+    SETTINGS: ClassVar[str] = ""
 
     def __init__(self, cluster: Cluster, client: Client) -> None:
         self.cluster = cluster
@@ -102,6 +106,10 @@ class Family:
 
     def obstacle(self, record: PodRecord) -> str:
         """Why a waiting pod may not be asked for."""
+        return ""
+
+    def unsupported(self, pod: Pod) -> str:
+        """For a dry run: what would keep a pod like this one waiting for ever."""
         return ""
 
     def demands(self, record: PodRecord) -> Demands | None:

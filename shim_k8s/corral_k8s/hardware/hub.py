@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from corral_k8s.hardware.family import Amounts, Family, Offer
 from corral_k8s.objects import Node, Pod
-from corral_k8s.records import PodRecord, shared_demand
+from corral_k8s.quarantine import contained
+from corral_k8s.records import NodeRecord, PodRecord
 from corral_proto import pb
 
 if TYPE_CHECKING:
@@ -58,23 +59,28 @@ class Hardware:
         return self._offers.get(name, NO_OFFER)
 
     def refresh(self) -> None:
-        cluster = self._cluster
         while self._deferred:
-            self._deferred.popitem()[0]()
+            with contained("bring the hardware up to date"):
+                self._deferred.popitem()[0]()
         while self._stale:
-            name, _ = self._stale.popitem()
-            node, offer = cluster.nodes.get(name), Offer()
-            if node is None or not node.uid:
-                continue
+            node = self._cluster.nodes.get(self._stale.popitem()[0])
+            if node and node.uid:
+                try:
+                    self._make_offer(node)
+                except Exception:
+                    self._cluster.quarantine.add(node)
+
+    def _make_offer(self, node: NodeRecord) -> None:
+        offer = Offer()
+        for family in self.families:
+            family.describe(node.name, offer)
+        if offer != self.offer(node.name):
+            self._offers[node.name] = offer
+            node.capacity = node.allocatable | offer.capacity
+            self._cluster.touch_node(node)
+            self._cluster.predicates.relabel(node.name, node.labels | offer.attributes)
             for family in self.families:
-                family.describe(name, offer)
-            if offer != self.offer(name):
-                self._offers[name] = offer
-                node.capacity = node.allocatable | offer.capacity
-                cluster.predicates.relabel(name, node.labels | offer.attributes)
-                cluster.touch_node(node)
-                for family in self.families:
-                    family.offer_changed(name, offer)
+                family.offer_changed(node.name, offer)
 
     # Pods
 
@@ -105,13 +111,8 @@ class Hardware:
 
     def set_amounts(self, record: PodRecord, amounts: Amounts) -> None:
         """For when `Family.amounts` has a new answer, though the pod has not changed."""
-        old, new = record.demand, record.demand._replace(amounts=amounts)
-        if new != old and not record.gone:
-            if record.node:
-                self._cluster.nodes[record.node].book(old, -1)
-                self._cluster.nodes[record.node].book(new, 1)
-            record.demand = shared_demand(new)
-            self._cluster.touch(record)
+        if not record.gone:
+            self._cluster.set_demand(record, record.demand._replace(amounts=amounts))
 
     def obstacle(self, record: PodRecord) -> str:
         return next(filter(None, (each.obstacle(record) for each in record.families)), "")

@@ -1,16 +1,11 @@
 """Evicting the core's victims, and deleting placeholders."""
 
-import asyncio
 import logging
-import time
 
-from corral_k8s.api import ApiError, Client, UnreachableError, backoff
-from corral_k8s.api.client import RETRY_FOR_S
-from corral_k8s.brakes.state import STOPPED
+from corral_k8s.api import Client
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import RETRY_S, patch_status
+from corral_k8s.preemption.eviction_requests import EvictionRequests, RefusedError
 from corral_k8s.records import PodRecord, Removal
-from corral_k8s.times import now_stamp
 from corral_proto import pb
 
 log = logging.getLogger(__name__)
@@ -19,20 +14,12 @@ _PREEMPTION = "PreemptionByScheduler"
 _AT_ONCE = 32
 _BIND_POLL_S = 0.1
 _BRAKE_POLL_S = 1
-_MAX_MESSAGE_CHARS = 1024
-
-
-class RefusedError(Exception):
-    """The pod runs on."""
 
 
 class Evictor:
-    def __init__(self, client: Client, cluster: Cluster, reason: str = _PREEMPTION) -> None:
-        """`reason` is that of the DisruptionTarget condition."""
-        self._reason = reason
-        self._client = client
+    def __init__(self, client: Client, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._warned = False
+        self._requests = EvictionRequests(client, cluster, _PREEMPTION)
 
     async def run(self) -> None:
         await self._cluster.doomed.serve(self._carry_out, _AT_ONCE)
@@ -48,51 +35,37 @@ class Evictor:
         elif record.pod:
             # Its bind is under way. If that fails, there is nothing to evict.
             self._cluster.volumes.forget(record.uid)
-            self._again(record, _BIND_POLL_S)
+            self._cluster.doomed.add_later(record, _BIND_POLL_S)
         elif removal.still_due and not removal.still_due():
             del self._cluster.removals[record]
         elif removal.still_due and self._cluster.brakes.stop_evictions:
-            self._again(record, _BRAKE_POLL_S)
+            self._cluster.doomed.add_later(record, _BRAKE_POLL_S)
         else:
             removal.begun = True
             await self._preempt(record, removal)
 
-    def _again(self, record: PodRecord, delay_s: float) -> None:
-        asyncio.get_running_loop().call_later(delay_s, self._cluster.doomed.add, record)
-
     async def _delete_placeholder(self, record: PodRecord) -> None:
         try:
-            await self.delete_now(record)
+            await self._requests.delete_now(record)
         except RefusedError as error:
             log.warning("could not delete placeholder %s: %s", record.name, error)
-            self._again(record, RETRY_S)
-
-    async def delete_now(self, record: PodRecord, message: str = "") -> bool:
-        """Heeds no budget or grace period. False if it had gone. Raises RefusedError."""
-        self._heed_brake(record)
-        if self._holds_back(record, message):
-            return False
-        if message and not record.demand.terminating:
-            await self._mark(record, message)
-        options = {"preconditions": {"uid": record.uid}, "gracePeriodSeconds": 0}
-        try:
-            await self._client.request("DELETE", record.path, options)
-        except (ApiError, UnreachableError) as error:
-            if isinstance(error, ApiError) and error.status in (404, 409):
-                return False
-            raise RefusedError(error) from None
-        return True
+            self._cluster.doomed.add_later(record)
 
     async def _preempt(self, record: PodRecord, removal: Removal) -> None:
         cluster = self._cluster
         try:
-            if not await self.evict(record, removal.message):
+            if not await self._requests.evict(record, removal.message):
                 return
         except RefusedError as refusal:
             if not cluster.leaving(record):
                 self._spare(record, f"{removal.message}; but it stays, because {refusal}")
                 return
             # An earlier try got through, and only its reply was lost.
+        except Exception:
+            cluster.quarantine.add(record)
+            if not cluster.leaving(record):  # The core then looks for another victim.
+                self._spare(record, f"{removal.message}; but {cluster.quarantine.why(record)}")
+                return
         removal.done = True
         if not record.gone:
             cluster.budgets.owe(record.uid, record.demand.budgets, evicted=True)
@@ -102,122 +75,9 @@ class Evictor:
     def _spare(self, record: PodRecord, message: str) -> None:
         cluster = self._cluster
         log.warning("pod %s was not evicted: %s", record.name, message)
-        cluster.removals.pop(record, None)
-        cluster.budgets.settle(record.uid, record.demand.budgets)
+        cluster.spare(record)
         refused = pb.EvictionRefused(application_id=record.sent_app, allocation_key=record.uid)
         cluster.notify(pb.Change(eviction_refused=refused))
         cluster.events.post(
             record.subject, "EvictionRefused", message, warning=True, action="Preempting"
         )
-
-    async def evict(self, record: PodRecord, message: str) -> bool:
-        """False if the pod had gone by itself. Raises RefusedError."""
-        if self._holds_back(record, message):
-            return False
-        # With no grace period named, the pod's own applies.
-        options = {"preconditions": {"uid": record.uid}}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": record.subject.name},
-            "deleteOptions": options,
-        }
-        try:
-            try:
-                await self._send(record, "POST", f"{record.path}/eviction", eviction)
-            except ApiError as error:
-                if error.status != 403 or 'resource "pods/eviction"' not in error.message:
-                    raise
-                await self._delete_instead(record, message, options)
-            else:
-                # Not before: a pod that is spared must not look disrupted. The server has set the
-                # condition already, and this adds for whom.
-                await self._mark(record, message)
-        except ApiError as error:
-            if _absent(error):
-                return False
-            raise RefusedError(f"the API server answers {error}") from None
-        except UnreachableError as error:
-            raise RefusedError(error) from None
-        return True
-
-    def _holds_back(self, record: PodRecord, message: str) -> bool:
-        """True in a dry run. Raises RefusedError for a pod that is not ours to stop."""
-        cluster = self._cluster
-        if cluster.is_outside(record.node) and not record.placeholder:
-            raise RefusedError("its node is outside --only-nodes")
-        if cluster.rivals.found.is_set():  # The next term works out again whose it is.
-            raise RefusedError("another scheduler has just been seen")
-        if cluster.rehearsal:
-            cluster.rehearsal.remove(record, message)
-        return cluster.rehearsal is not None
-
-    async def _delete_instead(self, record: PodRecord, message: str, options: object) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning("deleting victims, as this account may not create pods/eviction")
-        self._heed_brake(record)
-        budgets = self._cluster.budgets
-        if refusal := budgets.refusal(record.demand.budgets):
-            raise RefusedError(refusal)
-        budgets.owe(record.uid, record.demand.budgets, evicted=True)
-        await self._mark(record, message)
-        await self._send(record, "DELETE", record.path, options)
-
-    def _heed_brake(self, record: PodRecord) -> None:
-        if self._cluster.brakes.stop_evictions and not record.placeholder:
-            raise RefusedError(STOPPED)
-
-    async def _mark(self, record: PodRecord, message: str) -> None:
-        condition = {
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": self._reason,
-            "message": message[:_MAX_MESSAGE_CHARS],
-            "lastTransitionTime": now_stamp(),
-        }
-        metadata = {"uid": record.uid}
-        try:
-            await patch_status(self._client, record, {"conditions": [condition]}, metadata)
-        except (ApiError, UnreachableError) as error:
-            if not isinstance(error, ApiError) or error.status not in (404, 422):
-                log.warning("could not mark pod %s as disrupted: %s", record.name, error)
-
-    async def _send(self, record: PodRecord, method: str, path: str, body: object) -> None:
-        """The client's own retries would take a budget's refusal for overload."""
-        cluster, deadline, failures = self._cluster, time.monotonic() + RETRY_FOR_S, 0
-        try:
-            while not (failures and cluster.leaving(record)):
-                self._heed_brake(record)
-                try:
-                    await self._client.request(method, path, body, retry=False)
-                    return
-                except (ApiError, UnreachableError) as error:
-                    overdue = time.monotonic() >= deadline
-                    if not _passing(error) or (overdue and not _away(error)):
-                        raise
-                    if overdue:  # No other victim could be evicted either.
-                        cluster.stalled.add(record)
-                        cluster.changed.set()
-                    failures += 1
-                    await asyncio.sleep(backoff.delay_s(failures, error))
-        finally:
-            cluster.stalled.discard(record)
-
-
-def _away(error: ApiError | UnreachableError) -> bool:
-    """A load balancer answers for a server that is."""
-    return not isinstance(error, ApiError) or error.status in (502, 503)
-
-
-def _absent(error: ApiError) -> bool:
-    return error.status == 404 or (error.status == 409 and "UID" in error.message)
-
-
-def _passing(error: ApiError | UnreachableError) -> bool:
-    if not isinstance(error, ApiError):
-        return True
-    if error.status == 409:  # Others are evicting under the same budget.
-        return not _absent(error)
-    about_budget = "disruptionbudget" in error.message.lower().replace(" ", "")
-    return not about_budget and (error.status == 429 or error.status >= 500)

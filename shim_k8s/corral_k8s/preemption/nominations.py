@@ -1,11 +1,9 @@
 """Keeping on a pod the node that is being cleared for it, and how often it has had victims."""
 
-import asyncio
-
 from corral_k8s.api import Client
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import RETRY_S, annotate
 from corral_k8s.objects import Pod
+from corral_k8s.pod_writes import annotate
 from corral_k8s.records import Nomination, PodRecord
 
 ROUNDS = "corral.io/preemption-rounds"
@@ -60,7 +58,7 @@ async def write_nominations(client: Client, cluster: Cluster) -> None:
         status = {"nominatedNodeName": node or None}
         notes = {ROUNDS: str(rounds or ""), REPLACES: placeholder}
         if not (record.gone or await annotate(client, record, notes, status)):
-            asyncio.get_running_loop().call_later(RETRY_S, cluster.unnominated.add, record)
+            cluster.unnominated.add_later(record)
 
     await cluster.unnominated.serve(write, _AT_ONCE)
 

@@ -41,6 +41,8 @@ _OFF = Policy(Mode.OFF)
 
 
 class Recovery(Family):
+    SETTINGS = policy.PREFIX
+
     def __init__(self, cluster: Cluster, client: Client) -> None:
         super().__init__(cluster, client)
         self.clock = time.time

@@ -14,7 +14,7 @@ MODE = "corral.io/recovery"
 SCOPE = "corral.io/recovery-scope"
 RETRIES = "corral.io/recovery-retries"
 
-_PREFIX = "recovery."
+PREFIX = "recovery."
 _LONGEST_S = 86_400
 _MOST = 1_000_000
 _SHOWN_CHARS = 64
@@ -59,9 +59,9 @@ class Chosen(NamedTuple):
 def read_settings(keys: Iterable[tuple[str, str]], warn: Callable[[str], None]) -> RecoverySettings:
     """A value that makes no sense leaves the default."""
     values: dict[str, Any] = {}
-    spellings = {_PREFIX + name.lower(): entry for name, entry in _KEYS.items()}
+    spellings = {PREFIX + name.lower(): entry for name, entry in _KEYS.items()}
     for key, text in keys:
-        if not key.lower().startswith(_PREFIX):
+        if not key.lower().startswith(PREFIX):
             continue
         if key.lower() not in spellings:
             warn(f"{key[:253]} is ignored: the settings for recovery are {', '.join(_KEYS)}")

@@ -1,14 +1,12 @@
 """Evicting and deleting the pods that recovery has chosen."""
 
-import asyncio
 import logging
 from dataclasses import dataclass
 
 from corral_k8s.api import Client
 from corral_k8s.backlog import Backlog
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import RETRY_S
-from corral_k8s.preemption.evictor import Evictor, RefusedError
+from corral_k8s.preemption.eviction_requests import EvictionRequests, RefusedError
 from corral_k8s.records import PodRecord
 from corral_k8s.recovery.jobs import Job
 from corral_k8s.recovery.store import Store
@@ -34,7 +32,7 @@ class Stopper:
         self.backlog: Backlog[_Order] = Backlog()
         self._cluster = cluster
         self._store = store
-        self._evictor = Evictor(client, cluster, REASON)
+        self._requests = EvictionRequests(client, cluster, REASON)
         self._orders: dict[Job, dict[str, _Order]] = {}  # Done or not, by the pod's UID.
 
     async def run(self) -> None:
@@ -73,13 +71,13 @@ class Stopper:
         try:
             if order.force:
                 # A failed pod is left to say why it failed.
-                stopped = await self._evictor.delete_now(
+                stopped = await self._requests.delete_now(
                     record, "" if record.uid in job.failures else order.message
                 )
             else:
-                stopped = await self._evictor.evict(record, order.message)
+                stopped = await self._requests.evict(record, order.message)
         except RefusedError as refusal:
-            asyncio.get_running_loop().call_later(RETRY_S, self.backlog.add, order)
+            self.backlog.add_later(order)
             if order.refusal != str(refusal):
                 order.refusal = str(refusal)
                 note = f"it should be {order.message}; but it stays, because {refusal}"

@@ -55,6 +55,8 @@ class _Member:
 
 
 class Topology(Family):
+    SETTINGS = "topology."
+
     def __init__(self, cluster: Cluster, client: Client) -> None:
         super().__init__(cluster, client)
         self._trees = Trees()
@@ -64,7 +66,7 @@ class Topology(Family):
             try:
                 if key == levels.SETTING:
                     self._trees.configured = levels.read_setting(text)
-                elif key.lower().startswith("topology."):
+                elif key.lower().startswith(self.SETTINGS):
                     raise ValueError(f"the only such setting is {levels.SETTING}")
             except ValueError as error:
                 cluster.hardware.warn_of_setting(f"{key} is ignored: {error}")

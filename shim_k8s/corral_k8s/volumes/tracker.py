@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ from corral_k8s.volumes.pool import Pool, Wish
 from corral_k8s.volumes.rooms import Room, Rooms
 from corral_k8s.volumes.store import Store, T, Table
 from corral_proto import rules
+
+log = logging.getLogger(__name__)
 
 _STORAGE = "/apis/storage.k8s.io/v1"
 _FAILURES_KEPT = 32
@@ -261,6 +264,15 @@ class Volumes:
                 self._changed_pods.add(record.uid)
 
     def _update(self, record: _Pod) -> None:
+        try:
+            self._work_out(record)
+        except Exception as error:  # It is tried again when something that it has read changes.
+            log.exception("could not check the volumes of pod %s", record.uid)
+            if not record.node:
+                why = f"Corral has failed on its volumes with {type(error).__name__}"
+                record.needs = VolumeNeeds(why)
+
+    def _work_out(self, record: _Pod) -> None:
         self._rooms.refresh()
         with self._dependencies.recording(record):
             usage = self._usage(record)

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from corral_k8s import binder, placing
+from corral_k8s import bind_requests, placing
 from corral_k8s.api import ApiError, UnreachableError, backoff
 from corral_k8s.dra import family
 from tests.k8s.dra import builders as b
@@ -88,7 +88,7 @@ def rival(site, rng, name):
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_no_device_is_given_twice_and_none_is_lost(seed, monkeypatch):
     monkeypatch.setattr(placing, "_FIRST_REST_S", 0)
-    monkeypatch.setattr(binder, "RETRY_FOR_S", 0)
+    monkeypatch.setattr(bind_requests, "RETRY_FOR_S", 0)
     monkeypatch.setattr(family, "RECHECK_S", 0.02)
     monkeypatch.setattr(backoff, "delay_s", lambda *_: 0)
     rng = random.Random(seed)

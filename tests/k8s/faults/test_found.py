@@ -100,7 +100,7 @@ async def test_a_watch_that_falls_silent_is_opened_again(batch, wire, monkeypatc
 
 
 async def test_a_long_outage_costs_no_second_victim(batch, wire, monkeypatch):
-    monkeypatch.setattr("corral_k8s.preemption.evictor.RETRY_FOR_S", 0)
+    monkeypatch.setattr("corral_k8s.preemption.eviction_requests.RETRY_FOR_S", 0)
     await allow_preemption(batch)
     await batch.add_nodes(2)
     await batch.add(job("a"), job("b"))

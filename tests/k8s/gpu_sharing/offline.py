@@ -7,7 +7,7 @@ from itertools import count
 import msgspec
 
 from corral_core.server import Core
-from corral_k8s import changes, placing, replies
+from corral_k8s import changes, intake, placing, replies
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Events
 from corral_k8s.gangs import pod_groups
@@ -15,7 +15,6 @@ from corral_k8s.gangs.kinds import GroupObject
 from corral_k8s.gangs.members import VOLCANO
 from corral_k8s.gpu_sharing import GpuSharing
 from corral_k8s.hardware.family import PrepareError
-from corral_k8s.intake import Intake
 from corral_k8s.objects import Meta, Namespace, Node, Pod
 from corral_k8s.settings import Settings
 from corral_k8s.topology import Topology
@@ -40,8 +39,7 @@ class Offline:
         cluster.hardware.families = self.families()
         cluster.decisions.add = self.decisions.append
         cluster.gangs.finished_known.set()
-        self.intake = Intake(cluster)
-        self.intake.put_namespace(Namespace(Meta("default", uid="default")))
+        intake.put_namespace(self.cluster, Namespace(Meta("default", uid="default")))
         self.put_nodes(*self.nodes.values())
         for name, (annotations, spec) in self.groups.items():
             self.put_group(name, annotations, **spec)
@@ -57,7 +55,7 @@ class Offline:
         for node in nodes:
             meta = node["metadata"]
             self.nodes[meta.setdefault("uid", meta["name"])] = node
-            self.intake.put_node(msgspec.convert(node, Node))
+            intake.put_node(self.cluster, msgspec.convert(node, Node))
 
     def put_pods(self, *pods):
         for pod in pods:
@@ -65,7 +63,7 @@ class Offline:
             meta.setdefault("uid", f"{meta['name']}@{next(self._uids)}")
             meta["namespace"] = "default"
             self.pods[meta["name"]] = pod
-            self.intake.put_pod(msgspec.json.decode(msgspec.json.encode(pod), type=Pod))
+            intake.put_pod(self.cluster, msgspec.json.decode(msgspec.json.encode(pod), type=Pod))
 
     def put_group(self, name, annotations=None, **spec):
         self.groups[name] = annotations, spec
@@ -75,7 +73,7 @@ class Offline:
 
     def delete(self, *names):
         for name in names:  # Not by way of the wait for a gang member's outcome.
-            self.intake._drop_pod(self.pods.pop(name)["metadata"]["uid"])
+            intake.pods.drop_pod(self.cluster, self.pods.pop(name)["metadata"]["uid"])
 
     def record(self, name):
         return self.cluster.pods[self.pods[name]["metadata"]["uid"]]
@@ -97,7 +95,7 @@ class Offline:
     async def carry_out(self):
         cluster, decision = self.cluster, self.decisions.pop(0)
         if isinstance(decision, tuple):
-            members = [each for each, _ in decision] * placing.assume_gang(cluster, decision)
+            members = placing.accept(cluster, decision)
         elif not (decision.pod and decision.decided):
             members = []
         elif refusal := placing.assume(cluster, decision):

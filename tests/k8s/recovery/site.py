@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from corral_core.server import Core
+from corral_k8s import intake
 from corral_k8s.api import ApiError
 from corral_k8s.ascend.faults import AscendFaults
 from corral_k8s.gangs import pod_groups
@@ -61,13 +62,15 @@ class FaultySite(Site):
             if "nodeName" not in each["spec"] and "uid" not in each["metadata"]:
                 self.templates[each["metadata"]["name"]] = copy.deepcopy(each)
             if each.get("status", {}).get("phase") == "Failed":
-                self.intake.put_finished_pod(msgspec.json.decode(json.dumps(each), type=Pod))
+                intake.put_finished_pod(
+                    self.cluster, msgspec.json.decode(json.dumps(each), type=Pod)
+                )
             else:
                 super().put_pods(each)
 
     def delete(self, *names):
         for name in names:
-            self.intake.delete_finished_pod(self.pods[name]["metadata"]["uid"])
+            intake.delete_finished_pod(self.cluster, self.pods[name]["metadata"]["uid"])
         super().delete(*names)
 
     def remake_group(self, name, uid, owner, **spec):
@@ -87,7 +90,7 @@ class FaultySite(Site):
             self.put_nodes(self.nodes[name])
 
     def remove_node(self, name):
-        self.intake.delete_node(self.nodes.pop(name)["metadata"]["uid"])
+        intake.delete_node(self.cluster, self.nodes.pop(name)["metadata"]["uid"])
 
     def crash(self, name):
         self.pods[name]["status"] = {"phase": "Failed"}

@@ -9,10 +9,9 @@ import msgspec
 import pytest
 
 from corral_core.server import Core
-from corral_k8s import changes, placing, replies
+from corral_k8s import changes, intake, placing, replies
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Events
-from corral_k8s.intake import Intake
 from corral_k8s.objects import Meta, Namespace, Node, Pod
 from corral_k8s.settings import Settings
 from corral_proto import pb, si
@@ -24,8 +23,7 @@ class Bench:
     def __init__(self, core, clock, seed):
         self.core, self.clock, self.random = core, clock, random.Random(seed)
         self.cluster = Cluster(frozenset({"corral"}), Settings(), Events(client=None))
-        self.intake = Intake(self.cluster)
-        self.intake.put_namespace(Namespace(Meta("ns", uid="ns")))
+        intake.put_namespace(self.cluster, Namespace(Meta("ns", uid="ns")))
         self.serial = count()
         self.nodes, self.pods = {}, {}  # What the API server holds.
         self.requests, self.events, self.binding = deque(), deque(), []
@@ -72,7 +70,7 @@ class Bench:
         if self.pods:
             uid = self.random.choice(list(self.pods))
             del self.pods[uid]
-            self.intake.delete_pod(uid)
+            intake.delete_pod(self.cluster, uid)
 
     async def block_or_unblock_pod(self):
         if self.pods:
@@ -85,12 +83,12 @@ class Bench:
     async def add_or_delete_node(self):
         name = f"n{self.random.randrange(3)}"
         if uid := self.nodes.pop(name, None):
-            self.intake.delete_node(uid)
+            intake.delete_node(self.cluster, uid)
             return
         uid = self.nodes[name] = f"node-{next(self.serial)}"
         status = {"allocatable": {"cpu": NODE_CPUS, "pods": 100}}
         node = {"metadata": {"name": name, "uid": uid}, "status": status}
-        self.intake.put_node(msgspec.convert(node, Node))
+        intake.put_node(self.cluster, msgspec.convert(node, Node))
 
     async def start_bind(self):
         if record := next((each for each in self.cluster.pods.values() if each.decided), None):
@@ -109,7 +107,7 @@ class Bench:
             placing.set_back(self.cluster, self.binding.pop(0), "refused", "PodBindFailure")
 
     def publish(self, uid):
-        self.intake.put_pod(msgspec.convert(self.pods[uid], Pod))
+        intake.put_pod(self.cluster, msgspec.convert(self.pods[uid], Pod))
 
     async def settle(self):
         for _ in range(200):
@@ -132,12 +130,11 @@ class Bench:
 )
 async def test_a_bound_daemon_is_sent_as_work_that_never_leaves(scheduler, tags):
     cluster = Cluster(frozenset({"corral"}), Settings(), Events(client=None))
-    intake = Intake(cluster)
-    intake.put_node(msgspec.convert({"metadata": {"name": "n", "uid": "n"}}, Node))
+    intake.put_node(cluster, msgspec.convert({"metadata": {"name": "n", "uid": "n"}}, Node))
     owner = {"kind": "DaemonSet", "name": "agent", "uid": "1"}
     metadata = {"name": "p", "namespace": "ns", "uid": "p", "ownerReferences": [owner]}
     spec = {"schedulerName": scheduler, "nodeName": "n"}
-    intake.put_pod(msgspec.convert({"metadata": metadata, "spec": spec}, Pod))
+    intake.put_pod(cluster, msgspec.convert({"metadata": metadata, "spec": spec}, Pod))
     assert dict(changes.next_batch(cluster).changes[-1].ask.allocation.allocationTags) == tags
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 async def test_a_bind_that_had_no_answer_cannot_land_once_its_room_is_given_away(
     batch, monkeypatch
 ):
-    monkeypatch.setattr("corral_k8s.binder.RETRY_FOR_S", 0)
+    monkeypatch.setattr("corral_k8s.bind_requests.RETRY_FOR_S", 0)
     held, landed = [], []
 
     async def intercept(name, subresource, forward):

@@ -4,11 +4,10 @@ import aiohttp
 import msgspec
 import pytest
 
-from corral_k8s import rivals
+from corral_k8s import intake, rivals
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Events
 from corral_k8s.failover.lease import EPOCH
-from corral_k8s.intake import Intake
 from corral_k8s.objects import Pod
 from corral_k8s.rivals import BOUND_BY, Rivals
 from corral_k8s.scope import Scope
@@ -36,14 +35,14 @@ CASES = {
 }
 
 
-def show(intake, uid, mark="", waited=True, namespace="inside", name="corral", key=BOUND_BY):
+def show(cluster, uid, mark="", waited=True, namespace="inside", name="corral", key=BOUND_BY):
     body = pod(uid, schedulerName=name)
     body["metadata"] |= {"uid": uid, "namespace": namespace}
     if waited:
-        intake.put_pod(msgspec.json.decode(msgspec.json.encode(body), type=Pod))
+        intake.put_pod(cluster, msgspec.json.decode(msgspec.json.encode(body), type=Pod))
     body["spec"]["nodeName"] = "n1"
     body["metadata"]["annotations"] = {key: mark} if mark else {}
-    intake.put_pod(msgspec.json.decode(msgspec.json.encode(body), type=Pod))
+    intake.put_pod(cluster, msgspec.json.decode(msgspec.json.encode(body), type=Pod))
 
 
 @pytest.mark.parametrize(("lease", "seconds", "how", "want"), CASES.values(), ids=list(CASES))
@@ -55,7 +54,7 @@ async def test_what_counts_as_a_rival(lease, seconds, how, want):
     cluster.rivals.begin()
     for n, second in enumerate(seconds):
         now = second
-        show(Intake(cluster), f"p{n}", **how)
+        show(cluster, f"p{n}", **how)
     assert cluster.rivals.found.is_set() == want
     assert cluster.rivals.begin() == ({"yunikorn"} if want else names)
 

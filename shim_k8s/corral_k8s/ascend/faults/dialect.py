@@ -17,7 +17,6 @@ from corral_k8s.ascend.reports import chip_id, read_mounted
 from corral_k8s.ascend.settings import whole_number
 from corral_k8s.backlog import Backlog
 from corral_k8s.cluster import Cluster
-from corral_k8s.conditions import RETRY_S
 from corral_k8s.gangs.kinds import Group
 from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
 from corral_k8s.hardware.family import Offer
@@ -164,7 +163,7 @@ class AscendFaults(Dialect):
 
     async def write(self, notices: Notices) -> None:
         if not await notices.write(self.client):
-            asyncio.get_running_loop().call_later(RETRY_S, self.unwritten.add, notices)
+            self.unwritten.add_later(notices)
 
     def sweep(self) -> None:
         """Forgets the jobs and nodes that have gone."""
