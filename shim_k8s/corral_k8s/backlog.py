@@ -5,8 +5,9 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
+
+from corral_k8s.patience import at_most
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +85,6 @@ class Backlog(Generic[T]):
                 await self._filled.wait()
             if self._since and self._ahead and not self._ahead.is_set():
                 waited_s = time.monotonic() - next(iter(self._since.values()))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._patience_s - waited_s):
-                        await self._ahead.wait()
+                await at_most(self._patience_s - waited_s, self._ahead.wait())
             if self._since:
                 return

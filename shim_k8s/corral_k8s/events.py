@@ -6,12 +6,12 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from corral_k8s.api import ApiError, Client, UnreachableError
 from corral_k8s.backlog import Backlog
+from corral_k8s.patience import at_most
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +77,11 @@ class Events:
         try:
             await asyncio.shield(writer)
         except asyncio.CancelledError:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.backlog.idle.wait(), _LAST_EVENTS_S)
+            await at_most(_LAST_EVENTS_S, self.backlog.idle.wait())
+            raise
+        finally:
             writer.cancel()
             await asyncio.wait([writer])
-            raise
 
     async def _write(self, event: _Event) -> None:
         subject = event.subject

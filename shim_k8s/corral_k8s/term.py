@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -22,6 +21,7 @@ from corral_k8s.gangs.status import write_statuses
 from corral_k8s.gangs.terms import write_notes
 from corral_k8s.hardware.family import Family
 from corral_k8s.link import Link
+from corral_k8s.patience import at_most
 from corral_k8s.predicates.filters import FilterSource
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
@@ -82,8 +82,7 @@ class Term:
         try:
             if self._binder and not running.done() and (may_write is None or may_write()):
                 log.info("finishing the binds that are under way")
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._binder.finish(), _LAST_BINDS_S)
+                await at_most(_LAST_BINDS_S, self._binder.finish())
         finally:
             running.cancel()
             await asyncio.wait([running])

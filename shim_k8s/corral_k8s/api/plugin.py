@@ -12,6 +12,7 @@ import msgspec
 
 from corral_k8s.api.errors import CredentialsError, one_line
 from corral_k8s.api.kubeconfig import Cluster, Exec
+from corral_k8s.patience import at_most
 
 TIMEOUT_S = 60
 _SHORTEST_SECRET = 8
@@ -51,16 +52,15 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes, attended:
             one_line(f"cannot run {name}: {error}. {plugin.install_hint}")
         ) from None
     try:
-        output, complaint = await asyncio.wait_for(
-            process.communicate(), None if attended else TIMEOUT_S
-        )
+        async with asyncio.timeout(None if attended else TIMEOUT_S):
+            output, complaint = await process.communicate()
     except TimeoutError:
         raise CredentialsError(f"{name} did not finish within {TIMEOUT_S} s") from None
     finally:
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, TimeoutError):
+            with contextlib.suppress(ProcessLookupError):
                 process.kill()
-                await asyncio.wait_for(process.wait(), 1)  # Its children may hold the pipes.
+            await at_most(1, process.wait())  # Its children may hold the pipes.
     if process.returncode:
         said = _without_settings(plugin, complaint) if complaint else "it gave no token"
         raise CredentialsError(f"{name} exited with status {process.returncode}: {said}")

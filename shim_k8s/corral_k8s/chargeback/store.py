@@ -15,6 +15,7 @@ from corral_k8s.chargeback.ended import EndedPod
 from corral_k8s.chargeback.pods import find_finished
 from corral_k8s.cluster import Cluster
 from corral_k8s.own_config_maps import OwnConfigMap
+from corral_k8s.patience import at_most
 from corral_proto import charges, pb
 from corral_proto.json_text import decode
 
@@ -88,8 +89,7 @@ class ChargeStore:
         finally:
             # Pods that still run are found again after a restart. Those that have ended are not.
             if self._unwritten or self._cluster.pod_ended.is_set():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._write(), _LAST_WRITE_S)
+                await at_most(_LAST_WRITE_S, self._write())
 
     async def _keep_up(self) -> None:
         cluster = self._cluster
@@ -101,8 +101,7 @@ class ChargeStore:
                 await asyncio.sleep(await self._write())
             # Without a first record, a restart would not know since when to look for finished pods.
             patience_s = EVERY_S if cluster.charges.records else REST_S
-            with suppress(TimeoutError):
-                await asyncio.wait_for(cluster.pod_ended.wait(), patience_s)
+            await at_most(patience_s, cluster.pod_ended.wait())
 
     async def _fetch(self) -> None:
         """If the core is away, the last charges are kept, with the pods that have ended since."""

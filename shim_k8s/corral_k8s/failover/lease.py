@@ -13,6 +13,7 @@ import msgspec
 
 from corral_k8s.api import ApiError, Client, Informer, UnreachableError
 from corral_k8s.objects import Meta, Object
+from corral_k8s.patience import at_most
 
 log = logging.getLogger(__name__)
 
@@ -132,8 +133,7 @@ class Election:
             if await self._take():
                 return True
             wait_s = self._duration_s * _RENEW_EVERY
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), wait_s)
+        await at_most(wait_s, self._changed.wait())
         return False
 
     async def _take(self) -> bool:

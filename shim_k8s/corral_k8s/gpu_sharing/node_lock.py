@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from urllib.parse import quote
@@ -21,6 +21,7 @@ from corral_k8s.cluster import Cluster
 from corral_k8s.gpu_sharing.grants import PHASE
 from corral_k8s.hardware.family import PrepareError
 from corral_k8s.objects import Meta, Node, Pod
+from corral_k8s.patience import at_most
 from corral_k8s.records import PodRecord
 from corral_k8s.times import now_stamp
 
@@ -92,8 +93,7 @@ class NodeLocks:
             if now - since > _TELL_AFTER_S and not told:
                 told, note = True, f"waiting for the GPU lock of node {node}: {LOCK} is {text}"
                 self._cluster.events.post(record.subject, "Scheduling", note, warning=True)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(queue.released.wait(), min(_LOOK_EVERY_S, until - now))
+            await at_most(min(_LOOK_EVERY_S, until - now), queue.released.wait())
             check()
         raise PrepareError(f"node {node} keeps changing, so its lock could not be taken")
 

@@ -74,14 +74,14 @@ async def test_the_copy_is_of_the_queues_in_force_though_another_group_has_been_
     good = queues(leaf("kept"))
     await batch.configure(good)
     await batch.start()
-    await batch.configure(good | {"service.policyGroup": "new", "new.yaml": "[", "dra.x": "1"})
+    await batch.configure(good | {"service.policyGroup": "new", "new.yaml": "[", "gpu.x": "1"})
 
     async def copied():
         found = await batch.kube.get(f"{CONFIG_MAPS}/corral-last-config")
-        return found and "dra.x" in (keys := keys_of(found)) and keys
+        return found and "gpu.x" in (keys := keys_of(found)) and keys
 
     keys = await batch.kube.wait_until(copied)
-    assert keys == good | {"service.policyGroup": "queues", "dra.x": "1"}
+    assert keys == good | {"service.policyGroup": "queues", "gpu.x": "1"}
 
 
 async def test_evictions_that_the_shim_has_queued_or_is_retrying_are_called_off(batch, monkeypatch):

@@ -39,8 +39,8 @@ async def test_a_port_that_is_taken(control_plane):
 async def test_it_serves_probes_metrics_and_the_config_maps_event_settings(world):
     await world.configure({"event.RESTResponseSize": "2"})
     await world.add_node("n1")
+    await world.add(pod("first"), pod("second"))  # They share a class only while both wait.
     shim = await world.start_shim()
-    await world.add(pod("first"), pod("second"))
     await world.bound_in_all(2)
     async with aiohttp.ClientSession(await shim.says(r"HTTP at (\S+)")) as client:
         assert (await client.head("/readyz")).status == 200

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 ALIVE = ("PodRecord", "AppRecord", "Application", "EndedPod", "_Event")
 BOUNDED = ("Finished", "History.records", "Books.", "Meter._pending", "NodeCollection._journal")
+CACHES = ("_known_amounts", "Heads")
 
 
 async def test_pods_leave_nothing_behind(batch, volcano, monkeypatch):
@@ -29,4 +30,4 @@ async def test_pods_leave_nothing_behind(batch, volcano, monkeypatch):
     assert jobs.counts["gangs"] == 10
     first, second = growth(*counts[1:3], 1), growth(*counts[2:], 1)
     grown = first.keys() & second.keys()
-    assert not {n for n in grown if not (n.startswith(BOUNDED) or n.endswith("_known_amounts"))}
+    assert not {n for n in grown if not (n.startswith(BOUNDED) or n.endswith(CACHES))}
