@@ -46,6 +46,18 @@ def test_a_trial_over_its_budget_is_undone(driver):
     assert driver.core.snapshot() == before
 
 
+def test_steps_that_are_let_stand_last_until_the_trial_ends(driver):
+    partition = driver.partition
+    n1, wish = partition.nodes.by_id["n1"], partition.apps["new"].asks["w"]
+    with Trial(partition, budget=3) as trial:
+        trial.evict(n1, [partition.apps["old"].allocations["job"]])
+        trial.let_stand(0)
+        trial.place(wish, n1)
+        trial.undo_to(0)
+        assert n1.free == {"vcore": 4}
+    invariants.check(driver.core)
+
+
 def test_a_commit_keeps_the_placements_and_gives_back_what_was_only_lent(driver):
     new, n1 = driver.partition.apps["new"], driver.partition.nodes.by_id["n1"]
     with Trial(driver.partition, budget=3) as trial:

@@ -345,6 +345,30 @@ def test_a_gang_finds_the_one_rack_that_it_can_clear_among_hundreds():
     assert sorted(driver.evicted()) == ["r2398", "r2399"]
 
 
+def test_a_gang_does_not_open_the_nodes_whose_work_a_guarantee_keeps(calls):
+    """Queue b can spare 3. Only the last rack has work so small."""
+    opened = calls(clearing.Clearing, "open")
+
+    def nodes_opened(count):
+        queues = queue("a", guaranteed=2), queue("b", guaranteed=4 * count - 3)
+        driver, plain = Driver(config=config_of(*queues)), enumerate(nodes(count, memory=4))
+        driver.run(*(replace(each, attributes={"rack": f"r{i // 20}"}) for i, each in plain))
+        sizes = [(i, 4) for i in range(count - 1)] + [(count - 1, 1)] * 4
+        running = [
+            ask("old", f"r{key}", on=f"n{i:04}", traits=traits(), memory=size)
+            for key, (i, size) in enumerate(sizes)
+        ]
+        in_one_rack = m.Constraints(topology=m.Topology(levels=("rack",), required="rack"))
+        gang = ask("new", "k", count=2, where=in_one_rack, traits=traits(), memory=1)
+        driver.run(app("old", "b"), *running, app("new", "a", 2), gang)
+        opened.clear()
+        driver.run(after_s=30)
+        assert len(driver.evicted()) == 2
+        return len(opened)
+
+    assert nodes_opened(2000) < 1.2 * nodes_opened(1000)
+
+
 def test_a_gang_that_is_deleted_member_by_member_keeps_each_ones_room_once(monkeypatch):
     driver, searches, search = Driver(), [], mending._keep_more
     driver.run(*nodes(400, gpu=8), app("g", min_members=200), ask("g", "k", count=200, gpu=8))

@@ -76,10 +76,10 @@ class Ledger:
         sizes = self._columns["size"]
         return np.array([dict(size).get(name, 0) for size in self._sizes], np.int64)[sizes]
 
-    def by_leaf(self, values: Mapping[Queue, int]) -> Column:
-        """For each entry, the value of its leaf, or else 0."""
-        of_leaves = [values.get(leaf, 0) for leaf in self._leaves]
-        return np.array([*of_leaves, 0], np.int64)[self._columns["leaf"]]
+    def by_leaf(self, values: Mapping[Queue, int], otherwise: int = 0) -> Column:
+        """For each entry, the value of its leaf."""
+        of_leaves = [values.get(leaf, otherwise) for leaf in self._leaves]
+        return np.array([*of_leaves, otherwise], np.int64)[self._columns["leaf"]]
 
     def detail(self, name: Literal["placed_ns", "priority"]) -> Column:
         return self._columns[name]

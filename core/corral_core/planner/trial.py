@@ -57,6 +57,7 @@ class Trial:
         self._partition = partition
         self._watcher = watcher.get()
         self._log: list[_Lent | _Placed] = []
+        self._lasting: list[_Lent | _Placed] = []
         self._opened: set[Node] = set()
         self._seats: dict[Place, list[Seat]] = {}
 
@@ -69,6 +70,7 @@ class Trial:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self._log[:0] = self._lasting
         self.undo_to(0)
 
     def spend(self, steps: int) -> None:
@@ -84,6 +86,11 @@ class Trial:
     def undo_to(self, mark: int) -> None:
         while len(self._log) > mark:
             self._apply(self._log.pop(), -1)
+
+    def let_stand(self, mark: int) -> None:
+        """The steps since then last until the trial ends, whatever else is undone."""
+        self._lasting += self._log[mark:]
+        del self._log[mark:]
 
     def place(self, ask: Ask, node: Node, sign: int = 1, seat: Seat | None = None) -> None:
         """With -1, takes an earlier placement away again. By default it gets free devices."""

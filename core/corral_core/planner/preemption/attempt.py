@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 
 from corral_core.config.model import INT32_MAX, SECOND_NS
-from corral_core.messages import Allocation, Brake, Cause
-from corral_core.objects import evictions
+from corral_core.messages import Brake
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.hold import FREED, WAITING, Hold
@@ -18,6 +17,7 @@ from corral_core.planner.members import Members
 from corral_core.planner.preemption.awaiting import on_course
 from corral_core.planner.preemption.by_bid import Outbidder, gang_bid
 from corral_core.planner.preemption.by_right import Planner
+from corral_core.planner.preemption.evicting import evict_for
 from corral_core.planner.preemption.plans import Plan, Refusal
 from corral_core.planner.refusals import CAPPED, STOPPED
 from corral_core.planner.room.costs import earliest
@@ -150,14 +150,7 @@ class Attempt:
             partition.turns.setback()  # It holds its nodes whole.
         partition.holds.announce(app, [*earlier, *(each for each, _ in hold.places)])
         who = f"application {app.id}" + (f" ({ask.traits.name or ask.key})" if ask else "")
-        message = f"preempted for {who}: {plan.grounds}"
-        by_app: dict[tuple[Application, bool], list[Allocation]] = {}
-        for victim in plan.victims:
-            by_app.setdefault((victim.app, victim.whole), []).extend(victim.allocations)
-        pacing.charge(partition, Timer.PREEMPT, app, sum(map(len, by_app.values())))
-        for (owner, whole), allocations in by_app.items():
-            note = "; its gang is evicted whole" if whole else ""
-            evictions.evict(partition, owner, allocations, Cause.PREEMPTED, message + note)
+        evict_for(partition, app, plan.victims, f"preempted for {who}: {plan.grounds}")
 
 
 def _plainly_reserved(own: Hold | None, members: Members) -> list[Node]:

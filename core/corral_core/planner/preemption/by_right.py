@@ -108,13 +108,11 @@ class _Search:
         rule, left = self._rule, short[1]
         for leaf in self._partition.queues.by_path.values():
             if leaf.apps and leaf.quota.used and rule.reach(leaf).ceiling > -inf:
+                surplus = rule.surplus(leaf)
                 for name in left:
-                    most = [rule.staying(leaf, name)]
-                    for guard in rule.reach(leaf).guards:
-                        above = rule.staying(guard, name) - guard.config.guaranteed.get(name, 0)
-                        most += [above] if above >= 0 else []
-                    left[name] -= min(most)
-                    if min(most) < rule.staying(leaf, name):
+                    staying = rule.staying(leaf, name)
+                    left[name] -= min(staying, surplus.get(name, staying))
+                    if surplus.get(name, staying) < staying:
                         rule.obstacles.add(GUARANTEES)
                 if max(left.values()) <= 0:
                     return True

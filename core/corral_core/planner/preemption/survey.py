@@ -10,7 +10,7 @@ from corral_core.objects.columns import Rows
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape
 from corral_core.planner import scope
-from corral_core.planner.room.clearing import Clearing
+from corral_core.planner.room.clearing import Clearing, patience
 from corral_core.planner.room.costs import Cost
 from corral_core.planner.room.offers import Offers
 
@@ -29,6 +29,8 @@ class Survey(Offers):
         self, clearing: Clearing, shape: Shape, count: int, haste: int, only: Sequence[Node]
     ) -> None:
         super().__init__(clearing, shape)
+        self._weighed: set[Node] = set()
+        self._wasted = 0  # Steps, on nodes that had nothing to offer.
         self._nodes: Sequence[Node] = self._given(only)
         if only or shape.required_node:
             rows = np.arange(len(self._nodes))
@@ -45,6 +47,14 @@ class Survey(Offers):
 
     def _will_do(self, cost: Cost, expected: Cost, exact: bool) -> bool:
         return exact or not self._heap or cost <= max(expected, self._heap[0][0])
+
+    def _weigh(self, node: Node) -> Cost | None:
+        if node in self._weighed:
+            return None
+        self._weighed.add(node)
+        if (cost := super()._weigh(node)) is None:
+            self._wasted += 1 + len(node.allocations)
+        return cost
 
     def _given(self, only: Sequence[Node]) -> list[Node]:
         shape, nodes = self._shape, self._clearing.partition.nodes
@@ -70,8 +80,9 @@ class Survey(Offers):
 
     def _worth_weighing(self, rows: Rows) -> Iterator[Node]:
         """In order. Once many have had nothing to offer, only those that the supply leaves open."""
+        most = patience(len(rows))
         for at in range(len(rows)):
-            if self._wasted > self._clearing.patience:
+            if self._wasted > most:
                 rest, among = rows[at:], np.zeros(len(self._nodes), bool)
                 among[rest] = True
                 rest = rest[self._clearing.hopeful([self._shape], among)[rest]]

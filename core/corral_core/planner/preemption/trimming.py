@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 
-from corral_core.messages import Allocation, Cause
-from corral_core.objects import evictions
 from corral_core.objects.application import Application
 from corral_core.objects.journal import Owner, What
 from corral_core.objects.partition import Partition
@@ -14,6 +12,7 @@ from corral_core.objects.resource import Totals
 from corral_core.objects.spelling import spell
 from corral_core.objects.timers import Timer
 from corral_core.planner import pacing
+from corral_core.planner.preemption.evicting import evict_for
 from corral_core.planner.preemption.preemptors import RETRY_NS
 from corral_core.planner.room.victims import BUDGETS, Reach, Victim, Victims
 
@@ -53,12 +52,7 @@ def trim(partition: Partition, queue: Queue) -> int:
     if queue.children and any(left.values()):
         victims += _from_apps(rule, _apps_under(queue), left)
     message = f"preempted: queue {queue.path} is {spell(tuple(excess.items()))} over its maximum"
-    by_app: dict[Application, list[Allocation]] = {}
-    for victim in victims:
-        by_app.setdefault(victim.app, []).extend(victim.allocations)
-    pacing.charge(partition, Timer.TRIM, queue, sum(map(len, by_app.values())))
-    for app, allocations in by_app.items():
-        evictions.evict(partition, app, allocations, Cause.PREEMPTED, message, "queue_max")
+    evict_for(partition, queue, victims, message)
     if victims:
         most = tuple(queue.config.max.items())
         partition.journal.add(What.QUEUE_TRIMMED, Owner(queue=queue.path), "", most, text=message)

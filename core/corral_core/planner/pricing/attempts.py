@@ -5,7 +5,7 @@ from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
-from corral_core.messages import Allocation, RuleKind
+from corral_core.messages import Allocation
 from corral_core.objects.bids import bid_of
 from corral_core.objects.columns import Mask
 from corral_core.objects.hold import Right
@@ -13,6 +13,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals
+from corral_core.objects.rules import VETOES
 from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.pricing.bidders import Bidder, ForBid
@@ -29,8 +30,6 @@ _STEPS_PER_VICTIM = 12  # In a thorough attempt, which takes it and mostly puts 
 _STEPS_PER_ROUND = 200
 _ALL_NODES = 64  # Up to so many, a search for nodes leaves none out.
 _SMALL_GANG = 64  # A larger one is not placed anew to spare one victim, which takes too long.
-# Evicting more never trips these.
-_EASED_BY_EVICTION = (RuleKind.AT_MOST, RuleKind.DISTINCT_ITEMS, RuleKind.PREFER)
 
 
 class Deal(NamedTuple):
@@ -204,9 +203,8 @@ class Attempts:
         rules = [
             rule for shape in members.shapes if shape.filtered for rule in shape.filtered.rules
         ]
-        return not members.vetoes or (
-            len(self._nodes) <= _ALL_NODES and all(r.kind in _EASED_BY_EVICTION for r in rules)
-        )
+        tripped = any(r.kind in VETOES and VETOES[r.kind].tripped_by_fewer for r in rules)
+        return not members.vetoes or (len(self._nodes) <= _ALL_NODES and not tripped)
 
     def _cheapest(self, shape: Shape, most: float) -> Iterator[tuple[float, Node]]:
         floors, among = self._floors[shape]

@@ -57,6 +57,8 @@ class Floors:
         """Of room for so many within each group. Infinite where there is none."""
         floors = np.full(groups.max(initial=0) + 1, inf)
         steps = among[self._rows].nonzero()[0]
+        if len(floors) <= 2 and len(steps) > count:  # One group, and each step gains at least one.
+            steps = steps[self._prices[steps].argpartition(count)[:count]]
         steps = steps[self._prices[steps].argsort()]
         if len(floors) > 2:
             small = groups[self._rows[steps]].astype(np.min_scalar_type(len(floors)))

@@ -35,16 +35,19 @@ def in_the_way(
     # With a node for every member, a shape needs no more, rules apart.
     most = None if members.vetoes or members.in_sets else members.count
     budget = _STEPS + _STEPS_PER_MEMBER * members.count
-    with Trial(partition, budget) as trial, suppress(OverBudgetError):
+    with suppress(OverBudgetError):
         for group in possible.nonzero()[0].tolist():
             among: Mask = groups == group
             chosen = {nodes[row]: None for rows in usable for row in rows[among[rows]][:most]}
             rule = ForBid(partition, bidder, dict(members.total.need))
-            with scope.confined(partition, members, among) as (confined, _):
+            with (
+                scope.confined(partition, members, among) as (confined, _),
+                Trial(partition, budget) as trial,
+            ):
                 if _fit_when_empty(Clearing(partition, trial, rule, right), confined, list(chosen)):
                     return _obstacles(rule, bidder, [node for _, node in trial.places()])
-            trial.undo_to(0)
-            trial.spend(len(nodes) // 8)
+                trial.spend(len(nodes) // 8)
+            budget = trial.budget
     return None
 
 

@@ -16,13 +16,18 @@ from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.room.costs import Leaver
 from corral_core.planner.room.supply import Supply
-from corral_core.planner.room.victims import MIN_RUN_TIMES, Victim, Victims
+from corral_core.planner.room.victims import GUARANTEES, MIN_RUN_TIMES, Victim, Victims
 from corral_core.planner.trial import Trial
 
 REJECTS_PER_STEP = 8
 # The supply takes about a step for every two nodes, and is not worth it for a short search.
 _NODES_PER_STEP = 2
-_SHORT_STEPS = 2000
+_SHORT_STEPS = 1000
+
+
+def patience(node_count: int) -> int:
+    """The steps that a search of so many nodes may waste before it asks which are `hopeful`."""
+    return max(_SHORT_STEPS, node_count // _NODES_PER_STEP)
 
 
 def evictors_right(now_ns: int, leaf: Queue | None, members: Members, own: Hold | None) -> Right:
@@ -45,14 +50,13 @@ class Clearing:
         self.trial = trial
         self.rule = rule
         self.right = right
-        # A search that has wasted so many steps had better ask which nodes are `hopeful`.
-        self.patience = max(_SHORT_STEPS, len(partition.nodes.by_id) // _NODES_PER_STEP)
         self._opened: dict[Node, bool] = {}
         self._candidates: dict[Node, list[Leaver]] = {}
 
     def open(self, node: Node) -> bool:
-        """False if it is promised to work that has the better right."""
+        """False if it is promised to work that has the better right. No undoing closes it."""
         if node not in self._opened:
+            mark = self.trial.mark()
             if node.kept:
                 self.trial.open(node, self.right)
             if node.leaving:
@@ -61,6 +65,7 @@ class Clearing:
                 self.trial.evict(
                     node, [r.allocation for r in records if r.deadline_ns and not r.stuck]
                 )
+            self.trial.let_stand(mark)
             self._opened[node] = not node.holds or all(
                 claim.purpose in (FREED, MINIMUM) or self.right.passes(claim, node)
                 for claim in node.holds
@@ -74,19 +79,28 @@ class Clearing:
             self.trial.open(node, self.right)
         if not only:
             packing.open_held(self.trial, nodes, members, self.right)
-        for leaving in going if members.vetoes else ():
+        for leaving in going if members.vetoes or members.in_sets else ():
             if leaving.allocation.memberships:  # No rule may count on it, wherever it is.
                 self.open(nodes.by_id[leaving.allocation.node_id])
-        if members.in_sets:  # Their search undoes what it does not need.
-            columns, possible = nodes.columns(), members.possible_nodes()
-            rows = (columns.held & possible).nonzero()[0].tolist()
-            for leaving in going:
-                row = columns.row[leaving.allocation.node_id]
-                if possible[row] or leaving.allocation.memberships:
-                    rows.append(row)
+        if members.in_sets:
+            rows = self._roomy(members).nonzero()[0].tolist()
             self.trial.budget += 2 * len(rows)
-            for row in rows:
-                self.open(columns.nodes[row])
+            for node in map(nodes.columns().nodes.__getitem__, rows):
+                self.open(node)
+
+    def _roomy(self, members: Members) -> Mask:
+        """The nodes that may take a member once they are open, with no more victims."""
+        columns = self.partition.nodes.columns()
+        found = np.zeros(len(columns.nodes), bool)
+        among = members.possible_nodes()
+        for shape in members.shapes:
+            enough, awaited = among.copy(), np.zeros(len(among), bool)
+            for name, amount in shape.need:
+                coming = columns.leaving(name)
+                enough &= columns.unused(name) + coming >= amount
+                awaited |= coming > 0
+            found |= enough & (awaited | columns.held)
+        return found
 
     def candidates(self, node: Node) -> list[Leaver]:
         if node not in self._candidates:
@@ -105,10 +119,13 @@ class Clearing:
 
     def hopeful(self, shapes: Iterable[Shape], among: Mask) -> Mask:
         """Leaves out nodes on which all that the rule can reach would make room for none."""
-        supply = Supply(self.partition, self.rule, among)
+        supply = Supply(self.partition, self.rule, among, guarded=True)
         enough: Mask = np.logical_or.reduce([supply.could_take(shape.need) for shape in shapes])
-        if ripe_ns := supply.ripe_ns((among & ~enough)[supply.ledger.rows]):
+        passed_over = (among & ~enough)[supply.ledger.rows]
+        if ripe_ns := supply.ripe_ns(passed_over):
             self.rule.note_wait(ripe_ns, MIN_RUN_TIMES)
+        if supply.guarded[passed_over].any():
+            self.rule.obstacles.add(GUARANTEES)
         return among & enough
 
     def evict(self, victims: list[Victim], sign: int = 1) -> None:

@@ -18,13 +18,11 @@ class Offers(ABC):
     def __init__(self, clearing: Clearing, shape: Shape) -> None:
         self._clearing = clearing
         self._shape = shape
-        self._weighed: set[Node] = set()
         # A cost, a node, and whether all that protects victims went into that cost.
         self._heap: list[tuple[Cost, str, bool, Node]] = []
         self._refused: list[Node] = []  # By a rule, which the next member may satisfy.
         self._chosen: dict[Node, tuple[Totals, list[Leaver]]] = {}
         self._last: Node | None = None
-        self._wasted = 0  # Steps, on nodes that had nothing to offer.
 
     @abstractmethod
     def _top_up(self) -> None:
@@ -57,13 +55,7 @@ class Offers(ABC):
                 clearing.rule.take(victim, -1)
 
     def _weigh(self, node: Node) -> Cost | None:
-        if node in self._weighed:
-            return None
-        self._weighed.add(node)
-        cost = self._estimate(node) if self._clearing.open(node) else None
-        if cost is None:
-            self._wasted += 1 + len(node.allocations)
-        return cost
+        return self._estimate(node) if self._clearing.open(node) else None
 
     def _choose(self, node: Node) -> list[Leaver] | None:
         clearing = self._clearing

@@ -12,6 +12,7 @@ from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape
 from corral_core.planner.members import Members, Picks
+from corral_core.planner.room.clearing import patience
 from corral_core.planner.room.costs import Leaver
 from corral_core.planner.room.draft import Draft
 from corral_core.planner.room.offers import Offers
@@ -73,7 +74,8 @@ class _Evictable:
         self._draft = draft
         self._members = members
         self._counts: list[int] = []  # Of the draft's victims, before each rung.
-        self._bound_at = draft.clearing.trial.budget - max(survey_steps, draft.clearing.patience)
+        self._possible = members.possible_nodes()
+        self._bound_at = draft.clearing.trial.budget - patience(int(self._possible.sum()))
 
     def candidates(self, node: Node) -> list[Leaver]:
         clearing = self._draft.clearing
@@ -85,17 +87,20 @@ class _Evictable:
 
     @cached_property
     def _hopeful(self) -> set[Node]:
-        clearing, members = self._draft.clearing, self._members
-        rows = clearing.hopeful(members.shapes, members.possible_nodes()).nonzero()[0]
+        clearing = self._draft.clearing
+        rows = clearing.hopeful(self._members.shapes, self._possible).nonzero()[0]
         nodes = clearing.partition.nodes.columns().nodes
         return {nodes[row] for row in rows.tolist()}
 
     def take(self, rung: Rung) -> None:
-        draft, rule = self._draft, self._draft.clearing.rule
+        draft, clearing = self._draft, self._draft.clearing
+        rule, nodes = clearing.rule, clearing.partition.nodes.by_id
         self._counts.append(len(draft.victims))
         for cost, allocation in rung.leavers:
-            if allocation.seq not in rule.gone:
-                draft.take(rule.victim(allocation, cost))
+            if allocation.seq not in rule.gone and (victim := rule.victim(allocation, cost)):
+                draft.take(victim)
+                for member in victim.allocations:  # A gang makes room on other nodes too.
+                    clearing.open(nodes[member.node_id])
 
     def give_back(self) -> None:
         draft, count = self._draft, self._counts.pop()

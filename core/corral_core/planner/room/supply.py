@@ -16,15 +16,27 @@ from corral_core.planner.room.victims import Victims
 class Supply:
     """The room that is on each node once its first so many entries of the ledger have left."""
 
-    def __init__(self, partition: Partition, rule: Victims, among: Mask | None = None) -> None:
-        """What it says of nodes that are not `among` those given may be out of date."""
+    def __init__(
+        self,
+        partition: Partition,
+        rule: Victims,
+        among: Mask | None = None,
+        *,
+        guarded: bool = False,
+    ) -> None:
+        """What it says of nodes that are not `among` those given may be out of date.
+
+        If `guarded`, it leaves out each entry that is more than its queues' guarantees can spare.
+        """
         leaves = [leaf for leaf in partition.queues.by_path.values() if leaf.apps]
         ceilings = {
             leaf: int(min(max(rule.reach(leaf).ceiling, -INT64_MAX), INT64_MAX)) for leaf in leaves
         }
         ages_ns = {leaf: leaf.settings.min_run_time_ns for leaf in leaves}
         capped, timed = any(n < INT64_MAX for n in ceilings.values()), any(ages_ns.values())
-        self.ledger = ledger = partition.ledger.refresh(among, detailed=capped or timed)
+        surpluses = {leaf: rule.surplus(leaf) for leaf in leaves} if guarded else {}
+        guarded = any(surpluses.values())
+        self.ledger = ledger = partition.ledger.refresh(among, detailed=capped or timed or guarded)
         self._now_ns = rule.now_ns
         self._columns = partition.nodes.columns()
         self.size = len(self._columns.nodes)
@@ -32,21 +44,25 @@ class Supply:
         self._ends = counts.cumsum()
         self.starts = self._ends - counts
         self._rooms: dict[str, tuple[Column, Column]] = {}
-        self._exposed = ledger.detail("priority") <= ledger.by_leaf(ceilings) if capped else None
+        self._exposed: Mask = np.ones(len(ledger.rows), bool)
+        if capped:
+            self._exposed = ledger.detail("priority") <= ledger.by_leaf(ceilings)
         self._waits_ns: Column | None = None  # Of those that only their youth protects.
         if timed:
             run_ns = np.maximum(rule.now_ns - ledger.detail("placed_ns"), 0)
-            waits_ns = np.maximum(ledger.by_leaf(ages_ns) - run_ns, 0)
-            exposed = True if self._exposed is None else self._exposed
-            self._waits_ns, self._exposed = waits_ns * exposed, (waits_ns == 0) & exposed
+            self._waits_ns = np.maximum(ledger.by_leaf(ages_ns) - run_ns, 0) * self._exposed
+            self._exposed &= self._waits_ns == 0
+        self.guarded: Mask = np.zeros(len(ledger.rows), bool)  # Those that only guarantees protect.
+        for name in {name for each in surpluses.values() for name in each}:
+            most = {leaf: min(of[name], INT64_MAX) for leaf, of in surpluses.items() if name in of}
+            self.guarded |= self._exposed & (ledger.amounts(name) > ledger.by_leaf(most, INT64_MAX))
+        self._exposed &= ~self.guarded
 
     def room(self, name: str) -> tuple[Column, Column]:
         """By row with nobody evicted, and by entry."""
         if name not in self._rooms:
             now = self._columns.unused(name) + self._columns.leaving(name)
-            amounts = self.ledger.amounts(name)
-            if self._exposed is not None:
-                amounts *= self._exposed
+            amounts = self.ledger.amounts(name) * self._exposed
             # The running sum may wrap around, but its differences are right.
             freed = np.concatenate(([0], amounts.cumsum()))
             self._rooms[name] = now, freed[1:] + (now - freed[self.starts])[self.ledger.rows]

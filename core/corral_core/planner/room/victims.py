@@ -141,6 +141,16 @@ class Victims:
         used = quota.used.get(name, 0) - quota.leaving.get(name, 0)
         return used - self.freed.get(quota, {}).get(name, 0) if self.gone else used
 
+    def surplus(self, leaf: Queue) -> Totals:
+        """The most that all victims together may take from it, in types that a guarantee limits."""
+        found: Totals = {}
+        for queue in self.reach(leaf).guards:
+            used, leaving = queue.quota.used, queue.quota.leaving
+            for name, guaranteed in queue.config.guaranteed.items():
+                if (above := used.get(name, 0) - leaving.get(name, 0) - guaranteed) >= 0:
+                    found[name] = min(above, found.get(name, above))
+        return found
+
     def note_wait(self, until_ns: int, obstacle: str) -> None:
         self.ripe_ns = earliest(self.ripe_ns, until_ns)
         self.obstacles.add(obstacle)
