@@ -26,11 +26,11 @@ class Command:
     @property
     def stages(self):
         """The words of each program in the line, without redirections."""
-        lexer = shlex.shlex(self.text, posix=True, punctuation_chars="|&;>")
+        lexer = shlex.shlex(self.text, posix=True, punctuation_chars="|&;<>")
         lexer.whitespace_split = True
         stages, words = [[]], iter(lexer)
         for word in words:
-            if word in (">", ">>"):
+            if word in ("<", ">", ">>"):
                 next(words)
             elif word in ("|", "||", "&", "&&", ";"):
                 stages.append([])
