@@ -326,7 +326,7 @@ def test_work_with_no_right_to_preempt_does_not_put_off_the_next_search():
     driver.run(app("greedy", "a"), *sizes)
     driver.run(after_s=30)
     assert driver.partition.apps["greedy"].no_victims.startswith("it does not fit in a guarantee")
-    assert driver.partition.retried_ns == driver.now_ns
+    assert driver.partition.thwarted.retried_ns == driver.now_ns
 
 
 def test_a_gang_finds_the_one_rack_that_it_can_clear_among_hundreds():

@@ -69,6 +69,7 @@ def _nodes(partition):
 
     owned = [a for app in partition.apps.values() for a in booked(app)]
     on_nodes = {a.seq: a for node in nodes for a in node.allocations.values()}
+    assert partition.nodes.pinned == {seq for seq, a in on_nodes.items() if a.traits.pinned()}
     assert on_nodes == {a.seq: a for a in [*owned, *partition.foreign.values()]}
     endings = [(end_ns, a.seq) for end_ns, together in partition.endings for a in together]
     assert sorted(endings) == sorted((a.end_ns, a.seq) for a in on_nodes.values() if a.end_ns)
@@ -119,7 +120,7 @@ def _timers(partition):
     for kind, owner, *_ in partition.timers.listed() + partition.chores.listed():
         if kind not in (Timer.AGED, Timer.MAINTENANCE, Timer.TRIM):
             assert owner in live, f"a {kind.name} timer has outlived its owner"
-    assert {*partition.thwarted, *partition.turns.restless} <= live
+    assert {*partition.thwarted.apps, *partition.turns.restless} <= live
 
 
 def _brakes(tenant, partition):

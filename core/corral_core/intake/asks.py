@@ -21,7 +21,7 @@ from corral_core.messages import (
     ChangeCount,
     PutAsk,
 )
-from corral_core.objects import evictions, lifecycle
+from corral_core.objects import lifecycle, swapping
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import own_priority
@@ -112,7 +112,7 @@ def change_count(partition: Partition, change: ChangeCount) -> None:
     if change.delta > 0 and (fragmentation := partition.nodes.ranking.fragmentation):
         fragmentation.note(ask.shape, change.delta)
     partition.set_remaining(app, ask, remaining)
-    evictions.cancel_spare_swaps(partition, app, ask)
+    swapping.cancel_spare(partition, app, ask)
     preemptors.expect(partition, app, ask)
     lifecycle.complete_if_idle(partition, app)
 

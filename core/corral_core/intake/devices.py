@@ -29,7 +29,7 @@ from corral_core.messages import (
     Strategy,
     Topology,
 )
-from corral_core.objects import evictions
+from corral_core.objects import swapping
 from corral_core.objects.layouts import layout_of, seat_on
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -72,7 +72,7 @@ def _cancel_broken_swaps(partition: Partition, node: Node) -> None:
         if swap and swap.node_id == node.id and swap.seat and swap.shape.devices:
             room = dict(swap.seat.room)
             if not (fits(swap.seat.room, node.whole()) and node.fit(swap.shape.devices, room)):
-                evictions.cancel_swap(partition, partition.apps[leaving.allocation.app_id], leaving)
+                swapping.cancel(partition, partition.apps[leaving.allocation.app_id], leaving)
 
 
 def _check_devices(change: SetDevices) -> None:

@@ -19,7 +19,7 @@ from corral_core.messages import (
     NodeAction,
     SetAttributes,
 )
-from corral_core.objects import evictions, lifecycle
+from corral_core.objects import lifecycle, swapping
 from corral_core.objects.journal import What
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -100,7 +100,7 @@ def _remove(partition: Partition, node: Node) -> None:
     message, going = f"node {quote(node.id)} was removed", partition.departures.by_seq
     for leaving in going.values():
         if leaving.swap and leaving.swap.node_id == node.id:
-            evictions.cancel_swap(partition, partition.apps[leaving.allocation.app_id], leaving)
+            swapping.cancel(partition, partition.apps[leaving.allocation.app_id], leaving)
     for allocation in list(node.allocations.values()):
         app = partition.apps.get(allocation.app_id)
         if app is None:

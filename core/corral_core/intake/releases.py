@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from corral_core.intake.checks import MAX_BUDGETS, check_at_most
 from corral_core.messages import Cause, ChangeBudget, RefuseEviction, Release
-from corral_core.objects import evictions, lifecycle
+from corral_core.objects import evictions, lifecycle, swapping
 from corral_core.objects.partition import Partition
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ def release(partition: Partition, request: Release) -> None:
         asks, allocations = _named(app.asks, key), _named(app.allocations, key)
         for ask in asks:
             partition.remove_ask(app, ask)
-            evictions.cancel_spare_swaps(partition, app, ask)
+            swapping.cancel_spare(partition, app, ask)
         if allocations and request.confirmation:
             partition.free(app, allocations)
         else:

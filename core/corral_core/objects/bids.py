@@ -4,10 +4,11 @@ There an ask's `priority` has its bid folded in above the 32 bits of its own pri
 orders work by priority orders it by bid first, and work without a bid is left as it is.
 """
 
+from collections.abc import Container
 from struct import pack
 
 from corral_core.config.model import INT32_MIN, QueueSettings
-from corral_core.messages import REQUIRED_NODE_TAG, Traits
+from corral_core.messages import Allocation, Traits
 
 _BITS = 32
 
@@ -16,10 +17,10 @@ def bid_of(traits: Traits, settings: QueueSettings) -> float:
     return traits.bid if traits.bid < settings.max_bid else settings.max_bid
 
 
-def for_sale(traits: Traits) -> bool:
+def for_sale(allocation: Allocation, pinned: Container[int]) -> bool:
     """Whether any bid could evict it. Work that has no preemption policy has not opted out."""
-    policy = traits.preemption
-    return (policy is None or policy[0]) and not traits.tags.get(REQUIRED_NODE_TAG)
+    policy = allocation.traits.preemption
+    return (policy is None or policy[0]) and allocation.seq not in pinned
 
 
 def with_bid(priority: int, bid: float) -> int:

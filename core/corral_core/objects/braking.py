@@ -39,7 +39,7 @@ def watch_fault(partition: Partition, app: Application) -> None:
 
 def _stop_preempting(partition: Partition, app: Application) -> None:
     partition.chores.cancel(Timer.PREEMPT, app)
-    partition.thwarted.pop(app, None)
+    partition.thwarted.discard(app)
     app.preempted_up_to, app.no_victims = (), ""
 
 

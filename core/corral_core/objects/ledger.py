@@ -133,10 +133,12 @@ class Ledger:
         if capped:
             caps = [apps[a.app_id].queue.settings.max_bid if a.app_id else inf for a in found]
             bids = np.minimum(bids, caps)
-        # Mostly all are for sale, and a look at the tags of each would double the time.
-        policies = {each.preemption for each in traits}
-        if self._collection.pins or any(policy and not policy[0] for policy in policies):
-            bids[[not for_sale(each) for each in traits]] = inf
+        # Mostly all are for sale, and asking of each would double the time.
+        policies, pinned = {each.preemption for each in traits}, self._collection.pinned
+        if any(policy and not policy[0] for policy in policies):
+            bids[[not for_sale(each, pinned) for each in found]] = inf
+        elif pinned:
+            bids[[each.seq in pinned for each in found]] = inf
         if not all(map(attrgetter("app_id"), found)):
             bids[[not a.app_id for a in found]] = inf
         return bids

@@ -136,8 +136,7 @@ def gone(partition: Partition, app: Application, leaving: Leaving) -> None:
     """An allocation that was leaving has left. If an ask was to take its place, it does."""
     if partition.journal.open:
         partition.journal.notes.append(Note(ENDINGS[leaving.cause], app.owner, leaving.allocation))
-    partition.departures.remove(app, leaving)
-    if granted := evictions.hand_over(partition, app, leaving):
+    if granted := evictions.confirm(partition, app, leaving):
         allocated(partition, app, granted)
 
 
@@ -293,7 +292,7 @@ def remove(partition: Partition, app: Application, message: str) -> None:
         partition.turns.held.withdraw(app.placeholders)
     for chore in (Timer.PLACEHOLDERS, Timer.PREEMPT):
         partition.chores.cancel(chore, app)
-    partition.thwarted.pop(app, None)
+    partition.thwarted.discard(app)
     partition.meter.bill(app, partition.now_ns)
     app.leave()
     partition.timers.cancel(Timer.STATE, app)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from sortedcontainers import SortedDict
 
 from corral_core.config.model import NodePolicy, PartitionSettings
-from corral_core.messages import Amounts, Constraints, Seat
+from corral_core.messages import Allocation, Amounts, Constraints, Seat
 from corral_core.objects.columns import Columns, Mask, RoomKind, Rows
 from corral_core.objects.filters import Filters
 from corral_core.objects.layouts import Layout
@@ -27,7 +27,7 @@ class NodeCollection:
         self.turn = 0  # Placements so far, for the iterator.
         self.openings = 0  # Rises when a node opens, or what it could ever hold changes.
         self.scans = 0
-        self.pins = 0  # Allocations that are not expected to leave.
+        self.pinned: set[int] = set()  # The seqs of allocations that are not expected to leave.
         self.hold_starts = Peak()  # The known ones. Work that ends by one may use that hold's room.
         self.windows = 0  # Of maintenance, that have been announced.
         self.filters = Filters(self.by_id)
@@ -106,9 +106,9 @@ class NodeCollection:
         self.openings += 1
         self.changed(node)
 
-    def pin(self, node: Node, amounts: Amounts, sign: int) -> None:
-        add((node.reachable,), amounts, -sign)
-        self.pins += sign
+    def pin(self, node: Node, allocation: Allocation, sign: int) -> None:
+        add((node.reachable,), allocation.room, -sign)
+        (self.pinned.add if sign > 0 else self.pinned.discard)(allocation.seq)
         self.openings += 1
         self.note(node)
 

@@ -1,6 +1,6 @@
 """A partition: nodes, queues and applications, and the bookings that tie them together."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from sortedcontainers import SortedDict
 
@@ -27,6 +27,7 @@ from corral_core.objects.node_iterators import node_iterator
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 from corral_core.objects.resource import Shape, Shapes, Totals, add
+from corral_core.objects.thwarted import Thwarted
 from corral_core.objects.timers import Timer, Timers
 from corral_core.objects.turns import Turns
 from corral_core.objects.waiting import Gate
@@ -38,10 +39,9 @@ class Partition:
     __slots__ = (
         "__weakref__", "_eased", "_seed", "allowances", "apps", "beyond_repair", "brakes",
         "budgets", "caught", "chores", "config", "created_ns", "departures", "effects", "endings",
-        "fairness", "flow", "foreign", "futile", "futile_at", "half_placed", "history", "holds",
-        "journal", "ledger", "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps",
-        "queues", "retried_ns", "seq", "shapes", "spared", "stray_ns", "suspect", "thwarted",
-        "timers", "turns",
+        "fairness", "flow", "foreign", "half_placed", "history", "holds", "journal", "ledger",
+        "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps", "queues", "seq",
+        "shapes", "spared", "stray_ns", "suspect", "thwarted", "timers", "turns",
     )  # fmt: skip
 
     def __init__(
@@ -70,12 +70,8 @@ class Partition:
         self.endings = Endings()
         self.budgets: dict[int, int] = {}  # The evictions that each still allows.
         self.spared: dict[int, int] = {}  # By seq: until when an allocation is no victim.
-        # Those who wait after looking for victims, with the `version` at which they did.
-        self.thwarted: dict[Application, int] = {}
-        self.futile: dict[Hashable, tuple[str, int]] = {}  # Searches that failed, at `futile_at`.
-        self.futile_at = 0
+        self.thwarted = Thwarted()
         self.planning_steps = 0  # Spent on holds, and not yet charged to the budget of a step.
-        self.retried_ns = 0  # When those last looked.
         self.over_max_since: dict[str, int] = {}  # By queue path.
         self.flow: Flow | None = None
         self.brakes = Brakes()
@@ -149,7 +145,7 @@ class Partition:
     def rebuild(self) -> None:
         """Works out every total and order again from the facts, with everything awake."""
         self._eased.clear()
-        self.futile.clear()
+        self.thwarted.forget_failures()
         if self.flow:
             self.flow.abandon()
         version = self.turns.version
@@ -277,7 +273,7 @@ class Partition:
             (self.endings.add if sign > 0 else self.endings.remove)(allocation)
         tags = allocation.traits.tags
         if (FOREIGN_TAG in tags or REQUIRED_NODE_TAG in tags) and allocation.traits.pinned():
-            self.nodes.pin(node, allocation.room, sign)
+            self.nodes.pin(node, allocation, sign)
             if sign > 0:
                 self.holds.drop_futile(node)
 

@@ -1,6 +1,6 @@
 """Working a partition's totals out again from its facts, after a change that was cut short."""
 
-from corral_core.objects import evictions
+from corral_core.objects import swapping
 from corral_core.objects.application import Application
 from corral_core.objects.counters import Counters
 from corral_core.objects.endings import Endings
@@ -17,7 +17,7 @@ def recount(partition: Partition, culprit: Application | None) -> None:
     """
     nodes = partition.nodes
     nodes.filters.counters, nodes.filters.sets = Counters(), Sets()
-    partition.endings, nodes.pins = Endings(), 0
+    partition.endings, nodes.pinned = Endings(), set()
     for node in nodes.by_id.values():
         _recount_node(partition, node)
     nodes.reorder()
@@ -40,7 +40,7 @@ def _recount_node(partition: Partition, node: Node) -> None:
         if allocation.end_ns:
             partition.endings.add(allocation)
         if allocation.traits.tags and allocation.traits.pinned():
-            partition.nodes.pin(node, allocation.room, 1)
+            partition.nodes.pin(node, allocation, 1)
     for claim in node.holds:
         add((node.kept,), claim.kept.get(node, ()), 1)
     add((node.free,), node.kept.items(), -1)
@@ -55,4 +55,4 @@ def _recount_work(partition: Partition, app: Application) -> None:
     for leaving in app.all_leaving() if app.leaving else ():
         add((app.allocated,), leaving.allocation.amounts, 1)
         if swap := leaving.swap:
-            evictions.book_swap_room(partition, app, leaving.allocation, swap, 1)
+            swapping.book_room(partition, app, leaving.allocation, swap, 1)

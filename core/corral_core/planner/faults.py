@@ -9,7 +9,7 @@ from traceback import walk_tb
 
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Brake, BrakeKind, GangAllocated
-from corral_core.objects import braking, departures, evictions, holds, lifecycle, timers
+from corral_core.objects import braking, departures, evictions, holds, lifecycle, swapping, timers
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.journal import ALLOCATED
@@ -22,7 +22,7 @@ _LONGEST_REST_NS = 86_400 * SECOND_NS
 _STRAY_NS = 10 * SECOND_NS
 
 # These change several facts at once, and no recount can tell how far they got.
-_BEYOND_REPAIR = {module.__name__ for module in (departures, evictions, holds, timers)}
+_BEYOND_REPAIR = {module.__name__ for module in (departures, evictions, holds, swapping, timers)}
 _KEEP_TOTALS = (f"{lifecycle.__package__}.", trial.__name__)
 
 

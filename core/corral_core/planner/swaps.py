@@ -6,7 +6,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from corral_core.messages import Allocation, Cause, Seat
-from corral_core.objects import evictions
+from corral_core.objects import evictions, swapping
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import MAINTENANCE, Right
@@ -44,10 +44,10 @@ def _swap(partition: Partition, app: Application, group: TaskGroup, ask: Ask) ->
             node = nodes.by_id[placeholder.node_id]
             seat = _seat_after(partition, ask, placeholder, node) if shape.seated else None
             if (seat or not shape.seated) and _suits(partition, app, ask, placeholder, node):
-                evictions.begin_swap(partition, app, placeholder, ask, node, seat)
+                swapping.begin(partition, app, placeholder, ask, node, seat)
                 return
     if first and (elsewhere := nodes.find(shape)):
-        evictions.begin_swap(partition, app, first, ask, elsewhere, seat_of(nodes, ask, elsewhere))
+        swapping.begin(partition, app, first, ask, elsewhere, seat_of(nodes, ask, elsewhere))
         return
     # Its placeholders are of no use to it, and may be all that keeps it from a node.
     spare = list(islice(group.held.values(), ask.remaining - ask.swapping))

@@ -16,7 +16,7 @@ from corral_core.messages import (
     Traits,
     Verdict,
 )
-from corral_core.objects import evictions, lifecycle
+from corral_core.objects import lifecycle, swapping
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.classes import PredicateClass
@@ -239,7 +239,7 @@ def _load_allocation(
         leaving = Leaving(allocation, Cause(going.cause), going.deadline_ns, going.stuck)
         if going.swap:
             leaving.swap = _swap(going.swap, asks)
-            evictions.book_swap(partition, app, allocation, leaving.swap, 1)
+            swapping.book(partition, app, allocation, leaving.swap, 1)
             app.refile(leaving.swap.ask)
         partition.departures.add(app, [leaving])
     else:
@@ -272,9 +272,9 @@ def _load_preemption(partition: Partition, record: saved.Preemption) -> None:
         if name in owners:
             partition.chores.deferred[Timer(kind), owners[name]] = None
     partition.brakes.paid_ns = record.paid_ns
-    partition.turns.version, partition.retried_ns = record.version, record.retried_ns
+    partition.turns.version, partition.thwarted.retried_ns = record.version, record.retried_ns
     partition.budgets, partition.over_max_since = record.budgets, record.over_max_since
-    partition.thwarted = {apps[id]: version for id, version in record.thwarted.items()}
+    partition.thwarted.apps = {apps[id]: version for id, version in record.thwarted.items()}
     for app_id, key in record.owed:
         partition.departures.owe(app_id, key)
 

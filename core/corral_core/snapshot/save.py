@@ -73,8 +73,8 @@ def _preemption(partition: Partition) -> saved.Preemption:
             for kind, owner, *when in partition.chores.listed()
         ],
         dict(sorted(partition.budgets.items())),
-        {app.id: version for app, version in partition.thwarted.items()},
-        partition.retried_ns,
+        {app.id: version for app, version in partition.thwarted.apps.items()},
+        partition.thwarted.retried_ns,
         dict(sorted(partition.over_max_since.items())),
         list(partition.departures.owed),
         [(kind, _name(owner)) for kind, owner in partition.chores.deferred],

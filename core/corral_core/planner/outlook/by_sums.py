@@ -174,7 +174,7 @@ class BySums:
 
     def _take(self, shape: Shape, count: int, room: Room, now: Room, timed: bool) -> Column | None:
         rows, each = self._suited[shape], self._slots(shape, room)
-        if timed and self._partition.nodes.pins:  # Not even a run-time limit frees their room.
+        if timed and self._partition.nodes.pinned:  # Not even a run-time limit frees their room.
             each = np.minimum(each, self._slots(shape, self._ever))
         if _sum(each) < count:
             return None

@@ -1,7 +1,5 @@
 """One try for an ask or a gang: whether it is due, the search, and carrying out the plan."""
 
-from collections.abc import Hashable
-
 from corral_core.config.model import INT32_MAX, SECOND_NS
 from corral_core.messages import Brake
 from corral_core.objects.application import Application
@@ -122,7 +120,9 @@ class Attempt:
             gang = app if app.allocations and (app.quorum or app.placeholders) else None
             rank, special = members.priority, gang if reserved else own or gang
         kind = app.quotas, tuple(members.shapes.items()), rank, special
-        if known := _known_to_fail(partition, kind):
+        failures = partition.thwarted.failures(partition.version())
+        known = Refusal(*failures[kind]) if kind in failures else None
+        if known and not 0 < known.ripe_ns <= partition.now_ns:
             if not reserved:
                 return known
             there = Planner(partition, app, members, own).plan(reserved)
@@ -132,7 +132,7 @@ class Attempt:
         outcome = planner.plan()
         self.steps += planner.steps
         if isinstance(outcome, Refusal):
-            partition.futile[kind] = outcome
+            failures[kind] = outcome
         return outcome
 
     def _carry_out(self, plan: Plan) -> None:
@@ -158,11 +158,3 @@ def _plainly_reserved(own: Hold | None, members: Members) -> list[Node]:
     if own and own.ask and own.purpose is WAITING and not (own.quota or members.in_sets):
         return list(own.needs)
     return []
-
-
-def _known_to_fail(partition: Partition, kind: Hashable) -> Refusal | None:
-    if partition.futile_at != partition.version():
-        partition.futile_at = partition.version()
-        partition.futile.clear()
-    known = partition.futile.get(kind)
-    return Refusal(*known) if known and not 0 < known[1] <= partition.now_ns else None

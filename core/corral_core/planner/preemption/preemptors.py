@@ -61,16 +61,13 @@ def look(partition: Partition, app: Application) -> int:
             heappush(heap, following)
     if wasted > _STEPS_AT_ONCE // 8:
         # However many search in vain, they take only a small share of the time.
-        partition.retried_ns += wasted * _PAUSE_PER_STEP_NS
+        partition.thwarted.retried_ns += wasted * _PAUSE_PER_STEP_NS
     if heap:
         partition.look_for_victims(app, partition.now_ns)
         return steps
     app.preempted_up_to = ()
     if app.waiting:
-        if not partition.thwarted:
-            partition.retried_ns = partition.now_ns
-        partition.thwarted.pop(app, None)
-        partition.thwarted[app] = partition.version()
+        partition.thwarted.add(app, partition.version(), partition.now_ns)
         if due_ns:
             pause_ns = PAUSE_NS if app.no_victims else 0
             partition.look_for_victims(app, max(min(due_ns), partition.now_ns + pause_ns))
@@ -79,16 +76,14 @@ def look(partition: Partition, app: Application) -> int:
 
 def plan_retry(partition: Partition) -> None:
     """A search that failed is made again only after something has changed."""
-    if partition.thwarted and next(iter(partition.thwarted.values())) != partition.version():
-        partition.chores.set_by(Timer.RETRY, None, partition.retried_ns + RETRY_NS)
+    thwarted = partition.thwarted
+    if thwarted.apps and thwarted.any_outdated(partition.version()):
+        partition.chores.set_by(Timer.RETRY, None, thwarted.retried_ns + RETRY_NS)
 
 
 def retry(partition: Partition) -> None:
-    partition.retried_ns = partition.now_ns
-    for app, version in list(partition.thwarted.items()):
-        if version != partition.version():
-            del partition.thwarted[app]
-            partition.look_for_victims(app, partition.now_ns)
+    for app in partition.thwarted.take_outdated(partition.version(), partition.now_ns):
+        partition.look_for_victims(app, partition.now_ns)
 
 
 def _claimants(app: Application) -> Iterator[_Claimant]:

@@ -65,7 +65,7 @@ class ForBid(Victims):
     def candidates(self, newest_first: Iterable[Allocation]) -> list[Leaver]:
         # A large quote weighs thousands, and most are of plain applications.
         found, plain, cost = list[Leaver](), self._plain, self._cost
-        going = self._partition.departures.by_seq
+        going, pinned = self._partition.departures.by_seq, self._partition.nodes.pinned
         for each in newest_first:
             if (
                 not (app := plain.get(each.app_id))
@@ -74,7 +74,7 @@ class ForBid(Victims):
             ):
                 self._meet(each.app_id)
                 app = plain.get(each.app_id)
-            if app and each.seq not in going and for_sale(each.traits):
+            if app and each.seq not in going and for_sale(each, pinned):
                 found.append((cost(app, each), each))
             else:
                 found += super().candidates((each,))
@@ -120,7 +120,7 @@ class ForBid(Victims):
 
     def _exposed(self, app: Application, allocation: Allocation) -> bool:
         traits = allocation.traits
-        if not for_sale(traits):
+        if not for_sale(allocation, self._partition.nodes.pinned):
             self.obstacles.add(PINNED if traits.pinned() else "work that opts out")
             return False
         if self._protected and not self._protected.isdisjoint(

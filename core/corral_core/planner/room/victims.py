@@ -163,18 +163,16 @@ class Victims:
         return met
 
     def _exposed(self, app: Application, allocation: Allocation) -> bool:
-        partition = self._partition
-        if allocation.seq in partition.departures.by_seq:
-            return False
-        if allocation.traits.tags and allocation.traits.pinned():
+        partition, seq = self._partition, allocation.seq
+        if seq in partition.departures.by_seq or seq in partition.nodes.pinned:
             return False
         ripe_ns = app.queue.settings.min_run_time_ns
         ripe_ns = ripe_ns and ripe_ns + allocation.placed_ns
         if partition.spared:
-            ripe_ns = max(ripe_ns, partition.spared.get(allocation.seq, 0))
+            ripe_ns = max(ripe_ns, partition.spared.get(seq, 0))
         if ripe_ns <= self.now_ns:
             return True
-        refused = partition.spared.get(allocation.seq) == ripe_ns
+        refused = partition.spared.get(seq) == ripe_ns
         self.note_wait(ripe_ns, "refused evictions" if refused else MIN_RUN_TIMES)
         return False
 
