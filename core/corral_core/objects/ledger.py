@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import chain, islice
 from math import inf
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,16 @@ from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 
+T = TypeVar("T", bound=np.generic)
+
 _SPARE_ENTRIES = 4096  # In the tables of sizes and leaves, which only grow.
 _AT_ONCE = 1000  # Allocations. So many stay in the processor's cache while each field is read.
 _DETAILS = "leaf", "placed_ns", "priority"
+
+
+class _Numbers(dict[Amounts, int]):
+    def __missing__(self, size: Amounts) -> int:
+        return self.setdefault(size, len(self))
 
 
 class Ledger:
@@ -38,7 +45,7 @@ class Ledger:
         self._collection = nodes
         self._queues = queues
         self._columns: dict[str, Column] = {"size": np.zeros(0, np.int64)}
-        self._sizes: dict[Amounts, int] = {}
+        self._sizes = _Numbers()
         self._leaves: dict[Queue, int] = {}
         self._row: Mapping[str, int] = {}  # By node id.
         # By row.
@@ -63,7 +70,7 @@ class Ledger:
         outgrown = len(self._sizes) + len(self._leaves) > len(self.rows) + _SPARE_ENTRIES
         if outgrown or (detailed and "leaf" not in self._columns):
             self._keep(np.zeros(len(self.rows), bool))
-            self._sizes, self._leaves, self._unread[:] = {}, {}, True
+            self._sizes, self._leaves, self._unread[:] = _Numbers(), {}, True
             if detailed:
                 self._columns |= dict.fromkeys(_DETAILS, self._columns["size"])
         if (stale := self._unread.copy() if among is None else self._unread & among).any():
@@ -122,14 +129,16 @@ class Ledger:
         keys = np.empty(len(rows), complex)
         keys.real, keys.imag = rows, np.concatenate(bids)
         order, at = keys.argsort(kind="stable"), self.rows.searchsorted(rows)
-        self.rows = np.insert(self.rows, at, rows)
-        self.bids = np.insert(self.bids, at, keys.imag[order])
+        new = np.zeros(len(self.rows) + len(rows), bool)
+        new[at + np.arange(len(rows))] = True
+        self.rows = _merged(self.rows, rows, new)
+        self.bids = _merged(self.bids, keys.imag[order], new)
         for name, parts in values.items():
-            self._columns[name] = np.insert(self._columns[name], at, np.concatenate(parts)[order])
+            self._columns[name] = _merged(self._columns[name], np.concatenate(parts)[order], new)
 
     def _bids(self, found: list[Allocation], capped: bool) -> NDArray[np.float64]:
         traits, apps = [a.traits for a in found], self._apps
-        bids = np.array([each.bid for each in traits], np.float64)
+        bids = np.fromiter([each.bid for each in traits], np.float64, len(traits))
         if capped:
             caps = [apps[a.app_id].queue.settings.max_bid if a.app_id else inf for a in found]
             bids = np.minimum(bids, caps)
@@ -145,12 +154,8 @@ class Ledger:
 
     def _values(self, name: str, allocations: list[Allocation]) -> Column:
         if name == "size":
-            # Equal sizes are mostly one object, and hashing each would take far longer.
-            given, sizes = list(map(attrgetter("amounts"), allocations)), self._sizes
-            ids = list(map(id, given))
-            distinct = dict(zip(ids, given, strict=True))
-            numbers = {key: sizes.setdefault(size, len(sizes)) for key, size in distinct.items()}
-            return np.fromiter(map(numbers.__getitem__, ids), np.int64, len(ids))
+            sizes = map(self._sizes.__getitem__, [a.amounts for a in allocations])
+            return np.fromiter(sizes, np.int64, len(allocations))
         if name == "leaf":
             apps, leaves = self._apps, self._leaves
             found = [
@@ -159,3 +164,9 @@ class Ledger:
             ]
             return np.array(found, np.int64)
         return np.fromiter(map(attrgetter(name), allocations), np.int64, len(allocations))
+
+
+def _merged(old: NDArray[T], added: NDArray[T], new: Mask) -> NDArray[T]:
+    column = np.empty(len(new), old.dtype)
+    column[~new], column[new] = old, added
+    return column

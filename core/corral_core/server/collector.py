@@ -5,6 +5,8 @@ new objects replace old ones, the young pile up unseen. And a cluster that grows
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import process_time
 
 from corral_core.scheduler import Scheduler
@@ -50,6 +52,18 @@ class Collector:
         if phase == "start":
             self._growth = 0 if info["generation"] == 2 else self._growth + gc.get_count()[0]
             gc.set_threshold(_YOUNG, 1, 0 if self._growth > self._allowed else _NEVER)
+
+
+@contextmanager
+def put_off() -> Iterator[None]:
+    """For short work that makes many objects and frees them all, so that a look would be wasted."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 COLLECTOR = Collector()

@@ -11,6 +11,7 @@ from grpc import StatusCode
 
 from corral_core.intake.checks import InvalidInputError
 from corral_core.planner import trial
+from corral_core.server import collector
 from corral_core.server.copies import Copies, NoAnswerError
 from corral_core.server.engine import StreamError
 
@@ -40,7 +41,8 @@ async def ask(copies: Copies, work: Callable[[], M], kind: type[M], *, long: boo
     for _ in range(0 if long else 2):
         token = trial.watcher.set(patience := _Patience())
         try:
-            return work()
+            with collector.put_off():
+                return work()
         except _TooLongError:
             pass
         finally:
