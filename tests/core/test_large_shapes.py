@@ -44,6 +44,14 @@ def test_a_class_keeps_only_what_was_said_of_single_nodes():
     assert max(getattr(getattr(known, name), "size", 0) for name in known.__slots__) == 2
 
 
+def test_classes_of_one_size_share_their_scans():
+    driver = cluster(50)
+    driver.run(node("best, but too small", memory=1))
+    for id in range(1, 41):
+        assert len(placed(driver, id, YES)) == 1
+    assert driver.partition.nodes.scans == 2
+
+
 def test_a_new_queue_is_set_up_once(monkeypatch):
     seen, reset = [], Queue.reset
     monkeypatch.setattr(Queue, "reset", lambda self: seen.append(self.path) or reset(self))

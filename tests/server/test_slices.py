@@ -43,7 +43,19 @@ def test_a_large_application_ends_a_slice_at_a_time(monkeypatch, work, end):
         divided.apply(0, rm_id, slices.next_slice(tenant, left))
         effects += (some := divided.take_effects(rm_id))
         assert sum(type(each) is m.Released for each in some) < 20
+        assert len(left) <= len(inputs) + 10
     assert news(effects) == news(whole.take_effects(rm_id))
     assert len(effects) > 60
     divided.step(0, 1000)
     invariants.check(divided)
+
+
+def test_waiting_asks_that_end_with_their_applications_count_towards_a_slice(monkeypatch):
+    monkeypatch.setattr(slices, "_EFFECTS", 20)
+    work = [app(id) for id in "abcde"] + [
+        ask(id, f"k{i}", vcore=31) for id in "abcde" for i in range(10)
+    ]
+    core = started(work).core
+    ((rm_id, tenant),), left = core.tenants.items(), [m.RemoveApplication("", id) for id in "abcde"]
+    core.apply(0, rm_id, slices.next_slice(tenant, left))
+    assert len(left) == 3

@@ -50,7 +50,7 @@ class Shortlists:
         del self.journal[:-JOURNAL]
 
     def best(self, shape: Shape) -> Standing | None:
-        if shape.limit_ns and not shape.devices:
+        if not shape.devices:
             shape = self._size_of(shape)
         shortlist = self._lists.get(shape)
         if shortlist and self._catch_up(shortlist, shape):
@@ -64,7 +64,7 @@ class Shortlists:
         return shortlist.heap[0][2] if shortlist.heap else None
 
     def _size_of(self, shape: Shape) -> Shape:
-        """Batch jobs have few sizes and many limits, so those of one size share a list."""
+        """Shapes of one size share a list, whatever their limit or class, and it outlasts them."""
         if shape.need not in self._sizes:
             if len(self._sizes) >= _MAX_SIZES:
                 self._sizes.clear()

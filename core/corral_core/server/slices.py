@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import AddApplication, Input, PutAsk, Release, RemoveApplication
+from corral_core.objects.application import Application
 from corral_core.server.collector import COLLECTOR
 
 INPUT_SLICE = 500
-_EFFECTS = 2000
+_EFFECTS = 2000  # Or asks that end with their application, which have none.
 _APPLICATIONS = 125  # That come or go.
 _ENDED_AT_ONCE = 5000  # Asks and allocations.
 _TURNS = 5
@@ -27,32 +29,31 @@ async def let_others_run() -> None:
 
 def next_slice(tenant: Tenant, left: list[Input]) -> Iterator[Input]:
     """Takes inputs off the end of `left`. Each must be applied before the next is asked for."""
-    applications = 0
+    applications = ended = 0
     for _ in range(min(len(left), INPUT_SLICE)):
         item = left.pop()
         if type(item) is PutAsk:
             yield item
             continue
-        if releases := _ahead_of(tenant, item):
-            left += item, *reversed(releases)
-            return
+        if app := _emptied_by(tenant, item):
+            ended += (size := len(app.asks) + len(app.allocations))
+            if size > _ENDED_AT_ONCE:
+                # Most of its work ends first. Enough is left for it to stay in its state.
+                count = min(size - _ENDED_AT_ONCE, _ENDED_AT_ONCE)
+                keys = list(islice(chain(app.asks, app.allocations), count))
+                left += item, *(Release(item.partition, app.id, key) for key in reversed(keys))
+                return
         yield item
         applications += type(item) is AddApplication or type(item) is RemoveApplication
-        if len(tenant.effects) >= _EFFECTS or applications >= _APPLICATIONS:
+        if max(len(tenant.effects), ended) >= _EFFECTS or applications >= _APPLICATIONS:
             return
 
 
-def _ahead_of(tenant: Tenant, item: Input) -> list[Release]:
-    """For an input that ends a very large application's work, releases that end most of it first.
-
-    They leave the application enough to stay in its state.
-    """
+def _emptied_by(tenant: Tenant, item: Input) -> Application | None:
+    """The application, if the input ends all of its work."""
     if type(item) is RemoveApplication or (
         type(item) is Release and not item.key and not item.confirmation
     ):
         partition = tenant.partition(item.partition)
-        app = partition.apps.get(item.app_id) if partition else None
-        if app and len(app.asks) + len(app.allocations) > _ENDED_AT_ONCE:
-            keys = [*app.asks, *app.allocations][:-_ENDED_AT_ONCE]
-            return [Release(item.partition, item.app_id, key) for key in keys]
-    return []
+        return partition.apps.get(item.app_id) if partition else None
+    return None
