@@ -3,7 +3,7 @@ import random
 import pytest
 
 from corral_core.config import parse_config
-from corral_core.server import Core
+from corral_core.server import Core, engine, slices
 from corral_mock.simulator import Setup, SimulationError, VirtualClock, fill, replay
 from corral_mock.simulator.fill import draw_offers
 from corral_mock.traces import Job, Node, slot_nodes
@@ -307,3 +307,24 @@ async def test_a_pod_that_no_node_of_its_model_holds_is_too_large(gpu_milli, mod
 async def test_fill_needs_gpus(nodes, jobs):
     with pytest.raises(SimulationError, match="packs GPUs"):
         await run(fill, nodes, jobs, 100)
+
+
+async def test_real_time_brings_no_step_between_the_arrivals_of_one_instant(monkeypatch):
+    clock, in_the_midst = VirtualClock(), []
+    async with Core(clock=clock) as core:
+        step = core.engine.scheduler.step
+
+        def watched_step(now_ns, budget, paused):
+            in_the_midst.append(bool(paused))
+            return step(now_ns, budget, paused)
+
+        async def ring_between_slices():
+            core.engine._ring()
+            await slices.let_others_run()
+
+        monkeypatch.setattr(core.engine.scheduler, "step", watched_step)
+        monkeypatch.setattr(engine, "let_others_run", ring_between_slices)
+        jobs = [job(f"j{i}", 0, 10) for i in range(150)]
+        report = await replay(Setup(core.connect, clock, slot_nodes(150).items), jobs)
+    assert report.completed == 150
+    assert set(in_the_midst) == {False}

@@ -171,8 +171,12 @@ class Engine:
             self._alarm = now_s + delay_s, loop.call_later(delay_s, self._ring)
 
     def _ring(self) -> None:
+        """The end of a request brings a step anyway. One in its midst would let real time decide
+        which of its inputs a timer precedes, even under a virtual clock."""
         self._alarm = None
-        self.poke()
+        busy = {session.rm_id for session in self._receiving if session not in self._stalled}
+        if not busy.issuperset(self.scheduler.tenants):
+            self.poke()
 
     def _step(self) -> bool:
         try:
