@@ -70,6 +70,14 @@ def test_a_run_of_asks_needs_few_scans_of_the_nodes(policy, most):
     assert driver.partition.nodes.scans <= most
 
 
+def test_jobs_that_differ_only_in_their_limit_need_few_scans_of_the_nodes():
+    driver = Driver("binpacking")
+    driver.run(*nodes(300, vcore=1), app("a"))
+    for i in range(200):
+        assert driver.run(ask("a", f"k{i}", traits=traits(limit_s=60 + i), vcore=1))
+    assert driver.partition.nodes.scans <= 8
+
+
 def test_finished_work_leaves_nothing_behind():
     driver = Driver("binpacking")
     driver.run(*nodes(4, vcore=100, memory=10**9))
