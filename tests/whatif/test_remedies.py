@@ -99,7 +99,7 @@ async def test_a_gang(start):
     c.gang("job", (2, "3Gi"), 8)
     assert await sentences(c) == [
         "starts now with 6 of 8 members",
-        "starts now with 2688Mi memory and 1300m vcore for each member at most",
+        "starts now with at most 2688Mi memory and 1300m vcore for each member",
         "starts now with 1 more node like n1",
     ]
     c.set_min_members("job", 6)
@@ -141,7 +141,7 @@ async def test_a_topology(start):
     c.gang("job", 1, 3, topology=racks(required="rack"))
     assert await sentences(c) == [
         "starts now with 2 of 3 members",
-        "starts now with 500m vcore for each member at most",
+        "starts now with at most 500m vcore for each member",
         "starts now without the rack rule",
         "starts now with 1 more node like b1",
     ]

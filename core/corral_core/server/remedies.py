@@ -148,7 +148,8 @@ def _clauses(job: Job, partition: Partition, app: Application, change: Change) -
     if change.resources or change.devices:
         sizes = [f"{spell_exactly(name, n)} {name}" for name, n in change.resources.items()]
         sizes += [_count(change.devices, "device")] * bool(change.devices)
-        yield f"with {' and '.join(sizes)}" + " for each member at most" * (not job.ask_key)
+        listed = " and ".join(filter(None, (", ".join(sizes[:-1]), sizes[-1])))
+        yield f"with {listed}" if job.ask_key else f"with at most {listed} for each member"
     if change.without:
         shapes = list(dict.fromkeys(ask.shape for ask in asks))
         yield "without " + " or ".join(_named(partition, shapes, each) for each in change.without)
