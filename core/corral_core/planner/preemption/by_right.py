@@ -10,7 +10,7 @@ from corral_core.objects.hold import Hold
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
-from corral_core.objects.resource import Shape, Totals
+from corral_core.objects.resource import Shape, Totals, fits
 from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.preemption.entitlement import Entitlement
@@ -32,6 +32,8 @@ _RUSH_VICTIMS = 32
 _RUSH_HASTE = 8
 _QUOTA_SAMPLE = 2000  # Victims that are compared at a time, when any under a quota would do.
 
+_NO_ROOM = "evicting all that it may would not make room"
+
 
 class Planner:
     def __init__(
@@ -48,6 +50,8 @@ class Planner:
             return Refusal(entitlement.denial)
         budget = _STEPS + _STEPS_PER_MEMBER * entitlement.members.count
         rule = ForAsk(partition, entitlement)
+        if only and not any(_has_anything(node, entitlement, rule) for node in only):
+            return Refusal(_NO_ROOM, rule.ripe_ns)
         with Trial(partition, budget) as trial:
             search = _Search(Clearing(partition, trial, rule, entitlement.right), entitlement, only)
             try:
@@ -60,8 +64,15 @@ class Planner:
             if found and (plan := search.finish()):
                 return plan
         obstacles = ", ".join(sorted(rule.obstacles))
-        cause = "evicting all that it may would not make room"
-        return Refusal(f"{cause}, given {obstacles}" if obstacles else cause, rule.ripe_ns)
+        return Refusal(f"{_NO_ROOM}, given {obstacles}" if obstacles else _NO_ROOM, rule.ripe_ns)
+
+
+def _has_anything(node: Node, entitlement: Entitlement, rule: ForAsk) -> bool:
+    """Whether a trial is worth it. Thousands of asks may each ask this of a node they reserve."""
+    if node.leaving or rule.candidates(node.allocations.values()):
+        return True
+    room = entitlement.right.room(node)
+    return any(fits(shape.need, room) for shape in entitlement.members.shapes)
 
 
 class _Search:

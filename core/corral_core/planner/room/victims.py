@@ -65,7 +65,7 @@ class Victims:
         self._sizes: dict[Amounts, float] = {}
         self._budgets: dict[int, int] = {}  # The evictions that each has been charged.
         # Taken from each gang, by task group.
-        self._members = defaultdict[Application, Counter[str]](Counter)
+        self._members: dict[Application, Counter[str]] = defaultdict(Counter)
         self._gang_costs: dict[Application, Cost] = {}
 
     def reach_into(self, leaf: Queue) -> Reach:
