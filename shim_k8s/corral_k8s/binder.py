@@ -13,7 +13,8 @@ from corral_k8s.predicates.view import NodeView
 from corral_k8s.records import GangDecision, PodRecord
 from corral_k8s.volumes import VolumeBindError
 
-IN_FLIGHT = 32
+IN_FLIGHT = 64  # With fewer, the API server and etcd batch less, and work more for each bind.
+_REPEATS = 32
 
 _EXPECTED = (VolumeBindError, PrepareError, ApiError, UnreachableError)
 
@@ -26,7 +27,7 @@ class Binder:
         # For the members of gangs, and for pods that have waited to be prepared.
         self._turn = asyncio.Lock()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
-        self._repeats = asyncio.Semaphore(IN_FLIGHT)
+        self._repeats = asyncio.Semaphore(_REPEATS)
         self._under_way: set[asyncio.Task[None]] = set()
         self._finishing = False
 

@@ -30,17 +30,20 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
         node.sent = node.sent_attachments = False
         if node.uid:
             cluster.touch_node(node)
+    telling = contained("tell a new core of a gang")
     for app in list(cluster.apps.values()):
         app.sent = app.refused = False
         if not app.pods:
-            applications.ended(cluster, app)
+            with telling:
+                applications.ended(cluster, app)
             cluster.touch_gang(app)  # It may have nodes kept for it.
     cluster.dirty_placed.clear()
     cluster.dirty_waiting.clear()
     for record in cluster.pods.values():
         # A pod whose bind has begun keeps its node. Any other decision is made again.
         record.sent, record.decided = None, ""
-        cluster.touch(record)
+        with telling:
+            cluster.touch(record)
     for record in filter(cluster.dirty_placed.__contains__, cluster.late):
         cluster.dirty_placed.move_to_end(record)  # They get only the quota that the rest leave.
     cluster.hardware.refresh()
@@ -79,10 +82,12 @@ def next_batch(cluster: Cluster) -> pb.Request:
 def _touch_what_follows(cluster: Cluster) -> None:
     """The pods and nodes that have changed by way of something else."""
     cluster.hardware.refresh()
-    with contained("bring the pods' filters up to date"):
+    updating = contained("bring the pods' filters up to date")
+    with updating:
         for uid in cluster.predicates.take_changed():
             if record := cluster.pods.get(uid):
-                cluster.touch(record)
+                with updating:
+                    cluster.touch(record)
     with contained("bring the nodes' volumes up to date"):
         for name in cluster.volumes.take_changed_nodes():
             if (node := cluster.nodes.get(name)) and node.uid:

@@ -142,6 +142,10 @@ class Container(Object, frozen=True):
     # Seldom read, and often long.
     env: msgspec.Raw = msgspec.Raw(b"[]")
 
+    def __post_init__(self) -> None:
+        # As decoded it is a view, which would keep a whole page of a list in memory.
+        msgspec.structs.force_setattr(self, "env", self.env.copy())
+
 
 class ClaimSource(Object, frozen=True):
     claim_name: str = ""

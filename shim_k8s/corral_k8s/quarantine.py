@@ -11,12 +11,13 @@ import logging
 import sys
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
+from corral_k8s.backlog import RETRY_S
 from corral_k8s.records import SCHEDULER_ERROR, UNKNOWN_DEMAND, NodeRecord, PodRecord
 
 if TYPE_CHECKING:
@@ -48,6 +49,17 @@ class contained:
         if isinstance(error, Exception):
             log.error("could not %s, which is a bug in Corral", self._task, exc_info=error)
         return isinstance(error, Exception)
+
+
+async def keep_going(task: str, run: Callable[[], Coroutine[None, None, None]]) -> None:
+    """Starts a loop again after it has failed. For one that scheduling can do without meanwhile."""
+    while True:
+        with contained(task):
+            await asyncio.create_task(run())  # Apart, so that only our own cancellation counts.
+            return
+        if (own := asyncio.current_task()) and own.cancelling():  # It failed while it was ending.
+            raise asyncio.CancelledError
+        await asyncio.sleep(RETRY_S)
 
 
 @dataclass(slots=True)

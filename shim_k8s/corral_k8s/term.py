@@ -25,6 +25,7 @@ from corral_k8s.patience import at_most
 from corral_k8s.predicates.filters import FilterSource
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
+from corral_k8s.quarantine import keep_going
 from corral_k8s.rivals import Rivals
 from corral_k8s.scope import EVERYTHING, Scope
 from corral_k8s.status import Status
@@ -118,8 +119,8 @@ class Term:
                 write_nominations(client, cluster),
                 write_statuses(client, cluster),
                 write_notes(client, cluster),
-                usage.run(),
-                charges.run(),
+                keep_going("store the usage history", usage.run),
+                keep_going("store the charges", charges.run),
                 _log_stats(cluster),
             ):
                 tasks.create_task(job)

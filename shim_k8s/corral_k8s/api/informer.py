@@ -14,7 +14,7 @@ from corral_k8s.api import backoff
 from corral_k8s.api.client import Client
 from corral_k8s.api.errors import ApiError, UnreachableError, parse_failure
 
-PAGE_SIZE = 2000
+PAGE_SIZE = 5000  # For each page, etcd counts all the keys that are left.
 WATCH_S = (300, 600)
 WATCH_GRACE_S = 30
 # A bookmark comes each minute. TCP's probes reach only as far as the load balancer.
@@ -26,6 +26,7 @@ YIELD_EVERY_S = 0.01
 
 _TELL_EVERY = 10
 _CATCH_UP_S = 1
+_CATCH_UP_EVENTS = 2000
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ class Informer(Generic[T]):
                     # A watch is served from a cache that may lag. A list waits for that cache.
                     params = self._filter | {"limit": "1"}
                     await self._client.request("GET", self.path, params=params, retry=False)
-                    if await self._watch(_CATCH_UP_S) > PAGE_SIZE:  # There may be more.
+                    if await self._watch(_CATCH_UP_S) > _CATCH_UP_EVENTS:  # There may be more.
                         self._resume_from = ""
         except (ApiError, UnreachableError, TimeoutError, *_UNDECODABLE):
             self._resume_from = ""

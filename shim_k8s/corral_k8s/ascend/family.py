@@ -28,6 +28,7 @@ from corral_k8s.hardware.family import Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import ConfigMap, Node, Pod
 from corral_k8s.predicates.demands import Demands
+from corral_k8s.quarantine import keep_going
 from corral_k8s.records import PodRecord
 from corral_proto import pb
 
@@ -81,7 +82,7 @@ class Ascend(Family):
         tasks.create_task(errands.read_replica_sets(self.client, self._unread, self._jobs))
         left = VOLCANO_SCHEDULER in self.cluster.rivals.contested
         if self.settings.nslb_version == "2.0" and not left:
-            tasks.create_task(publish_tors())
+            tasks.create_task(keep_going("publish the use of ToRs", publish_tors))
         if self.in_use.is_set():
             await watching
 

@@ -15,6 +15,7 @@ from corral_k8s.gangs.members import Link, member_of
 from corral_k8s.hardware.family import Family, Offer
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
+from corral_k8s.quarantine import keep_going
 from corral_k8s.records import PodRecord, demand_of
 from corral_k8s.recovery import holds, jobs, policy
 from corral_k8s.recovery.alerts import Alerts
@@ -74,8 +75,8 @@ class Recovery(Family):
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         await self.load()
-        for work in self._run(), self.store.run(), self.stopper.run():
-            tasks.create_task(work)
+        for work in self._run, self.store.run, self.stopper.run:
+            tasks.create_task(keep_going("look after jobs with faults", work))
 
     async def load(self) -> None:
         self._storm = await self.store.load()

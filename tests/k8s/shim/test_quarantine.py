@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 import pytest
 
 from corral_core.server import Core
-from corral_k8s import intake, quarantine
+from corral_k8s import changes, intake, quarantine
 from corral_k8s.backlog import Backlog
 from corral_k8s.binder import Binder
 from corral_k8s.families import FAMILIES
@@ -236,6 +236,33 @@ async def test_a_backlog_goes_on_after_an_item_that_fails(caplog):
     serving.cancel()
     assert done == [1]
     assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_replay_gets_past_a_pod_that_cannot_be_counted(plant):
+    async with site_with("a", pod("bad", "20", nodeName="a")) as site:
+        plant("cluster.Cluster.recount")
+        changes.start_afresh(site.cluster)
+        assert site.record("bad") in site.cluster.dirty_placed
+
+
+async def test_a_loop_is_started_again_until_it_is_cancelled(monkeypatch):
+    monkeypatch.setattr(quarantine, "RETRY_S", 0)
+    starts, running = [], asyncio.Event()
+
+    async def loop():
+        starts.append(1)
+        try:
+            if len(starts) == 3:
+                running.set()
+                await asyncio.Event().wait()
+        finally:
+            raise ZeroDivisionError
+
+    task = asyncio.create_task(quarantine.keep_going("count", loop))
+    await running.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), len(starts)) == (True, 3)
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from corral_k8s.gangs.kinds import Group
 from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
 from corral_k8s.hardware.family import Offer
 from corral_k8s.objects import Meta, Pod
+from corral_k8s.quarantine import keep_going
 from corral_k8s.recovery.config_maps import Mirror
 from corral_k8s.recovery.dialect import Dialect
 from corral_k8s.recovery.jobs import Job, Standing, Traits
@@ -55,7 +56,7 @@ class AscendFaults(Dialect):
         tasks.create_task(self.unwritten.serve(self.write, _AT_ONCE))
         if VOLCANO_SCHEDULER not in self.cluster.rivals.contested:  # Else they are its records.
             tasks.create_task(self._keep_records())
-        tasks.create_task(self._keep_tidy())
+        tasks.create_task(keep_going("forget the faults of what has gone", self._keep_tidy))
 
     def synced(self) -> None:
         self._found = set(map(_id, self.cluster.gangs.groups.values()))
@@ -185,7 +186,8 @@ class AscendFaults(Dialect):
         await self._ascend.in_use.wait()
         await self.load()
         self.ledger.touch()
-        await asyncio.gather(self.ledger.run(), self.reasons.run())
+        writers = self.ledger.run, self.reasons.run
+        await asyncio.gather(*(keep_going("record faults", each) for each in writers))
 
     async def _keep_tidy(self) -> NoReturn:
         while True:
