@@ -1,9 +1,13 @@
 """No slice of a request does much, and the slices together do what the whole would."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from corral_core import messages as m
-from corral_core.server import slices
+from corral_core.objects import meter
+from corral_core.server import charges, slices
+from corral_core.server.engine import Engine
 from tests.support import invariants
 from tests.support.driver import Driver, app, ask, node, traits
 
@@ -59,3 +63,19 @@ def test_waiting_asks_that_end_with_their_applications_count_towards_a_slice(mon
     ((rm_id, tenant),), left = core.tenants.items(), [m.RemoveApplication("", id) for id in "abcde"]
     core.apply(0, rm_id, slices.next_slice(tenant, left))
     assert len(left) == 3
+
+
+async def test_a_new_registration_enters_the_old_work_in_the_books_a_slice_at_a_time(monkeypatch):
+    monkeypatch.setattr(meter, "_SLICE", 10)
+    core = started(WORK["plain"]).core
+    ((rm_id, tenant),), entered = core.tenants.items(), []
+    books = tenant.partitions["default"].meter
+
+    async def let_others_run():
+        entered.append(len(books._open))
+
+    monkeypatch.setattr(charges, "let_others_run", let_others_run)
+    engine = Engine(core, lambda: core.now_ns, solver=None)
+    await engine.register(SimpleNamespace(rm_id=rm_id, ended=None), "", epoch=0)
+    assert entered == [30, 60]  # One node's each time.
+    assert core.tenants[rm_id] is not tenant

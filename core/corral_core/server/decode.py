@@ -13,7 +13,6 @@ from corral_core.messages import (
     AddApplication,
     Amounts,
     ChangeBudget,
-    ChangeClass,
     ChangeCount,
     ChangeGang,
     ChangeNode,
@@ -30,29 +29,20 @@ from corral_core.messages import (
     RefuseEviction,
     Release,
     RemoveApplication,
-    Rule,
-    RuleKind,
-    Scope,
     Seat,
-    Selector,
-    SelectorKind,
     SetAttributes,
     Traits,
     Usage,
-    Verdict,
 )
-from corral_core.server import device_codec, wire
-from corral_proto import charges, pb, rules, si
+from corral_core.server import device_codec, predicate_codec, wire
+from corral_proto import charges, pb, si
 from corral_proto.interning import intern
 
 PARTITION_ATTRIBUTE = "si/node-partition"
 _ACTIONS = {action.value: action for action in NodeAction}
-_KINDS = {kind.value: kind for kind in RuleKind}
-_SCOPES = {scope.value: scope for scope in Scope}
 _CONFIRMATIONS = (si.TIMEOUT, si.PREEMPTED_BY_SCHEDULER, si.PLACEHOLDER_REPLACED)
 _MOST_ROUNDS = 1000
 _CACHED_BYTES = 512
-_CACHED_CONSTRAINT_BYTES = 8192
 _CACHED_SIZES = 4096
 _MOST_KINDS = 128  # Of asks in a request. With more, comparing them does not pay.
 _LONGEST_SHORT_KEY = 127  # Its length takes one byte.
@@ -207,64 +197,6 @@ def ask(
     )
 
 
-def read_constraints(message: rules.Constraints) -> Constraints | None:
-    data = message.SerializeToString()
-    read = (
-        _read_constraints
-        if len(data) <= _CACHED_CONSTRAINT_BYTES
-        else _read_constraints.__wrapped__
-    )
-    return read(data) if data else None
-
-
-@lru_cache(maxsize=1024)
-def _read_constraints(data: bytes) -> Constraints:
-    message = rules.Constraints.FromString(data)
-    memberships = tuple(sorted((m.group, tuple(sorted(set(m.items)))) for m in message.memberships))
-    return Constraints(
-        message.class_id,
-        tuple(map(_rule, message.rules)),
-        memberships,
-        device_codec.request(message.devices) if message.HasField("devices") else None,
-        device_codec.read_topology(message.topology) if message.HasField("topology") else None,
-        tuple(map(_selector, message.selectors)),
-    )
-
-
-def _selector(selector: rules.LabelSelector) -> Selector:
-    known = selector.type in rules.LabelSelector.Type.values()
-    kind = SelectorKind(selector.type) if known else SelectorKind.UNKNOWN
-    return Selector(kind, selector.key, tuple(sorted(set(selector.values))))
-
-
-def _rule(rule: rules.Rule) -> Rule:
-    return Rule(
-        _KINDS.get(rule.kind, RuleKind.UNKNOWN),
-        rule.group,
-        _SCOPES.get(rule.scope, Scope.UNKNOWN),
-        rule.key,
-        rule.limit,
-        rule.eligible_class,
-        rule.min_domains,
-        rule.weight,
-        rule.outside_last,
-        rule.refusal,
-    )
-
-
-def _class_change(message: rules.ClassChange) -> ChangeClass:
-    def verdict(verdict: rules.Verdict) -> Verdict:
-        return Verdict(verdict.refusal, verdict.score)
-
-    return ChangeClass(
-        message.partition,
-        message.id,
-        verdict(message.otherwise) if message.HasField("otherwise") else None,
-        tuple((verdict(n.verdict), tuple(map(intern, n.node_ids))) for n in message.nodes),
-        message.drop,
-    )
-
-
 def release(message: si.AllocationRelease) -> Release:
     return Release(
         message.partitionName,
@@ -312,9 +244,8 @@ def change(message: pb.Change) -> Input | None:
         case "ask":
             wish = message.ask
             count = wish.count if wish.HasField("count") else None
-            constraints = (
-                read_constraints(wish.constraints) if wish.HasField("constraints") else None
-            )
+            constrained = wish.HasField("constraints")
+            constraints = predicate_codec.constraints(wish.constraints) if constrained else None
             disruption = _disruption(wish.disruption) if wish.HasField("disruption") else None
             rank = device_codec.rank(wish.rank) if wish.HasField("rank") else None
             seat = device_codec.read_seat(wish.seat) if wish.HasField("seat") else None
@@ -323,7 +254,7 @@ def change(message: pb.Change) -> Input | None:
         case "devices":
             return device_codec.node_devices(message.devices)
         case "predicate_class":
-            return _class_change(message.predicate_class)
+            return predicate_codec.class_change(message.predicate_class)
         case "attributes":
             new = message.attributes
             return SetAttributes(new.partition, new.node_id, _text_map(new.attributes))

@@ -17,7 +17,7 @@ from corral_core.messages import Effect, Input, SetBrakes
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
-from corral_core.server.charges import log_bills
+from corral_core.server.charges import catch_up, log_bills
 from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
 from corral_core.server.groups import GroupResolver
@@ -245,7 +245,9 @@ class Engine:
         replaced = StreamError(StatusCode.ABORTED, "this resource manager id has registered again")
         try:
             config = await read_sent_config(config_text)
-            # Reading a large config takes long enough for its sender to leave or be overtaken.
+            if known := self.scheduler.tenants.get(session.rm_id):
+                await catch_up(known.partitions.values())  # Its books are about to be closed.
+            # Those can take long enough for the sender to leave or be overtaken.
             if session.ended or arrival < self._registered_at.get(session.rm_id, 0):
                 raise session.ended or replaced
             self.scheduler.register(self.clock(), session.rm_id, config, epoch)

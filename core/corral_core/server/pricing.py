@@ -22,7 +22,7 @@ from corral_core.planner.pricing.bidders import Bidder
 from corral_core.planner.pricing.market import market
 from corral_core.planner.pricing.quotes import Quote, Where
 from corral_core.planner.reasons import incomplete
-from corral_core.server import decode
+from corral_core.server import predicate_codec
 from corral_core.server.engine import StreamError
 from corral_core.server.sentences import sentence
 from corral_core.server.views import View
@@ -53,7 +53,7 @@ def answer(
             (
                 each.count,
                 tuple(sorted(each.resources.items())),
-                decode.read_constraints(each.constraints),
+                predicate_codec.constraints(each.constraints),
             )
             for each in request.members
         ]
