@@ -1,19 +1,23 @@
 """The steady state of a full site, in virtual time, at two sizes.
 
 The core runs in this process with events on. Only its own CPU time counts, and a pause is the
-longest that it takes over one slice of inputs or one step, the warm-up included. A larger site
-reports more often, so that it does not gain from having more news in each message.
+longest that it takes over one slice of inputs, one step or one collection of garbage (the mock's
+too), the warm-up included. A larger site reports more often, so that it does not gain from having
+more news in each message.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
 from time import thread_time
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks import report, site
 from benchmarks.targets import Target
 from benchmarks.verify import BenchmarkError
 from benchmarks.workloads import GPU
 from corral_core.server import Core, tune_garbage_collector
+from corral_core.server.collector import COLLECTOR
 from corral_mock import ResourceManager
 from corral_mock.simulator import VirtualClock
 
@@ -41,17 +45,25 @@ class _Stopwatch:
         return timed
 
 
+def _ring_only_when_due(engine: Any, clock: VirtualClock) -> None:
+    """An alarm rings in real time, and would now and then fire timers ahead of a tick's news."""
+    set_alarm = engine._set_alarm
+    engine._set_alarm = lambda due_ns: due_ns and due_ns <= clock() and set_alarm(due_ns)
+
+
 async def measure(nodes: int, seconds: int = _MEASURED_S) -> dict[str, float]:
     clock, watch = VirtualClock(), _Stopwatch()
     start_ns, placed, evicted = clock(), 0, 0
-    async with (
-        Core(clock=clock) as core,
-        ResourceManager(core.connect, config=site.config(nodes), clock=clock) as rm,
-    ):
+    async with AsyncExitStack() as stack:
+        core = await stack.enter_async_context(Core(clock=clock))
+        rm = ResourceManager(core.connect, config=site.config(nodes), clock=clock)
+        await stack.enter_async_context(rm)
         engine, scheduler = core.engine, core.engine.scheduler
         engine.observer.watch()
-        for owner, name in (scheduler, "apply"), (scheduler, "step"), (engine, "flush"):
-            setattr(owner, name, watch.around(getattr(owner, name)))
+        _ring_only_when_due(engine, clock)
+        timed = (scheduler, "apply"), (scheduler, "step"), (engine, "flush"), (COLLECTOR, "keep_up")
+        for owner, name in timed:
+            stack.enter_context(patch.object(owner, name, watch.around(getattr(owner, name))))
         jobs = site.Site(rm, nodes)
         while jobs.submit(0) > nodes // 100:
             jobs.take(await rm.sync(), 0)
@@ -66,6 +78,8 @@ async def measure(nodes: int, seconds: int = _MEASURED_S) -> dict[str, float]:
             outcome = await rm.sync()
             if outcome.rejected:
                 raise BenchmarkError(f"the core rejected {outcome.rejected[0]}")
+            if engine.faults:
+                raise BenchmarkError("the core has had an internal error")
             placed, evicted = placed + len(outcome.allocated), evicted + len(rm.leaving)
             jobs.take(outcome, now_s)
         used = jobs.used()
