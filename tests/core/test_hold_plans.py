@@ -119,3 +119,23 @@ def test_beyond_the_horizon_a_gang_still_learns_when_its_nodes_are_free(monkeypa
     driver.run(app("g", min_members=2), ask("g", "k", count=2, where=where, vcore=2))
     driver.run(after_s=2)
     assert wait_s(driver) == 898
+
+
+def test_a_plan_that_has_come_out_the_same_again_stands_for_longer(costly):
+    hold = costly.partition.apps["g"].gang_hold
+    first_ns = hold.planned_ns - costly.now_ns
+    costly.run(m.Release("", "old", "n003-0"), after_s=first_ns // SECOND + 1)
+    assert hold.planned_ns - costly.now_ns == (hold.start_ns - costly.now_ns) // 4
+
+
+def test_holds_that_come_and_go_on_a_node_do_not_have_it_weighed_again(monkeypatch):
+    weighed, weigh = [], endings.first_room
+    monkeypatch.setattr(endings, "first_room", lambda *a: weighed.append(a) or weigh(*a))
+    driver = busy([[100 + i, 900 - i] for i in range(5)])
+    driver.run(m.Release("", "old", "n004-0"))
+    for index in range(3):
+        driver.run(app(f"a{index}"), ask(f"a{index}", "k", vcore=2, memory=1))
+        driver.run(after_s=2)
+        assert driver.partition.nodes.by_id["n004"].kept
+        driver.run(m.RemoveApplication("", f"a{index}"))
+    assert len(weighed) == 5

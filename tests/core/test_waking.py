@@ -3,6 +3,7 @@
 import pytest
 
 from corral_core import messages as m
+from corral_core.objects.vacancies import Vacancies
 from tests.support.driver import Driver, app, ask, node
 from tests.support.histories import SECOND
 
@@ -51,3 +52,24 @@ def test_a_change_to_their_own_class_wakes_them(members, after_s):
     driver.run(m.ChangeClass("", 3, m.Verdict(), ((m.Verdict("no"), ("side",)),)))
     driver.run(after_s=after_s)
     assert len(driver.run(m.ChangeClass("", 3, m.Verdict()))) == 10
+
+
+def test_room_for_a_small_hold_is_not_offered_to_all_the_larger_ones_first(monkeypatch):
+    def looks(large):
+        driver = Driver()
+        driver.run(*(node(f"n{i}", vcore=8) for i in range(large + 1)), app("big"))
+        driver.run(node("side", vcore=1), m.SetAttributes("", "side", {"pool": "side"}))
+        driver.run(ask("big", "r", on="side", vcore=1), ask("big", "full", large + 1, vcore=8))
+        driver.run(node("spare", vcore=1000), m.SetAttributes("", "spare", {"pool": "spare"}))
+        for i, size in enumerate([8] * large + [1]):
+            avoiding = m.Selector(m.SelectorKind.NOT_IN_SET, "pool", ("spare", f"z{i}"))
+            driver.run(ask("big", f"k{i}", where=m.Constraints(selectors=(avoiding,)), vcore=size))
+        driver.run(after_s=3)
+        assert len(driver.partition.turns.holds()) == large + 1
+        asked.clear()
+        assert len(driver.run(m.Release("", "big", "r"))) == 1
+        return len(asked)
+
+    asked, ask_for = [], Vacancies.nodes_for
+    monkeypatch.setattr(Vacancies, "nodes_for", lambda *a: asked.append(a) or ask_for(*a))
+    assert looks(3) == looks(30)

@@ -4,18 +4,26 @@ Most releases are of no use to any of them, and what one can use is gone after t
 here takes a look at each size, however many sleep and in however many queues.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from corral_core.messages import Amounts
 from corral_core.objects.node import Node
 from corral_core.objects.resource import GangShape, Shape
-from corral_core.objects.vacancies import Room, Suitability, Wish, end_of
+from corral_core.objects.suitability import Wish
+from corral_core.objects.vacancies import Vacancies
 
 _MAX_SIZES = 256  # With more, any node is taken to be of use.
 
+SizeKey = tuple[tuple[str, int], ...]
+
+
+def size_key(shape: Shape) -> SizeKey:
+    """The same for shapes whose amounts are within a factor of two."""
+    return tuple([(name, amount.bit_length()) for name, amount in shape.need])
+
 
 class _Size:
-    """Shapes whose amounts are within a factor of two. It stands for the least choosy of them."""
+    """Shapes with one key. It stands for the least choosy of them."""
 
     __slots__ = ("limit_ns", "lost", "nodes", "shape", "version", "wishes")
 
@@ -29,13 +37,12 @@ class _Size:
 
 
 class Demand:
-    def __init__(self, room: Room, suitability: Suitability, now: Callable[[], int]) -> None:
+    def __init__(self, vacancies: Vacancies) -> None:
         self.everywhere = False  # Something has eased that is not a matter of single nodes.
         self.classes: dict[int, int] = {}  # How many of the sleeping shapes have each.
-        self._suitability = suitability
-        self._room = room
-        self._now = now
-        self._sizes: dict[tuple[tuple[str, int], ...], _Size] = {}
+        self._suitability = vacancies.suitability
+        self._offers = vacancies.offers
+        self._sizes: dict[SizeKey, _Size] = {}
         self._required = 0  # Shapes that need one node. They may take room that others may not.
         self._nodes: list[Node] = []
         self._listed: set[Node] = set()
@@ -48,7 +55,7 @@ class Demand:
         if shape.required_node:
             self._required += sign
             return
-        key = tuple([(name, amount.bit_length()) for name, amount in shape.need])
+        key = size_key(shape)
         size = self._sizes.get(key) or self._sizes.setdefault(key, _Size(shape.need))
         wish = (shape.filtered.class_id, shape.filtered.selectors) if shape.filtered else None
         if count := size.wishes.get(wish, 0) + sign:
@@ -93,10 +100,8 @@ class Demand:
     def _wants(self, node: Node) -> bool:
         if self._required or len(self._sizes) > _MAX_SIZES:
             return True
-        room_on, now_ns = self._room.on, self._now()
         for size in self._sizes.values():
-            until = room_on(node, size.shape)
-            if until and until >= end_of(size.limit_ns, now_ns) and self._suits(size, node):
+            if self._offers(node, size.shape, size.limit_ns) and self._suits(size, node):
                 return True
         return False
 

@@ -9,18 +9,27 @@ from sortedcontainers import SortedList
 
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask, Rows
+from corral_core.objects.layouts import Layout
 from corral_core.objects.node import Node, Standing
-from corral_core.objects.resource import Shape, Totals, add
+from corral_core.objects.resource import Shape, Totals
 
 Ending = tuple[int, Collection[Allocation]]
 
-_MAX_ROWS, _MAX_SIZES = 4096, 32  # For which starts are remembered.
+_MAX_ROWS, _MAX_SIZES = 32_768, 32  # For which starts are remembered.
 
 
 class Prospects(NamedTuple):
     rows: Rows
     first_ends: Column  # 0 where nothing has a limit.
     now: Mask  # Whether they have the amounts already.
+
+
+class _Starts(dict[Hashable, int]):
+    """When one node has room for each size. Holds and trials come and go without changing that."""
+
+    __slots__ = ("basis", "standing")
+    basis: tuple[Layout, Totals]
+    standing: Standing | None  # While the node has this one, not even the basis needs a look.
 
 
 class Endings:
@@ -35,8 +44,7 @@ class Endings:
         self._outdated: Mask = np.ones(len(row), bool)
         self._first: Column = np.zeros(len(row), np.int64)  # Its first end. 0 if it has none.
         self._due: dict[str, Column] = {}  # All that ends on it.
-        # When it has room for each size, for as long as the node keeps that standing.
-        self._starts: dict[int, tuple[Standing | None, dict[Hashable, int]]] = {}
+        self._starts: dict[int, _Starts] = {}
 
     def __bool__(self) -> bool:
         return bool(self._at)
@@ -76,13 +84,18 @@ class Endings:
     def start_ns(self, row: int, node: Node, shape: Shape) -> int:
         """`first_room`'s time, for one of the `prospects`. Many asks weigh the same nodes."""
         known = self._starts.get(row)
-        if known is None or known[0] is not node.standing or len(known[1]) > _MAX_SIZES:
-            if len(self._starts) >= _MAX_ROWS:
-                self._starts.clear()
-            known = self._starts[row] = node.standing, {}
+        if known is None or not (node.standing and known.standing is node.standing):
+            basis = node.layout, node.unused()
+            if known is None or known.basis != basis:
+                if len(self._starts) >= _MAX_ROWS:
+                    self._starts.clear()
+                known = self._starts[row] = _Starts()
+            known.basis, known.standing = basis, node.standing
         size = shape.need, shape.devices
-        if (start_ns := known[1].get(size)) is None:
-            start_ns = known[1][size] = first_room(node, shape)[0]
+        if (start_ns := known.get(size)) is None:
+            if len(known) >= _MAX_SIZES:
+                known.clear()
+            start_ns = known[size] = first_room(node, shape)[0]
         return start_ns
 
     def _refresh(self, columns: Columns, rows: Rows) -> None:
@@ -114,6 +127,7 @@ def first_room(node: Node, shape: Shape) -> tuple[int, Totals]:
         if each.end_ns > start_ns and node.takes(shape, room):
             return start_ns, room
         if not (shape.devices and each.traits.pinned()):  # Its devices are never held.
-            add((room,), each.room, 1)
+            for name, amount in each.room:
+                room[name] = room.get(name, 0) + amount
             start_ns = each.end_ns
     return start_ns if node.takes(shape, room) else FOR_EVER, room

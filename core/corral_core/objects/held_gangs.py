@@ -7,11 +7,11 @@ from corral_core.messages import Amounts
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.node_gates import NodeGates
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import GangShape, Shape
-from corral_core.objects.vacancies import ToRun, Vacancies, end_of
 
-_FEW_NODES = 64  # Beyond that, the gang's own turn is the quicker way to count.
+_SHORTEST_NS = 1  # Of run-time limits.
 
 
 class _Group(NamedTuple):
@@ -23,11 +23,11 @@ class HeldGangs:
     """They are grouped by size, since most room that comes free is too small for any of them."""
 
     def __init__(
-        self, nodes: NodeCollection, root: Queue, vacancies: Vacancies, now: Callable[[], int]
+        self, nodes: NodeCollection, root: Queue, gates: NodeGates, now: Callable[[], int]
     ) -> None:
         self._nodes = nodes
         self._root = root
-        self._vacancies = vacancies
+        self._gates = gates
         self._now = now
         # By whether they exceed all that is free, and then by what they need in all, or else each.
         self._groups: dict[tuple[bool, Amounts], _Group] = {}
@@ -57,31 +57,18 @@ class HeldGangs:
         return list(self._keys if roomier is None else self._helped_by(roomier))
 
     def _helped_by(self, roomier: Collection[Node]) -> Iterator[Hold]:
-        room = ToRun()
+        offers = self._gates.vacancies.offers
         for (beyond_root, _), (size, gangs) in self._groups.items():
             if beyond_root:
                 yield from gangs if self._root.quota.admits(size) else ()
-            elif useful := [(node, until) for node in roomier if (until := room.on(node, size))]:
-                for hold, gang in gangs.items():
-                    if self._takes_one(useful, gang.member) and self._has_room(hold, gang):
-                        yield hold
+            elif useful := [node for node in roomier if offers(node, size, _SHORTEST_NS)]:
+                yield from (hold for hold, gang in gangs.items() if self._helps(useful, hold, gang))
 
-    def _takes_one(self, useful: list[tuple[Node, int]], member: Shape) -> bool:
-        end_ns, wish = end_of(member.limit_ns, self._now()), member.filtered
-        return any(
-            until >= end_ns and not (wish and self._nodes.refused(wish, node.id))
-            for node, until in useful
-        )
-
-    def _has_room(self, hold: Hold, gang: GangShape) -> bool:
-        """Topology apart, and if it is quick to tell."""
-        member, vacancies = gang.member, self._vacancies
-        if max(gang.count, len(hold.needs)) > _FEW_NODES:
-            return True
-        vacancies.refused(member)
-        if (others := vacancies.nodes_for(member, gang.count)) is None:
-            return True
-        right = Right(member, self._now(), hold)
-        nodes = hold.needs.keys() | others
-        enough = len(others) == gang.count
-        return enough or sum(node.slots(member, right.room(node)) for node in nodes) >= gang.count
+    def _helps(self, useful: list[Node], hold: Hold, gang: GangShape) -> bool:
+        member, vacancies = gang.member, self._gates.vacancies
+        for node in useful:
+            refused = member.filtered and self._nodes.refused(member.filtered, node.id)
+            if not refused and vacancies.offers(node, member, member.limit_ns):
+                vacancies.refused(member)
+                return self._gates.may_fit(gang, Right(member, self._now(), hold))
+        return False

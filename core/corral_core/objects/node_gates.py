@@ -1,21 +1,23 @@
 """The gates behind which entries sleep that lack a node, and what each of them admits."""
 
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import NamedTuple
 
 from corral_core.messages import Amounts
-from corral_core.objects.demand import Demand
+from corral_core.objects.demand import Demand, SizeKey, size_key
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import GangShape, Shape
-from corral_core.objects.vacancies import Room, Suitability, ToHold, ToRun, Vacancies
+from corral_core.objects.suitability import Suitability
+from corral_core.objects.vacancies import ToHold, ToRun, Vacancies
 from corral_core.objects.waiting import Gate
 
 MAX_NODES = 512  # When more gain room at once, it is quicker to ask the sleepers than each node.
 _MAX_NEEDS = 64
+_MAX_SIZES = 64  # With gates of their own.
+_FEW_NODES = 64  # Beyond that, a scan is the quicker way to count.
 
 
 class _Pair(NamedTuple):
@@ -44,12 +46,14 @@ class NodeGates:
         # Gangs that were passed over since they exceed all that is free, by their need.
         self._beyond_root: dict[Amounts, Shape] = {}
 
-        room = partial(self._pair, ToRun(), self._can_place, self.vacancies.rules_out, True)
-        self._for_holds, self._for_runs = room(), room()
-        self._for_gangs = self._pair(ToRun(), self._can_place_gang, self._no_member_fits, False)
-        self._to_hold = self._pair(ToHold(), self._could_hold, self._cannot_hold, True)
+        self._for_runs = _Pair(self._room_gate(), self._room_gate())
+        self._for_gangs = _Pair(self._gang_gate(), self._gang_gate())
+        self._to_hold = _Pair(self._hold_gate(), self._hold_gate())
         self._of_queues = (*self._for_runs, *self._for_gangs, *self._to_hold)
-        self._by_node = (*self._for_holds, *self._of_queues)
+        # All holds are in one line, and the oldest are those that little room suits. With a gate
+        # for each size, room for a small one is not offered to them first. Ruled ones are apart.
+        self._for_holds: dict[tuple[bool, SizeKey], Gate] = {}
+        self._by_node = [*self._of_queues]
 
         # These cannot tell which nodes matter to their sleepers.
         self._blind = self._required_room, self._required_holdable, self.gang_holdable = [
@@ -57,22 +61,34 @@ class NodeGates:
             for admits in (self._can_place, nodes.could_hold, self._could_hold_gang)
         ]
 
-    def _pair(
-        self,
-        room: Room,
-        admits: Callable[[Shape], bool],
-        rules_out: Callable[[Shape], bool],
-        by_size: bool,
-    ) -> _Pair:
-        gate = partial(Gate, admits, self._eased, by_size=by_size, rules_out=rules_out)
-        return _Pair(*(gate(demand=Demand(room, self._suitability, self._now)) for _ in range(2)))
+    def _room_gate(self) -> Gate:
+        demand, rules_out = Demand(self.vacancies), self.vacancies.rules_out
+        return Gate(self._can_place, self._eased, by_size=True, rules_out=rules_out, demand=demand)
+
+    def _gang_gate(self) -> Gate:
+        admits, demand = self._can_place_gang, Demand(self.vacancies)
+        return Gate(admits, self._eased, by_size=False, rules_out=self._no_member, demand=demand)
+
+    def _hold_gate(self) -> Gate:
+        admits, demand = self._could_hold, Demand(self._unheld)
+        return Gate(admits, self._eased, by_size=True, rules_out=self._cannot_hold, demand=demand)
 
     # Which gate
 
     def room(self, shape: Shape, *, held: bool = False) -> Gate:
         if shape.required_node:
             return self._required_room
-        return self._for_holds(shape) if held else self._for_runs(shape)
+        return self._room_for_hold(shape) if held else self._for_runs(shape)
+
+    def _room_for_hold(self, shape: Shape) -> Gate:
+        key = shape.is_ruled(), size_key(shape)
+        if key not in self._for_holds:
+            self._for_holds = {each: gate for each, gate in self._for_holds.items() if gate.wards}
+            key = key if len(self._for_holds) < _MAX_SIZES else (key[0], ())
+            if key not in self._for_holds:
+                self._for_holds[key] = self._room_gate()
+            self._by_node = [*self._for_holds.values(), *self._of_queues]
+        return self._for_holds[key]
 
     def gang_room(self, gang: Shape) -> Gate:
         assert isinstance(gang, GangShape)
@@ -98,8 +114,11 @@ class NodeGates:
         return False
 
     def rules_eased(self) -> None:
-        for pair in (self._for_holds, self._for_runs, self._for_gangs, self._to_hold):
+        for pair in (self._for_runs, self._for_gangs, self._to_hold):
             pair.ruled.ease()
+        for (ruled, _), gate in self._for_holds.items():
+            if ruled:
+                gate.ease()
 
     def release_spoken_for(self) -> None:
         """Sleepers have been passed over for room that is not taken yet."""
@@ -116,7 +135,7 @@ class NodeGates:
 
     def tell_holds(self, nodes: Collection[Node], *, afresh: bool) -> None:
         """`afresh` says that every sleeping hold has been looked at since the last time."""
-        for gate in self._for_holds:
+        for gate in self._for_holds.values():
             if afresh and gate.demand and gate not in self._eased:
                 gate.demand.settle()
             if gate.wards:
@@ -151,6 +170,18 @@ class NodeGates:
 
     # What they admit
 
+    def may_fit(self, gang: GangShape, right: Right) -> bool:
+        """False only if too few have room, topology apart, and that is quick to tell."""
+        own = right.own.needs if right.own else {}
+        if right.urgent or right.over or max(gang.count, len(own)) > _FEW_NODES:
+            return True
+        member = gang.member
+        others = self.vacancies.nodes_for(member, gang.count)
+        if others is None or len(others) == gang.count:
+            return True
+        slots = sum([node.slots(member, right.room(node)) for node in own.keys() | others])
+        return slots >= gang.count
+
     def _can_place(self, shape: Shape) -> bool:
         nodes = self._nodes
         if shape in self.spoken_for:
@@ -180,12 +211,15 @@ class NodeGates:
             if shape.need not in self._beyond_root:
                 self._beyond_root[shape.need] = Shape(shape.need)
             return False
-        right = Right(shape.member, self._now())
-        if not (count := room_for(self._nodes, shape.member, shape.count, right)):
-            self.vacancies.refused(shape.member)
+        member, right = shape.member, Right(shape.member, self._now())
+        if not (member.plain or self.may_fit(shape, right)):
+            return False
+        count = room_for(self._nodes, member, shape.count, right)
+        if count < (1 if member.plain else shape.count):
+            self.vacancies.refused(member)
         return count == shape.count
 
-    def _no_member_fits(self, shape: Shape) -> bool:
+    def _no_member(self, shape: Shape) -> bool:
         assert isinstance(shape, GangShape)
         return not shape.member.required_node and self.vacancies.rules_out(shape.member)
 

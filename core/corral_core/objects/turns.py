@@ -32,7 +32,7 @@ class Turns:
         # Nodes that have gained room. The holds hear of them first, and the queues of what is left.
         self._for_holds: dict[Node, None] = {}
         self._for_queues: dict[Node, None] = {}
-        self._held_gangs = HeldGangs(nodes, root, self.gates.vacancies, now)
+        self._held_gangs = HeldGangs(nodes, root, self.gates, now)
         # To wake whenever room comes free, since no gate can tell if it would help.
         self.restless: dict[Application, None] = {}
         self.restless_holds: dict[Hold, None] = {}

@@ -1,7 +1,8 @@
 """Where each size may still go, so that most sleepers are passed over without a look at the nodes.
 
-A long backlog has few sizes and many classes. Sets of nodes are kept as the bits of an integer, so
-"has any node of this class room for this size" is one AND.
+This is the only statement of what room is of use to a sleeper. `demand.py` and `held_gangs.py` ask
+it about the nodes that have just gained room, and a ward about one sleeper's shape. A long backlog
+has few sizes and many classes, so "has any node of this class room for this size" is one AND.
 """
 
 from collections.abc import Callable, Collection
@@ -9,19 +10,16 @@ from typing import Protocol
 
 import numpy as np
 
-from corral_core.messages import Amounts, Constraints, DeviceRequest, Selector
-from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask
+from corral_core.messages import Amounts, DeviceRequest
+from corral_core.objects.columns import FOR_EVER, Column, Columns
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
 from corral_core.objects.resource import Shape
+from corral_core.objects.suitability import Suitability, bits
 
 _MAX_CELLS = 2**22
-_MAX_CLASSES = 10_000
 _MAX_LIMITS = 32  # For one size.
 _MAX_GAINS = 4096
 _FEW = 128  # Looking at more nodes one by one takes longer than a scan of all.
-
-Wish = tuple[int, tuple[Selector, ...]]  # A class, and the selectors that narrow it.
 
 
 class Room(Protocol):
@@ -76,43 +74,9 @@ class ToHold:
         return until
 
 
-def end_of(limit_ns: int, now_ns: int) -> int:
+def _end_of(limit_ns: int, now_ns: int) -> int:
     """Until when work that starts now needs its room."""
     return min(FOR_EVER, now_ns + limit_ns) if limit_ns else FOR_EVER
-
-
-class Suitability:
-    """The nodes that each wish allows."""
-
-    def __init__(self, nodes: NodeCollection) -> None:
-        self.version = 0  # Rises when `columns` finds that rows have moved, or classes changed.
-        self._nodes = nodes
-        self._known: dict[Wish, int] = {}
-        self._versions = -1, -1
-
-    def of(self, wish: Wish) -> int:
-        suited = self._known.get(wish)
-        if suited is None or self._versions[1] != self._nodes.filters.version:
-            columns = self.columns()
-            wanted = self._nodes.filters.wanted(Constraints(class_id=wish[0], selectors=wish[1]))
-            suited = self._known[wish] = _bits(wanted.passes(columns))
-        return suited
-
-    def forget_class(self, id: int) -> None:
-        """That class has just changed. If nothing else has, what is known of the others stays."""
-        layout, version = self._versions
-        if version + 1 == self._nodes.filters.version:
-            self._versions = layout, version + 1
-            self._known = {wish: rows for wish, rows in self._known.items() if wish[0] != id}
-
-    def columns(self) -> Columns:
-        columns = self._nodes.columns()
-        versions = columns.layout, self._nodes.filters.version
-        if versions != self._versions or len(self._known) > _MAX_CLASSES:
-            self._versions = versions
-            self.version += 1
-            self._known.clear()
-        return columns
 
 
 class _Size:
@@ -129,7 +93,7 @@ class Vacancies:
 
     def __init__(self, room: Room, suitability: Suitability, now: Callable[[], int]) -> None:
         self._room = room
-        self._suitability = suitability
+        self.suitability = suitability
         self._now = now
         self._sizes: dict[tuple[Amounts, DeviceRequest | None], _Size] = {}
         self._gains: list[Node] = []
@@ -147,10 +111,15 @@ class Vacancies:
         else:
             self._gains += nodes
 
+    def offers(self, node: Node, size: Shape, limit_ns: int) -> bool:
+        """Whether the node has room for that size, for work with this run-time limit."""
+        until = self._room.on(node, size)
+        return until > 0 and until >= _end_of(limit_ns, self._now())
+
     def refused(self, shape: Shape) -> None:
         """Begins to follow the size of a shape that has no place, if other shapes may share it."""
         if (shape.filtered or shape.limit_ns) and not shape.required_node:
-            columns, version = self._suitability.columns(), self._suitability.version
+            columns, version = self.suitability.columns(), self.suitability.version
             if version != self._version or len(self._sizes) * len(columns.nodes) > _MAX_CELLS:
                 self._forget()
                 self._version, self._nodes, self._row = version, columns.nodes, columns.row
@@ -176,16 +145,16 @@ class Vacancies:
         if (rows := size.by_limit.get(shape.limit_ns)) is None:
             if len(size.by_limit) >= _MAX_LIMITS:
                 size.by_limit.clear()
-            end_ns = end_of(shape.limit_ns, self._now())
-            rows = size.by_limit[shape.limit_ns] = _bits(size.until >= end_ns)
+            end_ns = _end_of(shape.limit_ns, self._now())
+            rows = size.by_limit[shape.limit_ns] = bits(size.until >= end_ns)
         if rows and (wish := shape.filtered):
-            rows &= self._suitability.of((wish.class_id, wish.selectors))
-            if self._version != self._suitability.version:
+            rows &= self.suitability.of((wish.class_id, wish.selectors))
+            if self._version != self.suitability.version:
                 return None
         return self._confirmed(size, shape, rows, most) if rows else []
 
     def _confirmed(self, size: _Size, shape: Shape, rows: int, most: int) -> list[Node] | None:
-        found, end_ns = list[Node](), end_of(shape.limit_ns, self._now())
+        found, end_ns = list[Node](), _end_of(shape.limit_ns, self._now())
         for _ in range(_FEW):
             row = rows.bit_length() - 1
             until = self._room.on(self._nodes[row], shape)
@@ -217,7 +186,3 @@ class Vacancies:
     def _forget(self) -> None:
         self._sizes.clear()
         self._gains.clear()
-
-
-def _bits(mask: Mask) -> int:
-    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")

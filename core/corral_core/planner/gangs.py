@@ -187,7 +187,7 @@ class _Attempt:
             shape = members.standard
             right = self._bid.right(shape) if self._bid else Right(shape, partition.now_ns, own)
             self.refused_by = fit.without_room(self._app, members.total, right)
-            if self.refused_by or packing.hopeless(nodes, members, right):
+            if self.refused_by or self._hopeless(members, right, only=len(options) == 1):
                 continue
             self.steps += members.count
             with Trial(partition, budget) as trial:
@@ -202,6 +202,16 @@ class _Attempt:
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
                 budget = trial.budget
         return False
+
+    def _hopeless(self, members: Members, right: Right, *, only: bool) -> bool:
+        """Several choices share a budget, so what is remembered must not decide which are tried."""
+        partition, gang = self._partition, members.total
+        gates = partition.turns.gates
+        return (
+            only
+            and isinstance(gang, GangShape)
+            and not (gang.member.plain or gates.may_fit(gang, right))
+        ) or packing.hopeless(partition.nodes, members, right)
 
     def _commit(self, trial: Trial, members: Members) -> None:
         seq, asks = self._partition.seq, {ask: ask.remaining for ask, _ in members.picks}

@@ -28,6 +28,8 @@ _PAUSE_PER_STEP_NS = 50_000
 # A start that is far off is seldom bettered. The pause is then so many times longer, but no more
 # than that part of the wait.
 _PATIENCE = 16
+# Nor is a plan that has just come out as it was, since its nodes drain while the others refill.
+_CONFIRMED = 4
 
 
 def plan(
@@ -64,10 +66,11 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
     if hold.purpose is MENDING and hold.app.quorum and (kept := hold.app.quorum.terms.kept):
         found = _with_kept_nodes(partition, found, kept)
     now_ns, later = partition.now_ns, found.start_ns > hold.start_ns
+    same = found.start_ns == hold.start_ns and found.needs == hold.needs
     partition.holds.set_room(hold, found.needs, found.start_ns, found.kept)
     partition.holds.set_quota(hold, quota, again=later)
     partition.planning_steps += found.steps
-    hold.stale, hold.planned_ns = False, now_ns + _pause_ns(partition, found)
+    hold.stale, hold.planned_ns = False, now_ns + _pause_ns(partition, found, same=same)
     if hold.roams:
         partition.turns.planned[hold] = None
     if found.start_ns:
@@ -76,11 +79,15 @@ def adopt(partition: Partition, hold: Hold, found: Promise, quota: Amounts) -> N
         partition.timers.cancel(Timer.REPLAN, hold)
 
 
-def _pause_ns(partition: Partition, found: Promise) -> int:
+def _pause_ns(partition: Partition, found: Promise, *, same: bool) -> int:
     steps = found.steps * max(1, partition.holds.for_gangs)
-    pause_ns = steps * _PAUSE_PER_STEP_NS if steps > _QUICK_STEPS else 0
+    if steps <= _QUICK_STEPS:
+        return 0
+    least_ns, longer = steps * _PAUSE_PER_STEP_NS, _CONFIRMED if same else 1
+    if not found.start_ns:
+        return least_ns * longer
     wait_ns = found.start_ns - partition.now_ns
-    return max(pause_ns, min(pause_ns * _PATIENCE, wait_ns // _PATIENCE))
+    return max(least_ns, longer * min(least_ns * _PATIENCE, wait_ns // _PATIENCE))
 
 
 def _with_kept_nodes(partition: Partition, found: Promise, kept: KeptNodes) -> Promise:
