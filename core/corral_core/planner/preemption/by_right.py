@@ -20,13 +20,14 @@ from corral_core.planner.preemption.survey import Survey
 from corral_core.planner.room.clearing import Clearing
 from corral_core.planner.room.draft import REPACK_STEPS, Draft
 from corral_core.planner.room.offers import Offers
-from corral_core.planner.room.search import SURVEY_STEPS, make_room, make_room_for_sets
+from corral_core.planner.room.search import make_room, make_room_for_sets
 from corral_core.planner.room.victims import GUARANTEES
 from corral_core.planner.trial import OverBudgetError, Trial
 
 # A step is about the work of weighing one victim.
 _STEPS = 60_000
 _STEPS_PER_MEMBER = 200
+_SET_SURVEY_STEPS = 4000
 # While more than so many victims are leaving, many plans are being made, and each does with less.
 _RUSH_VICTIMS = 32
 _RUSH_HASTE = 8
@@ -137,7 +138,7 @@ class _Search:
             return Survey(clearing, shape, members.shapes[shape], haste, self._only)
 
         clearing.open_for(members, self._only)
-        if not make_room_for_sets(draft, members, SURVEY_STEPS // haste):
+        if not make_room_for_sets(draft, members, _SET_SURVEY_STEPS // haste):
             return False
         loose = members.loose()
         return make_room(draft, loose.picks if loose else [], offers, members.vetoes) or (

@@ -28,6 +28,7 @@ from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
 
 _STEPS_PER_VICTIM = 12  # In a thorough attempt, which takes it and mostly puts it back.
 _STEPS_PER_ROUND = 200
+_SET_SURVEY_STEPS = 10_000
 _ALL_NODES = 64  # Up to so many, a search for nodes leaves none out.
 _SMALL_GANG = 64  # A larger one is not placed anew to spare one victim, which takes too long.
 
@@ -93,7 +94,7 @@ class Attempts:
 
             try:
                 draft.clearing.open_for(members)
-                found = make_room_for_sets(draft, members)
+                found = make_room_for_sets(draft, members, _SET_SURVEY_STEPS)
                 found = found and make_room(draft, picks, offers, members.vetoes)
             except OverBudgetError:
                 return Outcome(None, False)

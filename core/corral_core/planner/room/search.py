@@ -19,11 +19,9 @@ from corral_core.planner.room.offers import Offers
 from corral_core.planner.room.one_node import Rung
 from corral_core.planner.room.sets import Clearance
 
-SURVEY_STEPS = 10_000  # For each choice among a set's domains or nodes.
 
-
-def make_room_for_sets(draft: Draft, members: Members, survey_steps: int = SURVEY_STEPS) -> bool:
-    """For those members that have a topology. They go first."""
+def make_room_for_sets(draft: Draft, members: Members, survey_steps: int) -> bool:
+    """For members with a topology, which go first. Each choice of domain or node gets the steps."""
     nodes, trial = draft.clearing.partition.nodes, draft.clearing.trial
     if members.in_sets:
         mark, among = trial.mark(), np.ones(len(nodes.by_id), bool)
