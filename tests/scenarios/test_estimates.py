@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from corral_core.planner.outlook import forecast
+from corral_core.planner.estimates import forecast
 from corral_core.server import views
 from corral_core.snapshot.save import save_partition
 from corral_proto import rules as wire

@@ -102,6 +102,10 @@ class Columns:
         """The nodes with a claim that may not need its room before then."""
         return self.held_until >= min(end_ns, FOR_EVER)
 
+    def only(self, node_id: str) -> Mask:
+        mask: Mask = np.arange(len(self.nodes)) == self.row.get(node_id, -1)
+        return mask
+
     def leaving(self, name: str) -> Column:
         return self._column("leaving", name)
 

@@ -280,6 +280,11 @@ class NodeCollection:
         node.weight = sum(weight for _, weight, _ in node.terms) or 1.0
         self.changed(node)
 
+    def open_to(self, shape: Shape) -> Mask:
+        """`Node.is_open_to` for all rows. The answer must not be changed."""
+        columns = self.columns()
+        return columns.only(shape.required_node) if shape.required_node else columns.schedulable
+
     def is_choosy(self, shape: Shape) -> bool:
         """Whether the first node that fits and passes may still not be the one."""
         constraints = shape.filtered

@@ -120,9 +120,13 @@ class Queue:
         staying = ((name, used - quota.leaving.get(name, 0)) for name, used in quota.used.items())
         return dict(lacking([pair for pair in staying if pair[0] in quota.max], quota.max))
 
-    def has_hold_slot(self) -> bool:
+    def most_holders(self) -> int:
+        """How many of its blocked jobs count as the first."""
         most = self.settings.reservation_jobs
-        return len(self.holders) < (1 if most is None else most)
+        return 1 if most is None else most
+
+    def has_hold_slot(self) -> bool:
+        return len(self.holders) < self.most_holders()
 
     def next_starter(self) -> "Application | None":
         """The one Accepted application that stateaware order lets start."""

@@ -10,7 +10,7 @@ from corral_core.objects.ask import Ask, Gang, Run
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
-from corral_core.planner.holding import reservations
+from corral_core.planner.holding import eligibility
 
 
 def kept_out(partition: Partition, entry: Run | Gang) -> bool:
@@ -58,7 +58,7 @@ def _too_many_failures(partition: Partition, app: Application) -> bool:
         right = fit.right_of(app, run.shape, partition.now_ns)
         if fit.without_room(app, run.shape, right):
             continue
-        if fit.node_for(nodes, run.shape, right) or reservations.could_reserve(partition, run):
+        if fit.node_for(nodes, run.shape, right) or eligibility.could_reserve(partition, run):
             placeable = run.rank
             break
         if not run.shape.required_node:

@@ -21,7 +21,7 @@ from corral_core.planner import (
     swaps,
 )
 from corral_core.planner.flow import rounds
-from corral_core.planner.holding import mending, reservations
+from corral_core.planner.holding import giving_up, mending
 from corral_core.planner.preemption import preemptors, trimming
 
 _PLANNING_STEPS_PER_STEP = 16
@@ -37,7 +37,7 @@ def fire_timers(partition: Partition, budget: int) -> int:
             case Timer.BACKOFF, app:
                 backoff.end(partition, app)
             case Timer.HOLD, hold:
-                reservations.review(partition, hold)
+                giving_up.review(partition, hold)
             case Timer.AGED, entry if entry in entry.app.lane.asleep:
                 entry.app.lane.offer(entry)
             case Timer.SWEEP, _:

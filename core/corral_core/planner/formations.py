@@ -206,10 +206,7 @@ class Formation:
         """Rules count only for free room, since the work that trips them will end."""
         nodes, topology = self._nodes, self.topology
         columns, filters, constraints = nodes.columns(), nodes.filters, shape.filtered
-        if shape.required_node:
-            among = among & (np.arange(len(among)) == columns.row.get(shape.required_node, -1))
-        else:
-            among = among & columns.schedulable
+        among = among & nodes.open_to(shape)
         if constraints:
             passing = filters.allowed if kind == "free" else filters.suited
             among = among & passing(constraints, columns)

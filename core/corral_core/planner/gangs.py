@@ -17,7 +17,7 @@ from corral_core.objects.timers import Timer
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, faults, fit, packing
 from corral_core.planner.choices import choices, complete, whole_sets
-from corral_core.planner.holding import mending, plans, reservations
+from corral_core.planner.holding import giving_up, mending, plans, reservations
 from corral_core.planner.members import Members
 from corral_core.planner.preemption import awaiting
 from corral_core.planner.trial import Place, Seated, Trial
@@ -69,10 +69,10 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
     no_slot, attempt = fit.without_slot(app), _Attempt(partition, app, hold)
     if not no_slot:
         _start_clock(partition, app)
-        outbid = reservations.is_outbid(partition, hold)
+        outbid = giving_up.is_outbid(partition, hold)
         if attempt.start(options, commit=not outbid):
             if outbid:
-                reservations.give_way(partition, hold)
+                giving_up.give_way(partition, hold)
             return attempt.steps
     moves = hold.purpose is MENDING and hold.stale
     if hold.purpose is not MENDING and (not options or (no_slot and hold.stale)):
@@ -127,13 +127,17 @@ def _blocked(partition: Partition, gang: Gang, options: Sequence[Members]) -> li
         all(quota.could_admit(members.total) for quota in app.quotas[:-1]) for members in options
     ):
         return []
-    bid = reservations.Bid(partition, gang, first.priority, first.created_ns, first.total.limit_ns)
-    if (gates := bid.obstacles(counted=True)) is not None:
+    contender = reservations.Contender(
+        partition, gang, first.priority, first.created_ns, first.total.limit_ns
+    )
+    if (gates := contender.obstacles(counted=True)) is not None:
         return gates
-    if bid.over and _Attempt(partition, app, bid=bid).start(options):
-        bid.passed()
+    if contender.over and _Attempt(partition, app, contender=contender).start(options):
+        contender.passed()
         return None
-    return None if bid.hold(options, None, counted=True) else [partition.turns.gates.gang_holdable]
+    if contender.hold(options, None, counted=True):
+        return None
+    return [partition.turns.gates.gang_holdable]
 
 
 def _start_clock(partition: Partition, app: Application) -> list[tuple[Gate, Shape]]:
@@ -159,14 +163,14 @@ class _Attempt:
         partition: Partition,
         app: Application,
         own: Hold | None = None,
-        bid: reservations.Bid | None = None,
+        contender: reservations.Contender | None = None,
     ) -> None:
         self.steps = 0
         self.refused_by: Quota | None = None
         self._partition = partition
         self._app = app
         self._own = own
-        self._bid = bid
+        self._contender = contender
 
     def start(
         self, options: Sequence[Members], planned: Sequence[Place] = (), *, commit: bool = True
@@ -184,8 +188,7 @@ class _Attempt:
             options, planned = [*whole_sets(partition, self._app), *options], []
         budget, near = packing.SEARCH_STEPS, own.needs if own else {}
         for members in options:
-            shape = members.standard
-            right = self._bid.right(shape) if self._bid else Right(shape, partition.now_ns, own)
+            right = self._right(members.standard)
             self.refused_by = fit.without_room(self._app, members.total, right)
             if self.refused_by or self._hopeless(members, right, only=len(options) == 1):
                 continue
@@ -202,6 +205,11 @@ class _Attempt:
                 self.steps += (budget - trial.budget) // _SEARCH_STEPS_PER_STEP
                 budget = trial.budget
         return False
+
+    def _right(self, shape: Shape) -> Right:
+        if self._contender:
+            return self._contender.right(shape)
+        return Right(shape, self._partition.now_ns, self._own)
 
     def _hopeless(self, members: Members, right: Right, *, only: bool) -> bool:
         """Several choices share a budget, so what is remembered must not decide which are tried."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
 from msgspec.structs import replace
 
 from corral_core.config.model import Toleration
@@ -18,14 +17,8 @@ from corral_core.planner.members import Members
 
 def suited(nodes: NodeCollection, shape: Shape) -> Mask:
     """The nodes that are open to it, and that nothing rules out but other work."""
-    columns = nodes.columns()
-    mask = only(columns, shape.required_node) if shape.required_node else columns.schedulable.copy()
-    return mask & nodes.filters.suited(shape.filtered, columns) if shape.filtered else mask
-
-
-def only(columns: Columns, node_id: str) -> Mask:
-    mask: Mask = np.arange(len(columns.nodes)) == columns.row.get(node_id, -1)
-    return mask
+    mask = nodes.open_to(shape).copy()
+    return mask & nodes.filters.suited(shape.filtered, nodes.columns()) if shape.filtered else mask
 
 
 def tolerating(columns: Columns, tolerations: Iterable[Toleration]) -> Mask:

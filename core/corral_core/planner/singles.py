@@ -13,7 +13,7 @@ from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
 from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, faults, fit, packing
-from corral_core.planner.holding import plans, reservations
+from corral_core.planner.holding import eligibility, giving_up, plans, reservations
 from corral_core.planner.members import Members
 from corral_core.planner.preemption import awaiting
 from corral_core.planner.seats import seat_of
@@ -68,8 +68,8 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     no_slot, quota = fit.without_slot(app), fit.without_room(app, shape, right)
     hopeless = quota or no_slot or not (roomy or partition.turns.gates.vacancies.may_have(shape))
     if not hopeless and (found := _find(partition, ask, right)):
-        if reservations.is_outbid(partition, hold):
-            reservations.give_way(partition, hold)
+        if giving_up.is_outbid(partition, hold):
+            giving_up.give_way(partition, hold)
         else:
             partition.holds.drop(hold, used=True)
             _place(partition, app, ask, *found)
@@ -104,25 +104,25 @@ def _blocked(partition: Partition, run: Run, ask: Ask, quota: Quota | None) -> l
         if quota:
             return []
         return None if reservations.require(partition, app, ask) else [turns.gates.holdable(shape)]
-    if app.gang_hold or (quota and not reservations.holds_behind(app, quota)):
+    if app.gang_hold or (quota and not eligibility.holds_behind(app, quota)):
         return []
     if quota and app in app.queue.holders:  # One such hold is enough for a job.
         return [app.holder_gate(False)]
-    counted = quota is not None or app.queue.settings.reservation_jobs is not None
-    bid = reservations.Bid(partition, run, ask.priority, ask.created_ns, shape.limit_ns)
-    if (gates := bid.obstacles(counted)) is not None:
+    counted = eligibility.is_counted(app, quota)
+    contender = reservations.Contender(partition, run, ask.priority, ask.created_ns, shape.limit_ns)
+    if (gates := contender.obstacles(counted)) is not None:
         return gates
-    if bid.over:
-        right = bid.right(shape)
+    if contender.over:
+        right = contender.right(shape)
         if not fit.without_room(app, shape, right) and (found := _find(partition, ask, right)):
             _place(partition, app, ask, *found)
-            bid.passed()
+            contender.passed()
             return None
-    if (bid.over or partition.nodes.could_hold(shape)) and bid.hold(
+    if (contender.over or partition.nodes.could_hold(shape)) and contender.hold(
         [Members(partition, [(ask, 1)], gang=False)], ask, counted
     ):
         return None
-    if bid.over:
+    if contender.over:
         turns.restless[app] = None  # The gates leave out room that is held for others.
     # The cluster may grow, but any other maximum changes only with the config.
     possible = all(each.could_admit(shape) for each in app.quotas[:-1])

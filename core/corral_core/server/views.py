@@ -26,7 +26,7 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape, Totals, add
 from corral_core.objects.timers import NEVER, Timer
 from corral_core.planner import trial
-from corral_core.planner.outlook.forecast import Forecast, forecast
+from corral_core.planner.estimates.forecast import Forecast, forecast
 from corral_core.planner.reasons import braked, explain, incomplete, situation
 from corral_core.planner.refusals import Kind, Reason
 from corral_core.server.device_codec import device_message

@@ -1,7 +1,6 @@
 """What a hold keeps: making its plan, carrying that out, and making it again."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from corral_core.messages import Amounts, KeptNodes
 from corral_core.objects.application import Application
@@ -11,14 +10,15 @@ from corral_core.objects.layouts import local_part
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit
+from corral_core.planner.holding.eligibility import holds_quota
 from corral_core.planner.members import Members
 from corral_core.planner.outlook.answer import Promise
 from corral_core.planner.outlook.promise import (
-    HORIZON,
     ends_in_time,
     node_start_ns,
     promise,
     quota_start_ns,
+    stands,
 )
 
 # If planning all gangs' holds takes more steps than this, each pauses between its plans, so that
@@ -36,8 +36,7 @@ def plan(
     partition: Partition, app: Application, choices: Sequence[Members], right: Right, *, gang: bool
 ) -> tuple[Promise, Amounts] | None:
     """The room and the quota to hold, for the first choice that could ever start."""
-    holds_quota = gang or app.queue.settings.reservation_quota
-    limited = holds_quota and any(quota.max for quota in app.quotas[:-1])
+    limited = holds_quota(app, gang=gang) and any(quota.max for quota in app.quotas[:-1])
     for members in choices:
         total = members.total
         if not all(quota.could_admit(total) for quota in app.quotas):
@@ -109,7 +108,7 @@ def renew_gang(partition: Partition, hold: Hold, options: Sequence[Members]) -> 
     if partition.now_ns < hold.planned_ns:
         partition.timers.set_by(Timer.REPLAN, hold, hold.planned_ns)
         return True
-    if len(options) == 1 and _stands(partition, hold, options[0]):
+    if len(options) == 1 and stands(partition, hold, options[0]):
         hold.stale = False
         partition.timers.set(Timer.REPLAN, hold, hold.start_ns)
         return True
@@ -117,34 +116,6 @@ def renew_gang(partition: Partition, hold: Hold, options: Sequence[Members]) -> 
     if found := plan(partition, hold.app, options, right, gang=True):
         adopt(partition, hold, *found)
     return bool(found)
-
-
-def _stands(partition: Partition, hold: Hold, members: Members) -> bool:
-    """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
-    and often so: not even the sum of all nodes would be enough any sooner."""
-    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
-        return False
-    if (
-        members.first.shape.filtered
-        or members.seated
-        or any(quota.max for quota in hold.app.quotas[:-1])
-    ):
-        return False
-    root = partition.queues.root.quota
-    short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
-    if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
-        return False
-    claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
-    for end_ns, allocations in islice(partition.endings, HORIZON):
-        if end_ns > hold.start_ns or max(short.values()) <= 0:
-            break
-        for allocation in allocations:
-            if hold.kept and allocation.node_id not in claimed_ids:
-                return False  # It could count on that node, and give up an idle one.
-            for name, amount in allocation.amounts if end_ns < hold.start_ns else ():
-                if name in short:
-                    short[name] -= amount
-    return max(short.values()) > 0
 
 
 def renew(partition: Partition, hold: Hold, ask: Ask) -> bool:

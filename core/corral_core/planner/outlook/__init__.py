@@ -1,5 +1,4 @@
-"""Looking ahead, as the work that runs comes to the end of its run-time limits.
+"""Looking ahead for one job, as the work that runs comes to the end of its run-time limits.
 
-`promise` answers for one job and the cluster as it is, and holds and quotes rest on that.
-`forecast` plays whole queues forward. It is an estimate for users, and decides nothing.
+Holds and quotes rest on `promise`. It picks one of three ways: `one_ask`, `by_sums` or `on_trial`.
 """

@@ -216,7 +216,7 @@ def suited_rows(nodes: NodeCollection, shape: Shape, among: Mask) -> Rows:
     """Those that it may go to, and that could ever have room for it."""
     columns = nodes.columns()
     if shape.required_node:
-        among = among & (np.arange(len(among)) == columns.row.get(shape.required_node, -1))
+        among = among & nodes.open_to(shape)
     if shape.filtered:
         among = among & nodes.filters.wanted(shape.filtered).passes(columns)
     return columns.taking(shape, "reachable", among)

@@ -1,6 +1,7 @@
 """Where and when blocked work could start, as the work that runs now comes to its end."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -38,6 +39,34 @@ def promise(partition: Partition, members: Members, right: Right) -> Promise | N
             return found
     right.later_end_ns = 0
     return _promise(partition, members, right)
+
+
+def stands(partition: Partition, hold: Hold, members: Members) -> bool:
+    """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
+    and often so: not even the sum of all nodes would be enough any sooner."""
+    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
+        return False
+    if (
+        members.first.shape.filtered
+        or members.seated
+        or any(quota.max for quota in hold.app.quotas[:-1])
+    ):
+        return False
+    root = partition.queues.root.quota
+    short = {n: k - root.max.get(n, 0) + root.used.get(n, 0) for n, k in members.total.need}
+    if any(node.free.get(name, 0) < 0 for node in hold.kept for name in short):
+        return False
+    claimed_ids = {node.id for node in hold.needs} if hold.kept else ()
+    for end_ns, allocations in islice(partition.endings, HORIZON):
+        if end_ns > hold.start_ns or max(short.values()) <= 0:
+            break
+        for allocation in allocations:
+            if hold.kept and allocation.node_id not in claimed_ids:
+                return False  # It could count on that node, and give up an idle one.
+            for name, amount in allocation.amounts if end_ns < hold.start_ns else ():
+                if name in short:
+                    short[name] -= amount
+    return max(short.values()) > 0
 
 
 def ends_in_time(nodes: Iterable[Node], end_ns: int) -> bool:

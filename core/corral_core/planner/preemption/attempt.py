@@ -10,7 +10,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit, pacing
 from corral_core.planner.choices import first_choices
-from corral_core.planner.holding.reservations import REVIEW_NS
+from corral_core.planner.holding.giving_up import REVIEW_NS
 from corral_core.planner.members import Members
 from corral_core.planner.preemption.awaiting import on_course
 from corral_core.planner.preemption.by_bid import Outbidder, gang_bid

@@ -144,9 +144,7 @@ def _within(ask: Ask, domain: Topology) -> Ask:
 
 def _groups(partition: Partition, where: Where) -> Rows:
     columns = partition.nodes.columns()
-    among = (
-        scope.only(columns, where.node_id) if where.node_id else np.ones(len(columns.nodes), bool)
-    )
+    among = columns.only(where.node_id) if where.node_id else np.ones(len(columns.nodes), bool)
     for key, wanted in where.selector.items():
         among &= columns.matching(key, {wanted}.__contains__)
     if where.tolerations is not None:

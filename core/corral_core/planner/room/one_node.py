@@ -103,14 +103,16 @@ def ladder(
 def _fewest(
     trial: Trial, shape: Shape, node: Node, room: Totals, candidates: Sequence[Leaver]
 ) -> list[Leaver] | None:
-    room, types, chosen = dict(room), dict(shape.need), list[Leaver]()
+    room, need, chosen = dict(room), dict(shape.need), list[Leaver]()
+    short = {name: n - room.get(name, 0) for name, n in shape.need}
     for leaver in candidates:
         allocation = leaver[1]
-        if (shape.devices and allocation.seat) or any(
-            amount and types.get(name, 0) > room.get(name, 0) for name, amount in allocation.amounts
-        ):
+        if (shape.devices and allocation.seat) or helps(allocation, short):
             chosen.append(leaver)
-            add((room,), allocation.room, 1)
+            for name, amount in allocation.room:
+                room[name] = room.get(name, 0) + amount
+                if name in short:
+                    short[name] -= amount
             if node.takes(shape, room):
                 break
     else:
@@ -119,11 +121,21 @@ def _fewest(
     trial.spend(2 * len(chosen))
     needed = chosen[-1:]
     for leaver in sorted(chosen[:-1], key=BY_COST, reverse=True):
-        add((room,), leaver[1].room, -1)
-        if not node.takes(shape, room):
-            add((room,), leaver[1].room, 1)
+        if not _can_stay(leaver[1], shape, node, room, need):
             needed.append(leaver)
     return needed[::-1]
+
+
+def _can_stay(allocation: Allocation, shape: Shape, node: Node, room: Totals, need: Totals) -> bool:
+    """Whether the shape would fit beside it. If so, its room is taken out of `room`."""
+    for name, amount in allocation.amounts:
+        if name in need and room.get(name, 0) - amount < need[name]:
+            return False
+    add((room,), allocation.room, -1)
+    if allocation.seat and not node.takes(shape, room):
+        add((room,), allocation.room, 1)
+        return False
+    return True
 
 
 @lru_cache(maxsize=256)

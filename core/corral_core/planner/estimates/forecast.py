@@ -16,7 +16,7 @@ from corral_core.objects.queue import Queue
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape, fits
 from corral_core.planner.choices import choices, complete
-from corral_core.planner.outlook.projection import Job, Projection, Promised
+from corral_core.planner.estimates.projection import Job, Projection, Promised
 from corral_core.planner.trial import OverBudgetError
 
 MAX_STEPS = 30_000  # Each takes one or two microseconds.
@@ -152,7 +152,7 @@ class _Play:
     def _starts(self, leaf: Queue) -> Iterator[bool]:
         """Yields after each start, and ends when nothing more of the leaf fits."""
         future, free = self.future, self.future.free
-        most = 1 if leaf.settings.reservation_jobs is None else leaf.settings.reservation_jobs
+        most = leaf.most_holders()
         if self._partition.config.settings.reservation_delay_ns is None:
             most = 0
         most -= sum(job.app.queue is leaf for job in self._holders)

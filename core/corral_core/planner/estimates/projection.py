@@ -21,6 +21,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits, slots, summed, times
 from corral_core.objects.states import ACCEPTED
+from corral_core.planner.holding.eligibility import holds_quota
 from corral_core.planner.trial import OverBudgetError
 
 _MAX_ENDINGS = 5000  # Of running work. The future ends with the last of them.
@@ -58,6 +59,7 @@ class Job:
         self.total = Shape(need, limit_ns=min(limits) and max(limits))
         self.priority = priority
         self.gang = gang
+        self.holds_quota = holds_quota(app, gang=gang)
         self.left = 1  # How often it has yet to start.
         self.after: Job | None = None  # The gang of which it is an extra.
 
@@ -146,7 +148,7 @@ class Projection:
         self.spend(4)
         if not (self._has_slot(job) and all(q.could_admit(job.total) for q in job.app.quotas)):
             return False
-        if not holds_quota(job) and self._lacks(job, job.app.quotas[:-1]):
+        if not job.holds_quota and self._lacks(job, job.app.quotas[:-1]):
             return False
         return all(self._most(part.pool) >= part.number for part in job.parts)
 
@@ -203,7 +205,7 @@ class Projection:
 
     def promise(self, job: Job, others: Sequence[Promised]) -> Promised:
         """The first time at which it fits, on nodes that the others do not hold."""
-        before, quota = self.steps, job if holds_quota(job) else None
+        before, quota = self.steps, job if job.holds_quota else None
         if self._lacks(job, job.app.quotas[:-1]):
             return Promised(self._quota_start_ns(job), {}, None, quota, self.steps - before)
         taken = {node for other in others for node in other.spare}
@@ -350,9 +352,7 @@ class Projection:
         fixed = shape.filtered.fixed() if shape.filtered else None
         name, columns = (shape.need, shape.required_node, fixed), self._columns
         if name not in self._pools:
-            among = columns.schedulable
-            if shape.required_node:
-                among = np.arange(len(among)) == columns.row.get(shape.required_node, -1)
+            among = self._partition.nodes.open_to(shape)
             if fixed:
                 among = among & self._partition.nodes.filters.wanted(fixed).passes(columns)
             suited = np.zeros(len(among), bool)
@@ -399,10 +399,6 @@ class Projection:
                 self._members[app] = left
                 if count and not left:
                     self._count_running(app.quotas, -1)
-
-
-def holds_quota(job: Job) -> bool:
-    return job.gang or job.app.queue.settings.reservation_quota
 
 
 def _admits(quota: Quota, used: Totals, shape: Shape) -> bool:

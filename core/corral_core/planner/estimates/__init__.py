@@ -1,0 +1,1 @@
+"""Estimated starts, for users. They play whole queues forward, and decide nothing."""
