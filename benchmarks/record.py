@@ -15,7 +15,7 @@ from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError, verify
 from benchmarks.workloads import Ask, Workload, node_names, queue_config
 from corral_core.config import parse_config
-from corral_core.server import decode
+from corral_core.server import decode, tune_garbage_collector
 from corral_core.server.recording.format import Destination
 from corral_core.server.recording.reader import open_recording
 from corral_core.server.recording.recorder import RecordingScheduler
@@ -99,12 +99,10 @@ async def run(scale: float) -> dict[str, Any]:
             "bytes_per_allocation": path.stat().st_size / max(1, placed),
             "rotation": {},
         }
-        thresholds = gc.get_threshold()
-        gc.set_threshold(20_000, 1, 10**6)  # As a core that serves has them.
+        tune_garbage_collector()  # As a core that serves does.
         for applications in APPLICATIONS:
             half_fits = _workload(scale, applications, 3200)
             result["rotation"][str(len(half_fits.apps))] = _rotation(half_fits, path)
-        gc.set_threshold(*thresholds)
     for name, runs in ("off", off), ("on", on):
         result[name] = {key: median(each[key] for each in runs) for key in runs[0]}
     return result

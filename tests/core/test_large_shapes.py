@@ -96,7 +96,6 @@ def collections(monkeypatch):
     yield tuned, seen
     gc.callbacks[:] = callbacks
     gc.set_threshold(*limits)
-    gc.unfreeze()
 
 
 def test_a_full_collection_is_for_growth_that_the_cluster_does_not_explain(collections):
@@ -115,6 +114,16 @@ def test_a_full_collection_is_for_growth_that_the_cluster_does_not_explain(colle
         cycle.append(cycle)
     work(5)
     assert 2 in seen
+
+
+def test_what_a_long_step_builds_is_left_to_a_full_collection(collections):
+    tuned, seen = collections
+    with tuned.building():
+        built = [[] for _ in range(50_000)]
+    assert (seen, gc.isenabled()) == ([], True)
+    assert any(each is built for each in gc.get_objects(2))
+    tuned.keep_up()
+    assert seen == [2]  # It still counts as growth, and here there is no cluster to explain it.
 
 
 def test_a_process_that_was_not_tuned_is_left_alone(monkeypatch):

@@ -29,7 +29,6 @@ class Collector:
         if self._count not in gc.callbacks:
             gc.callbacks.append(self._count)
         gc.collect()
-        gc.freeze()
 
     def allow_for(self, scheduler: Scheduler) -> None:
         """To be called every few steps."""
@@ -42,11 +41,29 @@ class Collector:
 
     def keep_up(self) -> None:
         """To be called between slices of work. It forestalls Python, which would look twice."""
-        if self._count not in gc.callbacks or not gc.isenabled():
+        if not self._in_charge():
             return
         if gc.get_count()[0] > _YOUNG // 2 or process_time() >= self._due_s:
             gc.collect(2 if self._growth > self._allowed else 1)
             self._due_s = process_time() + _WORK_S
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """For a long step that makes much that will last. All that counts as old, unexamined."""
+        if not self._in_charge():
+            yield
+            return
+        gc.disable()
+        try:
+            yield
+        finally:
+            self._growth += gc.get_count()[0]
+            gc.freeze()
+            gc.unfreeze()  # Into the oldest generation.
+            gc.enable()
+
+    def _in_charge(self) -> bool:
+        return self._count in gc.callbacks and gc.isenabled()
 
     def _count(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":

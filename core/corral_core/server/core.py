@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 from corral_core.config.model import Config
 from corral_core.scheduler import Scheduler
+from corral_core.server.collector import COLLECTOR
 from corral_core.server.core_service import LocalConnection
 from corral_core.server.engine import Engine
 from corral_core.server.recording.format import Destination
@@ -66,7 +67,8 @@ class Core:
         return connection
 
     def set_config(self, config: Config) -> None:
-        self.engine.scheduler.set_config(self.engine.clock(), config)
+        with COLLECTOR.building():
+            self.engine.scheduler.set_config(self.engine.clock(), config)
         self.engine.poke()
 
     def running(self) -> bool:

@@ -250,7 +250,8 @@ class Engine:
             # Those can take long enough for the sender to leave or be overtaken.
             if session.ended or arrival < self._registered_at.get(session.rm_id, 0):
                 raise session.ended or replaced
-            self.scheduler.register(self.clock(), session.rm_id, config, epoch)
+            with COLLECTOR.building():
+                self.scheduler.register(self.clock(), session.rm_id, config, epoch)
         except StaleEpochError as error:
             raise StreamError(StatusCode.FAILED_PRECONDITION, str(error)) from None
         except (ConfigError, InvalidInputError) as error:

@@ -14,6 +14,7 @@ from corral_core.config import ConfigError
 from corral_core.intake.checks import MAX_NAME_LENGTH
 from corral_core.messages import Effect, Input
 from corral_core.server import brake_codec, charges, decode, encode
+from corral_core.server.collector import COLLECTOR
 from corral_core.server.engine import (
     INTERNAL_ERROR,
     Engine,
@@ -237,6 +238,7 @@ class OrderedStream:
             result.error = str(error)
         else:
             self._check_open()
-            self._engine.scheduler.reconfigure(self._engine.clock(), self.rm_id, config)
+            with COLLECTOR.building():
+                self._engine.scheduler.reconfigure(self._engine.clock(), self.rm_id, config)
             self._engine.observer.configured(self.rm_id, request.extraConfig)
         self._reply(pb.Event(config_result=result))

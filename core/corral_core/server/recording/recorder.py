@@ -12,6 +12,7 @@ from corral_core.messages import Input
 from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
 from corral_core.scheduler import Scheduler
+from corral_core.server.collector import COLLECTOR
 from corral_core.server.forks import Fork, ForkError
 from corral_core.server.recording import format
 from corral_core.server.recording.files import SNAPSHOT_S, Files
@@ -82,7 +83,7 @@ class RecordingScheduler(Scheduler):
 
     def next_file(self, now_ns: int) -> None:
         """A step must follow."""
-        with self._noting(format.Wake()):
+        with self._noting(format.Wake()), COLLECTOR.building():
             format.wake(self)
         try:
             self.files.next_file(Fork(lambda: self._start(now_ns), SNAPSHOT_S))
