@@ -19,13 +19,12 @@ from corral_k8s.failover.lease import EPOCH
 from corral_k8s.gangs import reservations
 from corral_k8s.gangs.members import ATTEMPT
 from corral_k8s.objects import Pod
-from corral_k8s.pod_writes import patch_status
+from corral_k8s.pod_writes import call_off_binds
 from corral_k8s.records import PodRecord
 from corral_k8s.rivals import BOUND_BY
 
 log = logging.getLogger(__name__)
 
-CALLED_OFF = "corral.io/bind-called-off"
 _RETRY_S = 1
 _MOST_CONFLICTS = 10
 
@@ -126,12 +125,10 @@ class BindRequest:
         return {"annotations": annotations} if annotations else {}
 
     async def _call_off(self) -> None:
-        """Takes the pod past this version, before its room is given to another."""
-        record, version = self.record, self._doubted
-        metadata = {"resourceVersion": version, "annotations": {CALLED_OFF: version}}
-        while record.pod:
+        """Before its room is given to another."""
+        while self.record.pod:
             try:
-                await patch_status(self._client, record, {}, metadata, retry=False)
+                await call_off_binds(self._client, self.record, self._doubted)
             except ApiError as error:  # With 409 it is past already.
                 if error.status not in (429, 502, 503, 504):
                     return

@@ -8,6 +8,8 @@ from corral_k8s.records import PodRecord
 
 log = logging.getLogger(__name__)
 
+CALLED_OFF = "corral.io/bind-called-off"
+
 
 async def patch_status(
     client: Client,
@@ -16,11 +18,18 @@ async def patch_status(
     metadata: dict[str, Any],
     *,
     retry: bool = True,
-) -> None:
+) -> bytes:
     """Annotations can be written this way too, with no right to change the pod's spec."""
     body = {"metadata": metadata, "status": status}
     kind = "application/strategic-merge-patch+json"
-    await client.request("PATCH", f"{record.path}/status", body, content_type=kind, retry=retry)
+    path = f"{record.path}/status"
+    return await client.request("PATCH", path, body, content_type=kind, retry=retry)
+
+
+async def call_off_binds(client: Client, record: PodRecord, version: str) -> bytes:
+    """One try to take the pod past this version, so that no Binding that names it can land."""
+    metadata = {"resourceVersion": version, "annotations": {CALLED_OFF: version}}
+    return await patch_status(client, record, {}, metadata, retry=False)
 
 
 async def annotate(

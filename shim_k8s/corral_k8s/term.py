@@ -100,10 +100,10 @@ class Term:
             tasks.create_task(brakes.run())
             usage = UsageStore(client, cluster, namespace)
             loading = tasks.create_task(usage.load())
-            await watches.start(client, cluster, tasks, warm)
+            fresh = await watches.start(client, cluster, tasks, warm)
             await loading
             charges = ChargeStore(client, cluster, namespace)
-            await charges.load()
+            await charges.load(fresh)
             _order_writes(cluster)
             shared.status.informed, shared.status.cluster = True, cluster
             if cluster.rehearsal:

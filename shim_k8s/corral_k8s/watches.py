@@ -13,6 +13,7 @@ from corral_k8s.api.informer import T
 from corral_k8s.api.mirror import Mirror
 from corral_k8s.chargeback.pods import FINISHED
 from corral_k8s.cluster import Cluster
+from corral_k8s.freshness import fresh_version
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
@@ -55,8 +56,11 @@ async def warming(client: Client, status: Status) -> AsyncIterator[Warm]:
 
 async def start(
     client: Client, cluster: Cluster, tasks: asyncio.TaskGroup, warm: Warm | None = None
-) -> None:
-    """Returns once all is known. Pods come late, so that each is worked out only once."""
+) -> str:
+    """Returns once all is known. Pods come late, so that each is worked out only once.
+
+    The result is a version that is new enough for another list of pods, or "".
+    """
     nodes = tasks.create_task(warm.nodes.hand_over(catch_up=False)) if warm else None
     # Without the last leader's last binds, their room would seem free.
     pods = tasks.create_task(warm.pods.hand_over(catch_up=True)) if warm else None
@@ -81,7 +85,8 @@ async def start(
     async def follow_finished_pods() -> None:
         await cluster.gangs.in_use.wait()
         put, delete = intake.put_finished_pod, intake.delete_finished_pod
-        await follow(watch(_PODS, Pod, put, delete, field_selector=FINISHED))
+        since = fresh and unfinished.version
+        await follow(watch(_PODS, Pod, put, delete, field_selector=FINISHED, fresh=since))
         cluster.gangs.finished_known.set()
         for app in cluster.apps.values():
             if app.gang:
@@ -98,15 +103,17 @@ async def start(
         *(_groups(client, cluster, kind) for kind in KINDS),
     )
     await asyncio.gather(*(family.start(tasks) for family in cluster.hardware.families))
-    await follow(
-        watch(_PODS, Pod, intake.put_pod, intake.delete_pod, field_selector=_UNFINISHED, known=pods)
-    )
+    fresh = "" if pods and await pods else await fresh_version(client, cluster)
+    put, delete = intake.put_pod, intake.delete_pod
+    unfinished = watch(_PODS, Pod, put, delete, field_selector=_UNFINISHED, known=pods, fresh=fresh)
+    await follow(unfinished)
     finished = tasks.create_task(follow_finished_pods())
     if cluster.gangs.in_use.is_set():
         await finished
     for family in cluster.hardware.families:
         with contained(f"bring {type(family).__name__} up to date"):
             family.synced()
+    return fresh and unfinished.version
 
 
 def _groups(client: Client, cluster: Cluster, kind: Kind) -> Informer[GroupObject]:

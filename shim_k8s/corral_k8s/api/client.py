@@ -21,7 +21,7 @@ from corral_k8s.api.errors import (
 )
 
 RETRY_FOR_S = 30.0
-MAX_CONNECTIONS = 256  # Binds, evictions and watches together must leave one for the Lease.
+MAX_CONNECTIONS = 256  # Enough for all binds, evictions and watches at once.
 MAX_LINE_BYTES = 64 << 20  # etcd holds objects of up to 1.5 MiB, unless it is told otherwise.
 MAX_FAILURE_BYTES = 1 << 20
 CONNECT_TIMEOUT_S = 10

@@ -79,13 +79,18 @@ _decode_page = msgspec.json.Decoder(_Page).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
+def not_older_than(version: str) -> dict[str, str]:
+    """Lets the server answer a list from its cache, once that has reached this version."""
+    return {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+
+
 class Informer(Generic[T]):
     """Calls `on_put` with each new or changed object, and `on_delete` with each uid that goes.
 
     It keeps no objects. One that cannot be decoded, or whose callback raises, is logged and holds
     up no other. An `optional` kind that is not served, or not permitted, counts as synced.
     `fallbacks` are other versions of the kind, of which the first that is served becomes `path`.
-    `known` can stand in for the first list.
+    `known` can stand in for the first list, or `fresh` name a version that is new enough for it.
     """
 
     def __init__(
@@ -101,6 +106,7 @@ class Informer(Generic[T]):
         optional: bool = False,
         fallbacks: Sequence[str] = (),
         known: Awaitable[Listing[T] | None] | None = None,
+        fresh: str = "",
     ) -> None:
         self.path = path
         self.synced = asyncio.Event()  # Set once the first whole list has been delivered.
@@ -111,6 +117,7 @@ class Informer(Generic[T]):
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._filter = {name: value for name, value in selectors.items() if value}
         self._known = known
+        self._fresh = fresh
         self._optional = optional
         self._paths = (path, *fallbacks)
         self.absent = 0  # 403 or 404, while the server says that of an optional kind.
@@ -232,6 +239,9 @@ class Informer(Generic[T]):
             params = {**self._filter, "limit": str(PAGE_SIZE)}
             if token:
                 params["continue"] = token
+            elif self._fresh:
+                params |= not_older_than(self._fresh)
+                self._fresh = ""  # By the next try it is old.
             # A list that is under way is worth retrying; before that, `run` does it and says why.
             request = self._client.request("GET", self.path, params=params, retry=bool(token))
             return asyncio.create_task(request)

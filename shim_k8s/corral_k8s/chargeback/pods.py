@@ -61,7 +61,7 @@ def note_end(cluster: Cluster, record: PodRecord) -> None:
         cluster.pod_ended.set()
 
 
-async def find_finished(client: Client, cluster: Cluster, since_ns: int) -> None:
+async def find_finished(client: Client, cluster: Cluster, since_ns: int, fresh: str) -> None:
     """For when all other pods are known. One that has been deleted has left no trace."""
     found: dict[str, tuple[int, EndedPod]] = {}
 
@@ -74,8 +74,9 @@ async def find_finished(client: Client, cluster: Cluster, since_ns: int) -> None
 
     async def list_for(scheduler: str) -> None:
         selector = f"{FINISHED},spec.schedulerName={scheduler}"
+        path, ignore = "/api/v1/pods", lambda _: None
         informer = Informer(
-            client, "/api/v1/pods", _FinishedPod, put, lambda _: None, field_selector=selector
+            client, path, _FinishedPod, put, ignore, field_selector=selector, fresh=fresh
         )
         task = asyncio.create_task(informer.run())
         try:

@@ -59,8 +59,8 @@ class ChargeStore:
         self._unwritten = False  # A pod has ended since the last write.
         self._complaint = ""
 
-    async def load(self) -> None:
-        """For when the pods and nodes are known."""
+    async def load(self, fresh: str = "") -> None:
+        """For when the pods and nodes are known. `fresh` is as an informer of pods takes it."""
         if not (data := (await self._config_map.read()).binary_data.get(KEY)):
             return
         try:
@@ -81,7 +81,7 @@ class ChargeStore:
         for ended_ns, pod in stored.ended:
             keeper.ended(ended_ns, pod)
         if times_ns := [each.time_ns for each in stored.partitions.values()]:
-            await find_finished(self._client, self._cluster, min(times_ns))
+            await find_finished(self._client, self._cluster, min(times_ns), fresh)
 
     async def run(self) -> None:
         try:
