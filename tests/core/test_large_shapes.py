@@ -52,6 +52,17 @@ def test_classes_of_one_size_share_their_scans():
     assert driver.partition.nodes.scans == 2
 
 
+def test_the_meter_looks_at_no_node_until_something_is_placed(monkeypatch):
+    driver = cluster(10)
+    meter, now_ns = driver.partition.meter, driver.core.now_ns
+    for number in (1, 2):
+        driver.run(ask("a", f"k{number}", vcore=1))
+        meter.read(now_ns)
+        assert len(meter._open) == number
+    monkeypatch.setattr(meter, "_notice", pytest.fail)
+    meter.read(now_ns)
+
+
 def test_a_new_queue_is_set_up_once(monkeypatch):
     seen, reset = [], Queue.reset
     monkeypatch.setattr(Queue, "reset", lambda self: seen.append(self.path) or reset(self))

@@ -5,7 +5,7 @@ next reads the meter, whichever comes first.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -46,11 +46,15 @@ class Bill(Struct, gc=False):
 
 
 class Meter:
-    def __init__(self, apps: Mapping[str, Application], nodes: Mapping[str, Node]) -> None:
+    def __init__(
+        self, apps: Mapping[str, Application], nodes: Mapping[str, Node], seq: Callable[[], int]
+    ) -> None:
         self.bills: deque[Bill] = deque(maxlen=_BILLS)  # For the server to take.
         self.outdated = False  # A later release wrote the record, which ours must not replace.
         self._apps = apps
         self._nodes = nodes
+        self._seq = seq  # The partition's latest.
+        self._entered = 0  # Every allocation up to this seq is in the books.
         self._base = Books()  # Closed: all that was counted before this registration.
         self._books = Books()
         self._replayed: int | None = None  # The last seq of the replay, once that has ended.
@@ -73,6 +77,7 @@ class Meter:
         if books.until_ms > self._base.until_ms:
             self._base, self._books = books, books.closed(books.until_ms)
             self._read_ms = books.until_ms
+            self._entered = 0
             self._open.clear()
             self._endings.clear()
             self._pending.clear()
@@ -99,9 +104,14 @@ class Meter:
 
     def catch_up(self) -> Iterator[None]:
         """The slow part of `read`. Anything may happen between two of its steps."""
-        nodes = iter(list(self._nodes.values()) if self.begun else ())
+        seq, books = self._seq(), self._books
+        if not self.begun or seq == self._entered:
+            return
+        nodes = iter(list(self._nodes.values()))
         while self._notice(nodes):
             yield
+        if self._books is books:  # Else `carry_on` has undone some of it.
+            self._entered = max(seq, self._entered)
 
     def reported(self, allocation: Allocation) -> None:
         """Of work that ran already. It may be work that was released, and is charged until then."""
@@ -126,12 +136,12 @@ class Meter:
         done, known = 0, self._open
         alike: defaultdict[tuple[str, str, int, bool, int], list[Allocation]] = defaultdict(list)
         for node in nodes:
-            model = node.attributes.get(MODEL_ATTRIBUTE, "")
             done += 1
-            for new in reversed(node.allocations.values()):  # The new ones are the last.
-                if new.seq in known:
+            for seq in reversed(node.allocations):  # The new ones are the last.
+                if seq <= self._entered or seq in known:
                     break
-                if new.app_id:
+                if (new := node.allocations[seq]).app_id:
+                    model = node.attributes.get(MODEL_ATTRIBUTE, "")
                     # Allocations of one shape share their amounts, which are slow to hash.
                     size, since_ms = id(new.amounts), self._since_ms(new)
                     alike[new.app_id, model, size, new.traits.placeholder, since_ms].append(new)

@@ -61,7 +61,7 @@ class Partition:
         self.apps: SortedDict[str, Application] = SortedDict()
         self.foreign: dict[str, Allocation] = {}
         self.history = History()
-        self.meter = Meter(self.apps, self.nodes.by_id)
+        self.meter = Meter(self.apps, self.nodes.by_id, lambda: self.seq)
         self.shapes = Shapes()
         self.timers = Timers()
         self.chores = Timers()
