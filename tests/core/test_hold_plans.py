@@ -7,7 +7,7 @@ import pytest
 from corral_core import messages as m
 from corral_core.objects import endings
 from corral_core.planner.holding import plans
-from corral_core.planner.outlook import promise
+from corral_core.planner.outlook import coming, promise
 from corral_core.planner.trial import Trial
 from corral_core.scheduler import Scheduler
 from tests.support.driver import Driver, app, ask, node, traits
@@ -139,3 +139,16 @@ def test_holds_that_come_and_go_on_a_node_do_not_have_it_weighed_again(monkeypat
         assert driver.partition.nodes.by_id["n004"].kept
         driver.run(m.RemoveApplication("", f"a{index}"))
     assert len(weighed) == 5
+
+
+@pytest.mark.parametrize("topology", [None, m.Topology(levels=("id",))], ids=["sums", "trial"])
+def test_of_many_nodes_that_come_free_together_a_gang_weighs_a_few(monkeypatch, topology):
+    weighed, weigh = [], endings.first_room
+    monkeypatch.setattr(endings, "first_room", lambda *a: weighed.append(a) or weigh(*a))
+    monkeypatch.setattr(coming, "_NODES_AT_ONCE", 4)
+    driver = busy([[100, 900]] * 3 + [[100, 100]] * 20 + [[None]] * 30)
+    where = m.Constraints(topology=topology)
+    driver.run(app("g", min_members=2), ask("g", "k", count=2, where=where, vcore=2))
+    driver.run(after_s=2)
+    assert wait_s(driver) == 98
+    assert len(weighed) <= 12

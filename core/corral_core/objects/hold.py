@@ -47,6 +47,9 @@ class Claim(Entry):
         self.kept: dict[Node, Amounts] = {}
         self.start_ns = 0  # When the room will be needed. 0 if that is not known.
 
+    def is_window(self) -> bool:
+        return self.purpose is MAINTENANCE
+
     def kept_nodes(self) -> Iterator[Node]:
         """In the order of the needs. That of `kept` depends on history, which no snapshot has."""
         return filter(self.kept.__contains__, self.needs)

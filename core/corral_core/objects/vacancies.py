@@ -64,7 +64,7 @@ class ToHold:
 
     def on(self, node: Node, shape: Shape) -> int:
         for claim in node.holds:
-            if claim.purpose.name != "MAINTENANCE":
+            if not claim.is_window():
                 return 0
         return FOR_EVER if node.schedulable and node.takes(shape, node.reachable) else 0
 

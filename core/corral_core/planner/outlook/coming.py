@@ -13,9 +13,11 @@ from corral_core.objects.endings import Ending
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 
+_NODES_AT_ONCE = 256  # Work that began together ends together, and a few of its nodes often do.
+
 
 class Coming:
-    """Each of its listings is in the order of time, and never parts what ends together."""
+    """Its listings are in the order of time, and never part what ends together on one node."""
 
     def __init__(self, partition: Partition, horizon: int) -> None:
         self.cut_short = False
@@ -51,7 +53,11 @@ class Coming:
             yield from self._before(first_ns, heap)
             if self._is_beyond(max(self._weighed, self._listed)):
                 return
-            for row in together:
+            for number, row in enumerate(together):
+                if number and not number % _NODES_AT_ONCE:
+                    yield from self._before(first_ns + 1, heap)
+                    if self._is_beyond(max(self._weighed, self._listed)):
+                        return
                 self._weighed += 1
                 node = columns.nodes[row]
                 start_ns = min([endings.start_ns(row, node, shape) for shape in shapes])
