@@ -181,9 +181,10 @@ class Informer(Generic[T]):
         if not isinstance(error, UnreachableError) and status not in (401, 429, 502, 503):
             self._resume_from = ""
         if self._optional and status in RECHECK_S:
-            if not self.absent:
-                level = logging.WARNING if status == 403 else logging.INFO
-                log.log(level, "going on without %s: %s", self.path, error)
+            if not self.absent and status == 404:
+                log.info("going on without %s, which is optional and not installed", self.path)
+            elif not self.absent:
+                log.warning("going on without %s: %s", self.path, error)
             self.absent = status
             for uid in list(self._versions) if status == 404 else ():
                 self._delete(uid)

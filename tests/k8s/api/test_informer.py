@@ -150,7 +150,7 @@ async def test_informer(server, client, script, requests, calls):
 async def test_only_an_optional_kind_may_be_missing(server, client, caplog, status, optional):
     caplog.set_level("INFO")
     assert await play(server, client, [failure(status)], optional=optional) == ("", optional)
-    assert f"{status} " in caplog.text
+    assert ("not installed" if optional and status == 404 else f"{status} ") in caplog.text
 
 
 async def test_an_optional_kind_may_come_and_go(server, client):
