@@ -13,6 +13,7 @@ partitions:
       - name: provided
     queues:
       - name: root
+        submitacl: '*'
         queues:
           - name: ml
             resources:
@@ -52,7 +53,7 @@ async def test_a_valid_file_as_json(file):
 
 @pytest.mark.parametrize(
     ("text", "line"),
-    [(BAD, 10), (CONFIG_MAP + textwrap.indent(BAD, "    "), 14)],
+    [(BAD, 11), (CONFIG_MAP + textwrap.indent(BAD, "    "), 15)],
     ids=["a plain file", "a ConfigMap"],
 )
 async def test_a_fault_has_its_file_line_and_cause(file, text, line):
@@ -70,7 +71,7 @@ async def test_a_warning_is_shown_and_does_not_fail(file):
     result = await corral("validate", file)
     assert result.code == 0
     assert "with 1 warning" in result.out
-    assert result.err.startswith(f"warning: {file}:11: ")
+    assert result.err.startswith(f"warning: {file}:12: ")
     (warning,) = (await corral("validate", file, "--json")).json()["warnings"]
     assert "sideways" in warning
 

@@ -16,7 +16,7 @@ from corral_core.server.config_file import read_config, watch_config
 
 
 def named(name):
-    return f"# é\npartitions:\n  - name: {name}\n    queues: []\n"
+    return f"# é\npartitions:\n  - name: {name}\n    queues: [{{name: root, submitacl: u}}]\n"
 
 
 GOOD = named("one")

@@ -130,7 +130,15 @@ def test_refused_for_one_reason_and_in_silence(text, cause, capfd):
     assert capfd.readouterr().err == ""
 
 
+def warnings_of(text):
+    """Apart from the one that every config gets which is too short to have an ACL."""
+    return [each for each in parse_config(text).warnings if "nobody may submit" not in each]
+
+
 ACCEPTED = {
+    "memory with a unit, or forbidden": nested(
+        resources("max", "memory: 1Mi"), resources("max", "memory: 0, vcore: 1")
+    ),
     "no children": partition("queues: []"),
     "parent off with children": nested("parent: false", "maxapplications: 0"),
     "a type the bound lacks": nested(resources("max", "m: 1"), resources("max", "n: 9")),
@@ -155,7 +163,7 @@ ACCEPTED = {
 
 @pytest.mark.parametrize("text", ACCEPTED.values(), ids=list(ACCEPTED))
 def test_accepted_without_a_warning(text):
-    assert parse_config(text).warnings == ()
+    assert warnings_of(text) == []
 
 
 WARNED = {
@@ -165,6 +173,9 @@ WARNED = {
     "unknown setting": (root("properties: {corral.node.iterater: a}"), "'corral.node.iterator'?"),
     "setting off root": (queue("properties: {corral.completing.timeout: 1s}"), "except on root"),
     "zero max": (queue(resources("max", "vcore: 0")), "sets no limit"),
+    "cpu for vcore": (queue(resources("max", "cpu: 64")), "CPUs are called 'vcore'"),
+    "the same in a limit": (queue("limits: [{users: [u], maxresources: {CPU: 1}}]"), "'vcore'"),
+    "memory without a unit": (queue(resources("guaranteed", "memory: 512")), "only 512 bytes"),
     "fraction": (queue("maxapplications: 2.5"), "read as 2"),
     "bad ACL name": (root("submitacl: 'a,1b'"), "'1b' is not a valid user name"),
     "space after a comma": (root("submitacl: 'a, b'"), "names groups, not users"),
@@ -189,9 +200,16 @@ WARNED = {
 
 @pytest.mark.parametrize(("text", "cause"), WARNED.values(), ids=list(WARNED))
 def test_accepted_with_a_warning(text, cause):
-    [warning] = parse_config(text).warnings
+    [warning] = warnings_of(text)
     assert warning.startswith("queues.yaml:1: ")
     assert cause in warning
+
+
+@pytest.mark.parametrize("acl", ["", "submitacl: ' '", "submitacl: u", "adminacl: ' g'"])
+def test_a_partition_that_admits_nobody_gets_a_warning(acl):
+    shut = "queues.yaml:1: no queue has a submitacl or adminacl, so nobody may submit"
+    named = acl.endswith(("u", "g'"))
+    assert parse_config(nested("parent: true", acl)).warnings == (() if named else (shut,))
 
 
 def test_a_bare_partition_gets_the_defaults():

@@ -55,7 +55,7 @@ def test_nothing_gives_the_default(text):
 
 @pytest.mark.parametrize("rest", ["partitions: 5", "[unclosed"])
 def test_later_documents_are_ignored_with_a_warning(rest):
-    config = parse_config(f"{root('')}\n---\n{rest}\n", "f", first_line=11)
+    config = parse_config(f"{root('submitacl: u')}\n---\n{rest}\n", "f", first_line=11)
     assert config.warnings == ("f:13: this is ignored: only the first YAML document is read",)
 
 

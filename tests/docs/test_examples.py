@@ -203,7 +203,7 @@ async def test_configs(tmp_path):
     for block in found("yaml", "config", "queue", "properties"):
         part = yaml.safe_load(block.text)
         root = {"properties": part} if block.kind == "properties" else {}
-        leaf = {"name": "leaf"} | (part if block.kind == "queue" else {})
+        leaf = {"name": "leaf", "submitacl": "*"} | (part if block.kind == "queue" else {})
         around = {"partitions": [{"queues": [{"name": "root", "queues": [leaf]} | root]}]}
         [partition] = (part if block.kind == "config" else around)["partitions"]
         partitions.append(partition | {"name": block.where})

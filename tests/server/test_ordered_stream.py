@@ -190,6 +190,13 @@ async def test_a_config_applies_in_its_place_in_the_stream(server):
     assert events[3].partition == "gpu"
 
 
+async def test_the_warnings_about_a_config_that_is_sent_are_logged(server, caplog):
+    stream = await ready(server)
+    text = config(q("a", resources={"max": {"cpu": 4}}))
+    await stream.settle(si.UpdateConfigurationRequest(config=text))
+    assert "CPUs are called 'vcore'" in caplog.text
+
+
 TEST_RESOLVER = config(
     q("a", submitacl=" group1002"),
     q("b", submitacl="*"),

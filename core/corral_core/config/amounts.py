@@ -7,6 +7,7 @@ from corral_core.config.problems import quote
 from corral_core.config.values import format_quantity, parse_quantity
 
 MAX_RESOURCE_TYPES = 256
+_LEAST_LIKELY_MEMORY = 2**20
 
 Amounts = Mapping[str, int]
 
@@ -19,7 +20,17 @@ def read_amounts(fields: Fields) -> Amounts:
             amounts[name] = parse_quantity(name, text)
         except ValueError as error:
             fields.missing(name, f"resource {quote(name)}: {error}")
+    _warn_of_slips(amounts, fields)
     return bounded(amounts, fields)
+
+
+def _warn_of_slips(amounts: Amounts, fields: Fields) -> None:
+    """Any name and amount is valid, but one of these limits nothing and the other everything."""
+    for name, amount in amounts.items():
+        if name.lower() in ("cpu", "cpus", "vcores"):
+            fields.warn(name, f"{quote(name)} is a resource of its own: CPUs are called 'vcore'")
+        elif name == "memory" and 0 < amount < _LEAST_LIKELY_MEMORY:
+            fields.warn(name, f"this memory is only {amount} bytes: give a unit, such as Mi or Gi")
 
 
 def bounded(amounts: Amounts, fields: Fields) -> Amounts:

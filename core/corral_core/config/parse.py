@@ -7,7 +7,7 @@ from dataclasses import replace
 from corral_core.config import secrets
 from corral_core.config.document import Node, Scalar, read_documents
 from corral_core.config.fields import Fields
-from corral_core.config.model import Config, NodePolicy, PartitionConfig, Resolver
+from corral_core.config.model import Acl, Config, NodePolicy, PartitionConfig, QueueConfig, Resolver
 from corral_core.config.problems import ConfigError, Report, quote, suggest
 from corral_core.config.properties import partition_settings
 from corral_core.config.queues import QueueReader
@@ -115,6 +115,8 @@ def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:
             cause = f"two partitions are named {quote(name)} (letter case is ignored)"
             fields.missing("name", cause)
         root, outline = queue_reader.read_tree(fields)
+        if not _admits_anyone(root):
+            fields.warn("queues", "no queue has a submitacl or adminacl, so nobody may submit")
         node_policy, weights = _read_node_policy(fields)
         preemption = fields.child("preemption", _PREEMPTION_KEYS)
         partitions[name.lower()] = PartitionConfig(
@@ -131,6 +133,11 @@ def _read_partitions(top: Fields) -> tuple[PartitionConfig, ...]:
     if not partitions:
         top.warn("partitions", "there are no partitions, so nothing can be scheduled")
     return tuple(partitions.values())
+
+
+def _admits_anyone(queue: QueueConfig) -> bool:
+    named = queue.submit_acl != Acl() or queue.admin_acl != Acl()
+    return named or any(map(_admits_anyone, queue.children))
 
 
 def _read_node_policy(partition: Fields) -> tuple[NodePolicy, dict[str, float]]:

@@ -328,4 +328,9 @@ class Engine:
 
 async def read_sent_config(text: str) -> Config | None:
     """None if the resource manager sent none. A large one takes seconds, hence the thread."""
-    return await asyncio.to_thread(parse_config, text) if text.strip() else None
+    if not text.strip():
+        return None
+    config = await asyncio.to_thread(parse_config, text)
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    return config
