@@ -262,7 +262,7 @@ def test_a_rush_of_preemptors_compares_fewer_nodes(calls):
 
 
 def test_a_failed_search_for_victims_stands_for_its_like_until_something_changes(calls):
-    driver, searches = contended(2, budgets=(1,)), calls(by_right.Planner, "plan")
+    driver, searches = contended(2, budgets=(1,)), calls(by_right.ByRight, "plan")
     for i in range(50):
         driver.run(app(f"a{i}", "a"), ask(f"a{i}", "k", traits=traits(), memory=4))
     driver.run(after_s=3)

@@ -84,7 +84,7 @@ def plans(monkeypatch):
     """Has each outbidding checked against the laws, and counts them."""
     counts = Counter()
 
-    class Outbidder(attempt.Outbidder):
+    class ByBid(attempt.ByBid):
         def plan(self):
             outcome = super().plan()
             if isinstance(outcome, Plan) and outcome.victims:
@@ -93,7 +93,7 @@ def plans(monkeypatch):
                 counts.update(case.check())
             return outcome
 
-    monkeypatch.setattr(attempt, "Outbidder", Outbidder)
+    monkeypatch.setattr(attempt, "ByBid", ByBid)
     return counts
 
 

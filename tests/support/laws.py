@@ -17,7 +17,7 @@ def enforce(monkeypatch):
     """Has every plan checked before it is carried out. Returns a running count of them by kind."""
     counts, trim = Counter(), trimming.trim
 
-    class Planner(by_right.Planner):
+    class ByRight(by_right.ByRight):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.arguments = arguments
@@ -40,7 +40,7 @@ def enforce(monkeypatch):
         counts["maximum"] += bool(victims)
         return steps
 
-    monkeypatch.setattr(attempt, "Planner", Planner)
+    monkeypatch.setattr(attempt, "ByRight", ByRight)
     monkeypatch.setattr(trimming, "trim", checked_trim)
     return counts
 
@@ -103,8 +103,9 @@ def _seen_from(ancestor, leaf, priority):
 
 
 class _Case:
-    def __init__(self, partition, app, own, places, victims):
+    def __init__(self, partition, app, own, seated, victims):
         self.partition, self.app, self.own = partition, app, own
+        places = [(ask, node) for ask, node, _ in seated]
         self.places, self.victims = places, victims
         self.shapes = [ask.shape for ask, _ in places]
         self.need = total(shape.need for shape in self.shapes)

@@ -7,10 +7,11 @@ orders work by priority orders it by bid first, and work without a bid is left a
 from collections.abc import Container
 from struct import pack
 
-from corral_core.config.model import INT32_MIN, QueueSettings
+from corral_core.config.model import INT32_MAX, INT32_MIN, QueueSettings
 from corral_core.messages import Allocation, Traits
 
 _BITS = 32
+HIGHEST_UNBID = INT32_MAX  # Any higher priority has a bid in it.
 
 
 def bid_of(traits: Traits, settings: QueueSettings) -> float:

@@ -1,9 +1,10 @@
 """One try for an ask or a gang: whether it is due, the search, and carrying out the plan."""
 
-from corral_core.config.model import INT32_MAX, SECOND_NS
+from corral_core.config.model import SECOND_NS
 from corral_core.messages import Brake
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
+from corral_core.objects.bids import HIGHEST_UNBID
 from corral_core.objects.hold import FREED, WAITING, Hold
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
@@ -13,8 +14,8 @@ from corral_core.planner.choices import first_choices
 from corral_core.planner.holding.giving_up import REVIEW_NS
 from corral_core.planner.members import Members
 from corral_core.planner.preemption.awaiting import on_course
-from corral_core.planner.preemption.by_bid import Outbidder, gang_bid
-from corral_core.planner.preemption.by_right import Planner
+from corral_core.planner.preemption.by_bid import ByBid, gang_bid
+from corral_core.planner.preemption.by_right import ByRight
 from corral_core.planner.preemption.evicting import evict_for
 from corral_core.planner.preemption.plans import Plan, Refusal
 from corral_core.planner.refusals import CAPPED, STOPPED
@@ -25,9 +26,13 @@ PAUSE_NS = SECOND_NS  # Between plans for the same work, whatever happens.
 
 
 def may_preempt(ask: Ask) -> bool:
-    """One that bids in a market may, unless it says otherwise."""
-    policy = ask.traits.preemption
-    return bool(ask.shape.required_node or (policy[1] if policy else ask.priority > INT32_MAX))
+    """One that requires its node may. So may one that bids, unless its policy says otherwise."""
+    if ask.shape.required_node:
+        return True
+    if policy := ask.traits.preemption:
+        _, may = policy
+        return may
+    return ask.priority > HIGHEST_UNBID
 
 
 class Attempt:
@@ -114,6 +119,7 @@ class Attempt:
         # In a market, all but work that requires its node goes by its bid.
         by_bid = app.queue.market and not members.tied
         reserved = [] if app.queue.market else _plainly_reserved(own, members)
+        # What makes its search unlike that of other work with the same quotas, shapes and rank.
         if by_bid:
             rank, special = gang_bid(app, members), own or (app if app.allocations else None)
         else:
@@ -125,10 +131,11 @@ class Attempt:
         if known and not 0 < known.ripe_ns <= partition.now_ns:
             if not reserved:
                 return known
-            there = Planner(partition, app, members, own).plan(reserved)
+            # Only the node that it has reserved can give another answer.
+            there = ByRight(partition, app, members, own).plan(reserved)
             if isinstance(there, Refusal):
                 return Refusal(known.cause, earliest(known.ripe_ns, there.ripe_ns))
-        planner = (Outbidder if by_bid else Planner)(partition, app, members, own)
+        planner = (ByBid if by_bid else ByRight)(partition, app, members, own)
         outcome = planner.plan()
         self.steps += planner.steps
         if isinstance(outcome, Refusal):
@@ -140,13 +147,13 @@ class Attempt:
         earlier = [each for each, _ in hold.places] if hold else []
         if hold:
             partition.holds.drop(hold, used=True)
-        priority = max(each.priority for each, _ in plan.places)
+        priority = max(each.priority for each, _, _ in plan.places)
         hold = Hold(app, ask, FREED, priority, partition.next_seq())
         hold.rounds = self._rounds + bool(plan.victims)
         hold.planned_ns = partition.now_ns + PAUSE_NS
         partition.holds.add(hold)
-        partition.holds.set_places(hold, plan.seated)
-        if any(each.shape.has_vetoes() for each, _ in plan.places):
+        partition.holds.set_places(hold, plan.places)
+        if any(each.shape.has_vetoes() for each, _, _ in plan.places):
             partition.turns.setback()  # It holds its nodes whole.
         partition.holds.announce(app, [*earlier, *(each for each, _ in hold.places)])
         who = f"application {app.id}" + (f" ({ask.traits.name or ask.key})" if ask else "")

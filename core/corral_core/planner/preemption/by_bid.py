@@ -21,8 +21,8 @@ def gang_bid(app: Application, members: Members) -> float:
     return min(bid_of(ask.traits, app.queue.settings) for ask, _ in members.picks if ask.key)
 
 
-class Outbidder:
-    """Plans as `by_right.Planner` does."""
+class ByBid:
+    """Plans as `ByRight` does."""
 
     def __init__(
         self, partition: Partition, app: Application, members: Members, own: Hold | None
@@ -50,4 +50,4 @@ class Outbidder:
         if over_quota(app.quotas, members.total, right, deal.freed):
             return Refusal("a bid does not lift a limit", search.ripe_ns)
         grounds = f"its bid of {bid:.15g} is above the price of {max(deal.price, 0):.15g}"
-        return Plan(deal.places, deal.victims, grounds, deal.seated)
+        return Plan(deal.seated, deal.victims, grounds)

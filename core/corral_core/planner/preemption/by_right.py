@@ -36,7 +36,9 @@ _QUOTA_SAMPLE = 2000  # Victims that are compared at a time, when any under a qu
 _NO_ROOM = "evicting all that it may would not make room"
 
 
-class Planner:
+class ByRight:
+    """For work that requires its node, is within a guarantee, or has the higher priority."""
+
     def __init__(
         self, partition: Partition, app: Application, members: Members, own: Hold | None
     ) -> None:
@@ -107,7 +109,7 @@ class _Search:
         else:
             self._rule.obstacles.add(GUARANTEES)
             return None
-        return Plan(draft.places, draft.victims, grounds, self._clearing.trial.seated(draft.places))
+        return Plan(self._clearing.trial.seated(draft.places), draft.victims, grounds)
 
     def _short_of(self, quotas: Iterable[Quota]) -> tuple[Quota, Totals] | None:
         return self._entitlement.short_of(quotas, self._rule.freed)

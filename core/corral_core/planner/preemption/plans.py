@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 from corral_core.planner.room.victims import Victim
-from corral_core.planner.trial import Place, Seated
+from corral_core.planner.trial import Seated
 
 NODES_PER_STEP = 16  # A step is about the work of weighing one victim, or of a scan of so many.
 
 
 class Plan(NamedTuple):
-    places: list[Place]
+    places: list[Seated]
     victims: list[Victim]
     grounds: str
-    seated: list[Seated]  # The places again.
 
 
 class Refusal(NamedTuple):

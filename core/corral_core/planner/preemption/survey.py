@@ -11,7 +11,7 @@ from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape
 from corral_core.planner import scope
 from corral_core.planner.room.clearing import Clearing, patience
-from corral_core.planner.room.costs import Cost
+from corral_core.planner.room.costs import LOST, Cost
 from corral_core.planner.room.offers import Offers
 
 # Nodes from all over the cluster are weighed for this many steps, to see what kinds of victim there
@@ -101,15 +101,18 @@ class Survey(Offers):
                 break
             trial.spend(1)
             if cost := self._weigh(self._nodes[rows[index * stride % len(rows)]]):
-                kinds[cost[:-1]] += 1
+                kinds[cost[:LOST]] += 1
         return kinds
 
     def _seek_cheapest(self, kinds: Counter[tuple[float, ...]], count: int, more: int) -> None:
         """Those that are least short of room are weighed whatever the sample has found."""
         wanted = count + more
-        best, patience = min(kinds, default=None), _PATIENCE * wanted
+        best, dearer = min(kinds, default=None), _PATIENCE * wanted
         left = max(more, wanted - kinds[best]) if best else wanted
-        while left and patience and (node := next(self._unseen, None)):
+        while left and dearer and (node := next(self._unseen, None)):
             if cost := self._weigh(node):
-                best = min(best or cost[:-1], cost[:-1])
-                left, patience = left - (cost[:-1] == best), patience - (cost[:-1] != best)
+                best = min(best or cost[:LOST], cost[:LOST])
+                if cost[:LOST] == best:
+                    left -= 1
+                else:
+                    dearer -= 1

@@ -19,7 +19,7 @@ from corral_core.planner.members import Members
 from corral_core.planner.pricing.bidders import Bidder, ForBid
 from corral_core.planner.pricing.floors import FREE, Floors
 from corral_core.planner.room.clearing import Clearing
-from corral_core.planner.room.costs import Cost, earliest
+from corral_core.planner.room.costs import RANK, WHOLE, Cost, earliest
 from corral_core.planner.room.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
 from corral_core.planner.room.offers import Offers
 from corral_core.planner.room.search import make_room, make_room_for_sets
@@ -220,7 +220,7 @@ class Attempts:
             return None
         # A cost has the bid, but that of a gang's member may be the highest in its gang.
         sold = [
-            (bid_of(each.traits, v.app.queue.settings) if v.cost[4] else v.cost[3], each)
+            (bid_of(each.traits, v.app.queue.settings) if v.cost[WHOLE] else v.cost[RANK], each)
             for v in reversed(draft.victims)
             for each in v.allocations
         ]
@@ -261,9 +261,9 @@ class _ByPrice(Offers):
         self._next = next(floors, None)
 
     def _top_up(self) -> None:
-        while self._next and (not self._heap or self._next[0] < self._heap[0][0][3]):
+        while self._next and (not self._heap or self._next[0] < self._heap[0][0][RANK]):
             self._weigh(self._next[1])
             self._next = next(self._floors, None)
 
     def _will_do(self, cost: Cost, expected: Cost, exact: bool) -> bool:
-        return cost[3] <= expected[3]
+        return cost[RANK] <= expected[RANK]

@@ -10,7 +10,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.bids import bid_of, for_sale
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
-from corral_core.planner.room.costs import BY_COST, Cost, Leaver
+from corral_core.planner.room.costs import BY_COST, RANK, Cost, Leaver
 from corral_core.planner.room.victims import GUARANTEES, NO_REACH, Reach, Victim, Victims
 
 PINNED = "work that requires its node"
@@ -87,14 +87,14 @@ class ForBid(Victims):
         app, disruption = self._plain.get(allocation.app_id), allocation.traits.disruption
         if app and not (self._reaches[app.queue].guards or (disruption and disruption.budgets)):
             alone = Victim(app, [allocation], allocation.amounts, cost)
-            return alone if cost[3] <= self.most else None
+            return alone if cost[RANK] <= self.most else None
         victim = super().victim(allocation, cost, whole)
         if victim is None:
             self.coupled = self.coupled or bool(self.gone)
             return None
         if victim.app.quorum and not victim.whole and len(victim.app.allocations) > 1:
             self.coupled = True
-        return victim if victim.cost[3] <= self.most else None
+        return victim if victim.cost[RANK] <= self.most else None
 
     def entangled(self, victim: Victim) -> bool:
         """Whether taking it can use up an allowance that others draw on too."""

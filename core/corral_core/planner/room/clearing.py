@@ -128,6 +128,11 @@ class Clearing:
             self.rule.obstacles.add(GUARANTEES)
         return among & enough
 
+    def take(self, victim: Victim) -> None:
+        """Has the rule count it, and evicts it."""
+        self.rule.take(victim)
+        self.evict([victim])
+
     def evict(self, victims: list[Victim], sign: int = 1) -> None:
         """On the nodes only. The rule has counted them already."""
         by_node: dict[str, list[Allocation]] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import itemgetter
+from typing import Final
 
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import CHECKPOINT_TAG, Allocation
@@ -10,6 +11,10 @@ from corral_core.messages import CHECKPOINT_TAG, Allocation
 # whole gang, and the work that is lost.
 Cost = tuple[int, int, int, float, int, float]
 NO_COST: Cost = (0, 0, 0, -(2**63), 0, 0.0)
+# Places in one. It is a plain tuple, as a search makes and compares thousands.
+RANK: Final = 3  # The priority, or else the bid.
+WHOLE: Final = 4
+LOST: Final = 5  # Victims are of one kind if all before this is equal.
 
 Leaver = tuple[Cost, Allocation]
 BY_COST = itemgetter(0)
@@ -35,7 +40,8 @@ def price(leavers: Sequence[Leaver]) -> Cost:
     """Members of one gang have one cost between them."""
     if len(leavers) == 1:
         return leavers[0][0]
-    return combined(list({a.app_id if cost[4] else a.seq: cost for cost, a in leavers}.values()))
+    distinct = {a.app_id if cost[WHOLE] else a.seq: cost for cost, a in leavers}
+    return combined(list(distinct.values()))
 
 
 def earliest(*times_ns: int) -> int:

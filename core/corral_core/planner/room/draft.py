@@ -45,9 +45,8 @@ class Draft:
 
     def take(self, victim: Victim | None) -> None:
         if victim:
-            self.clearing.rule.take(victim)
             self.victims.append(victim)
-            self.clearing.evict([victim])
+            self.clearing.take(victim)
 
     def spare(self) -> None:
         """Puts back each victim that the plan can do without, the dearest first."""

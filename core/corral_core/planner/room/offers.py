@@ -105,9 +105,8 @@ class Offers(ABC):
                     while len(victims) > taken:
                         rule.take(victims.pop(), -1)
                     break
-                rule.take(victim)
                 victims.append(victim)
-                clearing.evict([victim])
+                clearing.take(victim)
 
     def _free_amounts(self, node: Node, victims: list[Victim]) -> bool:
         clearing, shape, rule = self._clearing, self._shape, self._clearing.rule
@@ -151,6 +150,5 @@ class Offers(ABC):
             if victim is None:
                 self._refused.append(node)
                 return False
-            rule.take(victim)
             victims.append(victim)
-            clearing.evict([victim])
+            clearing.take(victim)

@@ -15,7 +15,7 @@ from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.node import Node
 from corral_core.objects.node_collection import NodeCollection
 from corral_core.planner.formations import Formation
-from corral_core.planner.room.costs import NO_COST, Cost, Leaver, price
+from corral_core.planner.room.costs import LOST, NO_COST, Cost, Leaver, price
 from corral_core.planner.room.one_node import Rung, ladder
 from corral_core.planner.scope import suited
 from corral_core.planner.trial import Trial
@@ -181,8 +181,8 @@ class Clearance:
         for number, (rows, free) in enumerate(cells):
             rungs = list(self._rungs(rows))
             more = sum(rung.gain for _, rung in rungs)
-            each = sum(cost[-1] for cost, _ in rungs) / max(1, free + more)
-            keyed += [((c[:-1], each, number, not rung.gain, c[-1]), rung) for c, rung in rungs]
+            each = sum(cost[LOST] for cost, _ in rungs) / max(1, free + more)
+            keyed += [((c[:LOST], each, number, not rung.gain, c[LOST]), rung) for c, rung in rungs]
             gain += more
             if trial.budget <= stop_at and gain > max(0, wanted + wanted // 4):
                 break

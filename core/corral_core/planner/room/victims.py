@@ -14,7 +14,16 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Totals, add
-from corral_core.planner.room.costs import BY_COST, Cost, Leaver, combined, earliest, unsaved_ns
+from corral_core.planner.room.costs import (
+    BY_COST,
+    LOST,
+    WHOLE,
+    Cost,
+    Leaver,
+    combined,
+    earliest,
+    unsaved_ns,
+)
 
 BUDGETS = "disruption budgets"
 GUARANTEES = "guarantees"
@@ -215,7 +224,7 @@ class Victims:
                 costs.append(costs[-1] if kind == last else self._cost(app, member))
                 last = kind
             cost = combined(costs)
-            self._gang_costs[app] = (*cost[:4], 1, cost[5])
+            self._gang_costs[app] = (*cost[:WHOLE], 1, cost[LOST])
         return self._gang_costs[app]
 
     def _keeps_guarantees(self, guards: Iterable[Queue], victim: Victim) -> bool:
