@@ -22,53 +22,63 @@ log = logging.getLogger("corral")
 
 _OBJECT = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
+Listen = Annotated[
+    str, typer.Option(metavar="ADDR", help="Where to serve HTTPS. Port 0 takes a free one.")
+]
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="The scheduler's names, of which pods are given the first. Repeatable. "
+        "By default 'corral' and 'yunikorn'.",
+    ),
+]
+Name = Annotated[
+    str, typer.Option("--name", metavar="NAME", help="The name of its Service and its Secret.")
+]
+Webhooks = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        show_default="zz-corral-NAMESPACE-admission",
+        help="The two webhook configurations whose CA bundles it keeps.",
+    ),
+]
+Issue = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SERVICE",
+        help="Keep a certificate for this Service in the Secret SERVICE-tls. Repeatable.",
+    ),
+]
+IssueTokens = Annotated[
+    str | None,
+    typer.Option(metavar="SECRET", help="Fill this Secret, once, with a token for each role."),
+]
+ClusterId = Annotated[
+    str, typer.Option(metavar="ID", help="The resource manager that those tokens name.")
+]
+NoRouting = Annotated[
+    bool, typer.Option("--no-routing", help="Leave alone pods that do not name the scheduler.")
+]
+Insecure = Annotated[
+    bool, typer.Option("--insecure", help="Listen beyond loopback without --client-ca.")
+]
+
 
 def admission(
     kubeconfig: Kubeconfig = None,
     namespace: Namespace = None,
-    listen: Annotated[
-        str, typer.Option(metavar="ADDR", help="Where to serve HTTPS. Port 0 takes a free one.")
-    ] = "127.0.0.1:9089",
-    scheduler_name: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="The scheduler's names, of which pods are given the first. Repeatable. "
-            "By default 'corral' and 'yunikorn'.",
-        ),
-    ] = None,
-    name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="The name of its Service and its Secret.")
-    ] = "corral-admission",
-    webhooks: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            show_default="zz-corral-NAMESPACE-admission",
-            help="The two webhook configurations whose CA bundles it keeps.",
-        ),
-    ] = None,
-    issue: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SERVICE",
-            help="Keep a certificate for this Service in the Secret SERVICE-tls. Repeatable.",
-        ),
-    ] = None,
-    issue_tokens: Annotated[
-        str | None,
-        typer.Option(metavar="SECRET", help="Fill this Secret, once, with a token for each role."),
-    ] = None,
-    cluster_id: Annotated[
-        str, typer.Option(metavar="ID", help="The resource manager that those tokens name.")
-    ] = "mycluster",
-    no_routing: Annotated[
-        bool, typer.Option("--no-routing", help="Leave alone pods that do not name the scheduler.")
-    ] = False,
+    listen: Listen = "127.0.0.1:9089",
+    scheduler_name: SchedulerNames = None,
+    name: Name = "corral-admission",
+    webhooks: Webhooks = None,
+    issue: Issue = None,
+    issue_tokens: IssueTokens = None,
+    cluster_id: ClusterId = "mycluster",
+    no_routing: NoRouting = False,
     client_ca: ClientCa = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", help="Listen beyond loopback without --client-ca.")
-    ] = False,
+    insecure: Insecure = False,
     log_level: LogLevel = Level.INFO,
     log_format: LogFormat = Format.TEXT,
 ) -> None:

@@ -27,52 +27,61 @@ from corral.options import (
 )
 from corral.terminal import Interrupted, UserError, plain, run
 
+RemoteCore = Annotated[
+    str | None, typer.Option(metavar="ADDR", help="Use this core, and run none here.")
+]
+Listen = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDR",
+        help=f"Where its own core serves gRPC, by default {DEFAULT_ADDRESS}.",
+    ),
+]
+ApiService = Annotated[
+    str | None,
+    typer.Option(metavar="ADDR", help="Where to answer 'why' for the API server's users."),
+]
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="Schedule pods with this schedulerName. Repeatable. "
+        "By default 'corral' and 'yunikorn'.",
+    ),
+]
+LeaderElect = Annotated[
+    bool, typer.Option("--leader-elect", help="Schedule only while holding the Lease.")
+]
+Lease = Annotated[str, typer.Option(metavar="NAME", help="The Lease's name.")]
+LeaseDuration = Annotated[
+    int,
+    typer.Option(metavar="SECONDS", min=2, max=600, help="How long a silent leader keeps it."),
+]
+PodName = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", envvar="POD_NAME", help="Its own pod, which it labels while it leads."
+    ),
+]
+
 
 def k8s(
     kubeconfig: Kubeconfig = None,
-    core: Annotated[
-        str | None, typer.Option(metavar="ADDR", help="Use this core, and run none here.")
-    ] = None,
-    listen: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ADDR",
-            help=f"Where its own core serves gRPC, by default {DEFAULT_ADDRESS}.",
-        ),
-    ] = None,
+    core: RemoteCore = None,
+    listen: Listen = None,
     http: HttpAddress = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     client_ca: ClientCa = None,
     tokens: Tokens = None,
     insecure: Insecure = False,
-    api_service: Annotated[
-        str | None,
-        typer.Option(metavar="ADDR", help="Where to answer 'why' for the API server's users."),
-    ] = None,
+    api_service: ApiService = None,
     namespace: Namespace = None,
-    scheduler_name: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Schedule pods with this schedulerName. Repeatable. "
-            "By default 'corral' and 'yunikorn'.",
-        ),
-    ] = None,
-    leader_elect: Annotated[
-        bool, typer.Option("--leader-elect", help="Schedule only while holding the Lease.")
-    ] = False,
-    lease: Annotated[str, typer.Option(metavar="NAME", help="The Lease's name.")] = "corral",
-    lease_duration: Annotated[
-        int,
-        typer.Option(metavar="SECONDS", min=2, max=600, help="How long a silent leader keeps it."),
-    ] = 15,
-    pod_name: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", envvar="POD_NAME", help="Its own pod, which it labels while it leads."
-        ),
-    ] = "",
+    scheduler_name: SchedulerNames = None,
+    leader_elect: LeaderElect = False,
+    lease: Lease = "corral",
+    lease_duration: LeaseDuration = 15,
+    pod_name: PodName = "",
     only_namespace: moving.OnlyNamespaces = None,
     only_nodes: moving.OnlyNodes = None,
     dry_run: moving.DryRun = False,
@@ -89,28 +98,14 @@ def k8s(
     """
     names = scheduler_name or list(DEFAULT_NAMES)
     require_unicode(core or "", listen or "", http or "", api_service or "", *names)
-    if core is not None and listen is not None:
-        raise UserError("--listen is for a core of its own, so it cannot go with --core")
-    if core is not None and record is not None:
-        raise UserError("--record is for a core of its own, so it cannot go with --core")
+    _check_core(core, listen, record)
     to = destination(record, record_size)
-    if core is not None and not re.fullmatch(r".+:[0-9]{1,5}|unix:.+", core):
-        raise UserError(f"--core needs host:port, not '{plain(core)}'")
-    if not all(names):
-        raise UserError("--scheduler-name is empty")
-    if namespace:
-        check_namespace(namespace)
-    for each in only_namespace or ():
-        check_namespace(each)
+    _check_names(names, [*filter(None, [namespace]), *(only_namespace or ())], lease, pod_name)
     moving.check_dry_run(
         dry_run,
         needs_it={"--duration": duration, "--json": as_json},
         barred={"--core": core, "--leader-elect": leader_elect, "--api-service": api_service},
     )
-    if not DNS_LABEL.fullmatch(lease):
-        raise UserError(f"--lease '{plain(lease)}': use a-z, 0-9 and '-', at most 63")
-    if not re.fullmatch(r"[-.a-z0-9]{0,253}", pod_name):
-        raise UserError(f"'{plain(pod_name)}' is not a pod's name")
     report = None
     with suppress(Interrupted):
         from corral_k8s.dry_run.report import Report
@@ -138,3 +133,24 @@ def k8s(
         run(schedule(options))
     if report:
         moving.print_report(report, as_json)
+
+
+def _check_core(core: str | None, listen: str | None, record: object) -> None:
+    if core is None:
+        return
+    for flag, given in ("--listen", listen), ("--record", record):
+        if given is not None:
+            raise UserError(f"{flag} is for a core of its own, so it cannot go with --core")
+    if not re.fullmatch(r".+:[0-9]{1,5}|unix:.+", core):
+        raise UserError(f"--core needs host:port, not '{plain(core)}'")
+
+
+def _check_names(schedulers: list[str], namespaces: list[str], lease: str, pod_name: str) -> None:
+    if not all(schedulers):
+        raise UserError("--scheduler-name is empty")
+    for namespace in namespaces:
+        check_namespace(namespace)
+    if not DNS_LABEL.fullmatch(lease):
+        raise UserError(f"--lease '{plain(lease)}': use a-z, 0-9 and '-', at most 63")
+    if not re.fullmatch(r"[-.a-z0-9]{0,253}", pod_name):
+        raise UserError(f"'{plain(pod_name)}' is not a pod's name")
