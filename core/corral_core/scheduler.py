@@ -109,7 +109,7 @@ class Scheduler:
             try:
                 rounds.answer(partition, problem.network, flows)
             except Exception as error:
-                partition.stray_ns = 0  # An answer changes nothing but its round.
+                partition.incidents.stray_ns = 0  # An answer changes nothing but its round.
                 faults.contain(partition, error)
                 self._take_caught(problem.rm_id, partition)
 
@@ -133,7 +133,7 @@ class Scheduler:
             except Exception as error:
                 raise BrokenTenantError(tenant.rm_id) from error
             finally:
-                if partition.caught:
+                if partition.incidents.caught:
                     self._take_caught(tenant.rm_id, partition)
             if (flow := partition.flow) and flow.unsent:
                 deadline_ns = partition.config.settings.flow_deadline_ns
@@ -234,8 +234,9 @@ class Scheduler:
         return scheduler
 
     def _take_caught(self, rm_id: str, partition: Partition) -> None:
-        self.caught += [Caught(rm_id, partition.name, *each) for each in partition.caught]
-        partition.caught.clear()
+        caught = partition.incidents.caught
+        self.caught += [Caught(rm_id, partition.name, *each) for each in caught]
+        caught.clear()
 
     def _partitions(self) -> Iterator[Partition]:
         for tenant in self.tenants.values():

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from sortedcontainers import SortedDict
 
-from corral_core.config.model import INT32_MAX, SECOND_NS, PartitionConfig
+from corral_core.config.model import SECOND_NS, PartitionConfig
 from corral_core.messages import FOREIGN_TAG, REQUIRED_NODE_TAG, Allocation, Effect, Seat, Traits
 from corral_core.objects import membership
 from corral_core.objects.allowances import Allowances, charged_group
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
-from corral_core.objects.bids import own_priority
+from corral_core.objects.bids import HIGHEST_UNBID, own_priority
 from corral_core.objects.brakes import Brakes
 from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
@@ -18,6 +18,7 @@ from corral_core.objects.fairness import Fairness
 from corral_core.objects.flow import Flow
 from corral_core.objects.history import History
 from corral_core.objects.holds import Holds
+from corral_core.objects.incidents import Incidents
 from corral_core.objects.journal import ALLOCATED, NOBODY, Journal, Note, What
 from corral_core.objects.ledger import Ledger
 from corral_core.objects.meter import Meter
@@ -37,11 +38,11 @@ SWEEP_NS = 10 * SECOND_NS
 
 class Partition:
     __slots__ = (
-        "__weakref__", "_eased", "_seed", "allowances", "apps", "beyond_repair", "brakes",
-        "budgets", "caught", "chores", "config", "created_ns", "departures", "effects", "endings",
-        "fairness", "flow", "foreign", "half_placed", "history", "holds", "journal", "ledger",
-        "meter", "name", "nodes", "now_ns", "over_max_since", "planning_steps", "queues", "seq",
-        "shapes", "spared", "stray_ns", "suspect", "thwarted", "timers", "turns",
+        "__weakref__", "_eased", "_seed", "allowances", "apps", "brakes", "budgets", "chores",
+        "config", "created_ns", "departures", "effects", "endings", "fairness", "flow", "foreign",
+        "history", "holds", "incidents", "journal", "ledger", "meter", "name", "nodes", "now_ns",
+        "over_max_since", "planning_steps", "queues", "seq", "shapes", "spared", "thwarted",
+        "timers", "turns",
     )  # fmt: skip
 
     def __init__(
@@ -75,11 +76,7 @@ class Partition:
         self.over_max_since: dict[str, int] = {}  # By queue path.
         self.flow: Flow | None = None
         self.brakes = Brakes()
-        # What planner/faults.py knows of an exception that is on its way up.
-        self.suspect: Application | None = None
-        self.half_placed = self.beyond_repair = False
-        self.stray_ns = 0  # Until then, another that is no application's is one too many.
-        self.caught: list[tuple[str, Exception]] = []  # With the application's id. To be taken.
+        self.incidents = Incidents()
         self._seed = seed
         self._eased: dict[Gate, None] = {}
         self.queues = QueueTree(config.root, self._eased, journal)
@@ -236,7 +233,7 @@ class Partition:
             key,
             node.id,
             shape.amounts,
-            priority if priority <= INT32_MAX else own_priority(priority),
+            priority if priority <= HIGHEST_UNBID else own_priority(priority),
             traits,
             started_ns,
             seq,

@@ -28,8 +28,8 @@ _KEEP_TOTALS = (f"{lifecycle.__package__}.", trial.__name__)
 
 def blame(partition: Partition, app: Application, *, for_good: bool = False) -> None:
     """For an exception on its way to `contain`. `for_good` says that it is beyond repair."""
-    partition.suspect = app
-    partition.beyond_repair |= for_good
+    partition.incidents.suspect = app
+    partition.incidents.beyond_repair |= for_good
 
 
 def take_back(partition: Partition, app: Application, seq: int, asks: Mapping[Ask, int]) -> None:
@@ -37,7 +37,7 @@ def take_back(partition: Partition, app: Application, seq: int, asks: Mapping[As
 
     If it has not been announced, `asks` are left waiting for so many allocations.
     """
-    partition.half_placed = True
+    partition.incidents.half_placed = True
     for effect in partition.effects:
         last = effect.members[-1] if type(effect) is GangAllocated else effect
         if type(last) is Allocation and last.partition == partition.name and last.seq > seq:
@@ -59,24 +59,25 @@ def take_back(partition: Partition, app: Application, seq: int, asks: Mapping[As
 
 def contain(partition: Partition, error: Exception) -> None:
     """Raises if the partition cannot be trusted. The application is set aside even then."""
-    app, half_placed, lost = partition.suspect, partition.half_placed, partition.beyond_repair
-    partition.suspect, partition.half_placed, partition.beyond_repair = None, False, False
-    partition.caught.append((app.id if app else "", error))
+    incidents = partition.incidents
+    app, half_placed, lost = incidents.suspect, incidents.half_placed, incidents.beyond_repair
+    incidents.suspect, incidents.half_placed, incidents.beyond_repair = None, False, False
+    incidents.caught.append((app.id if app else "", error))
     modules = set(_interrupted(error))
     if app:
         _note_fault(partition, app, error)
-    if lost or modules & _BEYOND_REPAIR or (not app and partition.now_ns < partition.stray_ns):
+    if lost or modules & _BEYOND_REPAIR or (not app and partition.now_ns < incidents.stray_ns):
         raise error
     if not app or half_placed or any(name.startswith(_KEEP_TOTALS) for name in modules):
         recount(partition, app)
     partition.planning_steps = 0
     if app:
-        partition.stray_ns = 0
+        incidents.stray_ns = 0
         lifecycle.catch_up(partition, app)
         braking.review(partition, app)
         return
     # All is awake now, and without flow each entry takes its own turn, which shows the culprit.
-    partition.stray_ns = partition.now_ns + _STRAY_NS
+    incidents.stray_ns = partition.now_ns + _STRAY_NS
     if partition.flow:
         partition.flow.counts.failed += 1
         partition.flow.rests_until_ns = partition.now_ns + FIRST_REST_NS

@@ -40,7 +40,7 @@ def load_partition(partition: Partition, record: saved.Partition) -> None:
     partition.name = partition.holds.partition = record.name
     partition.seq, partition.nodes.turn = record.seq, record.turn
     partition.brakes.faults |= {f.name: f for f in saved.recast(record.faults, list[Brake])}
-    partition.stray_ns = record.stray_ns
+    partition.incidents.stray_ns = record.stray_ns
     partition.now_ns = record.now_ns or partition.now_ns
     for queue in record.queues:
         _load_queue(partition, queue)

@@ -43,7 +43,7 @@ def save_partition(partition: Partition) -> saved.Partition:
         [_demand(*pair) for pair in partition.flow.recent.items()] if partition.flow else [],
         saved.recast(list(numbers), list[saved.Constraints]),
         saved.recast([f for _, f in sorted(partition.brakes.faults.items())], list[saved.Brake]),
-        partition.stray_ns,
+        partition.incidents.stray_ns,
         partition.now_ns,
     )
 
