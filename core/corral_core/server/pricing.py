@@ -90,7 +90,7 @@ def _fill(response: pricing.QuoteResponse, found: Quote) -> None:
     if deal := found.deal:
         response.schedulable, response.price = True, max(deal.price, 0)
         places = sorted(deal.places, key=lambda place: place[0].rank())
-        response.nodes.extend([node.id for _, node in places])
+        response.nodes.extend([node.id for _, node, _ in places])
         add = response.victims.add
         for bid, each in deal.sold:
             entry = add()  # Setting fields is quicker than passing them.

@@ -50,4 +50,4 @@ class ByBid:
         if over_quota(app.quotas, members.total, right, deal.freed):
             return Refusal("a bid does not lift a limit", search.ripe_ns)
         grounds = f"its bid of {bid:.15g} is above the price of {max(deal.price, 0):.15g}"
-        return Plan(deal.seated, deal.victims, grounds)
+        return Plan(deal.places, deal.victims, grounds)

@@ -24,7 +24,7 @@ from corral_core.planner.room.draft import REPACK_STEPS, REPACKED_MEMBERS, Draft
 from corral_core.planner.room.offers import Offers
 from corral_core.planner.room.search import make_room, make_room_for_sets
 from corral_core.planner.room.victims import Victim
-from corral_core.planner.trial import OverBudgetError, Place, Seated, Trial
+from corral_core.planner.trial import OverBudgetError, Seated, Trial
 
 _STEPS_PER_VICTIM = 12  # In a thorough attempt, which takes it and mostly puts it back.
 _STEPS_PER_ROUND = 200
@@ -35,8 +35,7 @@ _SMALL_GANG = 64  # A larger one is not placed anew to spare one victim, which t
 
 class Deal(NamedTuple):
     price: float  # The highest bid among the victims, or FREE.
-    places: list[Place]
-    seated: list[Seated]
+    places: list[Seated]
     victims: list[Victim]
     sold: list[tuple[float, Allocation]]  # The victims again, from the lowest bid up.
     freed: Mapping[Quota, Totals]
@@ -226,7 +225,7 @@ class Attempts:
         ]
         sold.sort(key=itemgetter(0))
         seated, freed = draft.clearing.trial.seated(draft.places), draft.clearing.rule.freed
-        return Deal(sold[-1][0] if sold else FREE, draft.places, seated, draft.victims, sold, freed)
+        return Deal(sold[-1][0] if sold else FREE, seated, draft.victims, sold, freed)
 
     def _rule(self, most: float) -> ForBid:
         return ForBid(self._partition, self._bidder, self._types, most)

@@ -59,7 +59,7 @@ class Quote(NamedTuple):
         if not self.deal or self.deal.victims:
             return False
         needs: dict[Node, Totals] = {}
-        for ask, node in self.deal.places:
+        for ask, node, _ in self.deal.places:
             add((needs.setdefault(node, {}),), ask.shape.need, 1)
         return all(fits(tuple(need.items()), node.free) for node, need in needs.items())
 
