@@ -110,6 +110,30 @@ def test_paths_in_the_text_exist():
     assert not faults(missing)
 
 
+def test_the_names_in_the_architecture_are_in_the_code():
+    """One that is followed by a file in brackets is defined there."""
+    page = PAGES["docs/architecture.md"]
+    words = set(re.findall(r"\w+", source(*PACKAGES)))
+    names = [span for span in page.spans if re.fullmatch(r"(\w+\.)?[A-Z]\w+|[A-Z]\w+\.\w+", span)]
+    assert {part for name in names for part in name.split(".")} - words == {"PYTHONHASHSEED"}
+    for name, path in re.findall(r"`(\w+)` \(`([\w/]+\.py)`\)", page.path.read_text("utf-8")):
+        files = [file for each in PACKAGES for file in (ROOT / each).rglob(path)]
+        assert any(f"class {name}" in file.read_text("utf-8") for file in files), (name, path)
+
+
+@pytest.mark.parametrize(
+    "package",
+    [*(f"core/corral_core/{n}" for n in ("objects", "planner", "server")), "shim_k8s/corral_k8s"],
+)
+def test_a_large_package_lists_each_of_its_parts_once(package):
+    folder = ROOT / package
+    _, *rows = (folder / "__init__.py").read_text("utf-8").split('"""')[1].split("\n")
+    listed = [name for row in rows for name in re.findall(r"\w+", row.rpartition("  ")[2])]
+    modules = [file.stem for file in folder.glob("[a-z]*.py")]
+    packages = [file.parent.name for file in folder.glob("*/__init__.py")]
+    assert sorted(listed) == sorted(modules + packages)
+
+
 SHOWN = {
     "the same": ("a\nb\n", "a\nb\n", True),
     "other spacing": ("a  b\n", "a     b\n", True),
