@@ -94,6 +94,7 @@ def read_bid(put: PutAsk, known: Allocation | None) -> PutAsk:
 
 
 def with_protection(traits: Traits, put: PutAsk) -> Traits:
+    """With what a known key may change of its eviction: its bid, policy and disruption."""
     if (bid := put.traits.tags.get(BID_TAG)) is not None and bid != traits.tags.get(BID_TAG):
         traits = replace(traits, tags={**traits.tags, BID_TAG: bid}, bid=put.traits.bid)
     new = put.traits.preemption or traits.preemption, put.traits.disruption

@@ -14,9 +14,10 @@ from corral_core.intake import (
     devices,
     nodes,
     predicates,
+    rejections,
     releases,
 )
-from corral_core.intake.checks import MAX_NAME_LENGTH, InvalidInputError, quote
+from corral_core.intake.checks import InvalidInputError, quote
 from corral_core.messages import (
     AddApplication,
     Brake,
@@ -31,7 +32,6 @@ from corral_core.messages import (
     Input,
     PutAsk,
     RefuseEviction,
-    Rejected,
     Release,
     RemoveApplication,
     RetryApplication,
@@ -41,10 +41,10 @@ from corral_core.messages import (
     Usage,
 )
 from corral_core.objects import lifecycle
-from corral_core.objects.journal import Journal, Owner, What
+from corral_core.objects.journal import Journal
 from corral_core.objects.partition import Partition
 from corral_core.objects.states import Event, State
-from corral_core.objects.timers import Timer
+from corral_core.planner import backoff
 
 _HANDLERS: dict[type, Callable[[Partition, Any], None]] = {
     ChangeNode: nodes.change_node,
@@ -124,13 +124,13 @@ class Tenant:
                     self.set_brakes(now_ns, item.brakes)
                 elif partition:
                     _HANDLERS[type(item)](partition, item)
-                elif not _may_be_a_repeat(item):
+                elif not rejections.may_be_a_repeat(item):
                     raise InvalidInputError(f"partition {quote(self._bare(name))} is unknown")
             except InvalidInputError as error:
                 where = partition.name if partition else self._bare(name)
-                rejection = _rejection(where, item, str(error))
+                rejection = rejections.reply(where, item, str(error))
                 self.effects.append(rejection)
-                _note(self.journal, item, rejection)
+                rejections.note(self.journal, item, rejection)
         for partition in self.partitions.values():
             partition.meter.settle()
 
@@ -174,38 +174,4 @@ def _reconfigure(partition: Partition, config: PartitionConfig) -> None:
         if app.state is State.STARTING and not app.queue.state_aware:
             lifecycle.move(partition, app, Event.RUN)
         if app.backing_off and not app.queue.settings.backoff_asks:
-            app.backing_off = False
-            partition.timers.cancel(Timer.BACKOFF, app)
-
-
-def _may_be_a_repeat(item: Input) -> bool:
-    """Removing or changing what is gone is not an error."""
-    if isinstance(item, ChangeNode):
-        return item.action not in nodes.CREATIONS
-    if isinstance(item, Charges | EndedWork):
-        return True
-    return isinstance(item, Release | RemoveApplication | SetAttributes | RefuseEviction | Usage)
-
-
-def _note(journal: Journal, item: Input, rejection: Rejected) -> None:
-    name, text = rejection.name, rejection.reason
-    if isinstance(item, AddApplication):
-        journal.add(What.APP_REJECTED, Owner(name, item.queue[:MAX_NAME_LENGTH]), text=text)
-    elif rejection.what == "allocation":
-        journal.add(What.ASK_REJECTED, Owner(rejection.app_id), name, text=text)
-    elif rejection.what == "node":
-        journal.add(What.NODE_REJECTED, node_id=name, text=text)
-
-
-def _rejection(partition: str, item: Input, reason: str) -> Rejected:
-    # An overlong name is cut, or the reply could be more than the client accepts.
-    cut = slice(4 * MAX_NAME_LENGTH)
-    partition = partition[cut]
-    match item:
-        case ChangeNode():
-            return Rejected(partition, "node", item.node_id[cut], reason)
-        case AddApplication():
-            return Rejected(partition, "application", item.app_id[cut], reason)
-        case PutAsk() | ChangeCount():
-            return Rejected(partition, "allocation", item.key[cut], reason, item.app_id[cut])
-    return Rejected(partition, "change", "", reason)
+            backoff.end(partition, app)

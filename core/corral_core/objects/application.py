@@ -82,6 +82,7 @@ class Application:
         self.past_peak: Totals = {}  # Brought up to date only before `allocated` falls.
         self.spent: Spent | None = None
         self._priorities = Peak()
+        # The rest follows from its queue and the config, so `join` sets it, again at each reload.
 
     @property
     def min_members(self) -> int:
