@@ -21,7 +21,9 @@ _NOTES = """\
 Medians of {repeat} run(s) at scale {scale:g}; events are the fewest of all runs.
 The rate runs from the first bind to the last. CPU seconds are the scheduler's own, from its
 start until its last Scheduled event. kube-scheduler has its client rate limit lifted.
-bindings is bare Binding calls, 32 at a time: the limit that the API server sets."""
+bindings is bare Binding calls, 32 at a time: the limit that the API server sets.
+Corral has more in flight, and so can pass it. The rate to reach is 2 times kube-scheduler's on
+plain and 10 times on constrained, or 85% of that limit if it is lower."""
 
 
 def targets(results: Mapping[str, Any]) -> Iterator[Target]:
