@@ -12,7 +12,7 @@ from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError
 from corral_core import messages as m
 from corral_core.config import parse_config
-from corral_core.objects import books_format
+from corral_core.objects.chargeback import books_format
 from corral_core.objects.partition import Partition
 from corral_core.scheduler import Scheduler
 

@@ -6,8 +6,8 @@ It gets the graph that the solver would. Run as a program, it is `corral` with t
 import numpy as np
 
 from corral.main import main
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import TRIVIAL, Network
+from corral_core.objects.nodes.columns import Column
 from corral_core.server import core
 
 

@@ -14,7 +14,7 @@ from benchmarks.processes import CORE, ECHO, Probe, Server, probing, serving
 from benchmarks.verify import BenchmarkError, verify
 from benchmarks.workloads import Workload
 from corral_core.config import parse_config
-from corral_core.server import decode
+from corral_core.server.codec import decode
 from corral_proto import si
 from tests.support.reference import Reference
 

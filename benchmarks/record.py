@@ -15,7 +15,8 @@ from benchmarks.targets import Target, under
 from benchmarks.verify import BenchmarkError, verify
 from benchmarks.workloads import Ask, Workload, node_names, queue_config
 from corral_core.config import parse_config
-from corral_core.server import decode, tune_garbage_collector
+from corral_core.server import tune_garbage_collector
+from corral_core.server.codec import decode
 from corral_core.server.recording.format import Destination
 from corral_core.server.recording.reader import open_recording
 from corral_core.server.recording.recorder import RecordingScheduler

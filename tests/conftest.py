@@ -16,7 +16,7 @@ def _no_fault_is_contained(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _a_busy_machine_ends_no_page(monkeypatch):
-    monkeypatch.setattr("corral_core.server.query_service._PAGE_SECONDS", 60)
+    monkeypatch.setattr("corral_core.server.queries.query_service._PAGE_SECONDS", 60)
 
 
 @pytest.fixture

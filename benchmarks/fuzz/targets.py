@@ -16,8 +16,8 @@ from corral.volcano.convert import as_yaml, convert
 from corral.volcano.source import read_files
 from corral_core.config import ConfigError, market, parse_config, values
 from corral_core.intake.checks import InvalidInputError
-from corral_core.objects import books_format
-from corral_core.objects.books import Books
+from corral_core.objects.chargeback import books_format
+from corral_core.objects.chargeback.books import Books
 from corral_core.scheduler import Scheduler
 from corral_core.server.access.callers import parse_tokens
 from corral_core.server.config_file import parse_replacement

@@ -14,7 +14,7 @@ from corral_core.server import Core
 from corral_core.server.access import Gate
 from corral_core.server.engine import StreamError
 from corral_core.server.http.queries import call
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_k8s.api import Client, Credentials
 from corral_k8s.status import Status
 from corral_k8s.why_api.server import Why, WhyServer

@@ -12,8 +12,8 @@ from corral_core.config.model import Config
 from corral_core.intake.checks import InvalidInputError, check_at_most, check_name
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Brake, Effect, Input
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
+from corral_core.objects.nodes.columns import Column
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import NEVER
 from corral_core.planner import cycle, faults

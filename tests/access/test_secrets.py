@@ -13,7 +13,7 @@ import yaml
 from corral.logs import _Handler, _JsonFormatter
 from corral_core.config import ConfigError, parse_config
 from corral_core.server.config_file import parse_replacement
-from corral_core.server.groups import GroupResolver, Resolver, UnknownUserError
+from corral_core.server.streams.groups import GroupResolver, Resolver, UnknownUserError
 from corral_k8s.api import CredentialsError, load_credentials
 from corral_proto import pb, si
 from corral_proto.connection import CHANNEL_OPTIONS

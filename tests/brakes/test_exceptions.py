@@ -11,8 +11,10 @@ from corral_core.objects.partition import Partition
 from corral_core.planner import cycle, gangs, packing, singles
 from corral_core.planner.preemption.attempt import Attempt
 from corral_core.scheduler import BrokenTenantError, Scheduler
-from corral_core.server import encode, engine, views
-from corral_core.server.ordered_stream import OrderedStream
+from corral_core.server import engine
+from corral_core.server.codec import encode
+from corral_core.server.queries import views
+from corral_core.server.streams.ordered_stream import OrderedStream
 from corral_proto import rules as wire
 from corral_proto.connection import ConnectionLostError
 from tests.brakes.switches import brake, failing_at, release

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from corral_core.server import listen, ordered_stream
+from corral_core.server import listen
 from corral_core.server.http import guard
+from corral_core.server.streams import ordered_stream
 from corral_proto import brakes, pb
 from corral_proto.brake_rules import MAX_BRAKES
 from corral_proto.corral.v1.brakes_pb2_grpc import ControlStub

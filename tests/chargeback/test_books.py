@@ -9,9 +9,9 @@ import pytest
 
 from corral_core import messages as m
 from corral_core.config import parse_config
-from corral_core.objects import books as books_module
-from corral_core.objects import books_format
-from corral_core.objects.books import Books
+from corral_core.objects.chargeback import books as books_module
+from corral_core.objects.chargeback import books_format
+from corral_core.objects.chargeback.books import Books
 from corral_core.scheduler import Scheduler
 from corral_core.server.charges import log_bills, record
 from tests.support.driver import ANY_QUEUE, Driver, app, ask, node

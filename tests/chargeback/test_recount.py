@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from corral_core.server import Core
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_proto import charges
 from tests.scenarios.cluster import SECOND, START_S, Clock, Cluster, config, q
 

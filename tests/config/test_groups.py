@@ -9,7 +9,7 @@ import sansldap
 import trustme
 
 from corral_core.config import Resolver
-from corral_core.server.groups import GroupResolver, UnknownUserError
+from corral_core.server.streams.groups import GroupResolver, UnknownUserError
 
 MEMBER_OF = [b"CN=dev,OU=Groups,DC=test", rb"cn=a\,b\C3\A9,dc=test", b"plain", b"cn=dev,dc=other"]
 GROUPS = ("user1", "dev", "a,bé", "plain")

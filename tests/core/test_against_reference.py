@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from corral_core import messages as m
-from corral_core.objects import counters, node_collection, shortlists, waiting
+from corral_core.objects.constraints import counters
+from corral_core.objects.nodes import node_collection, shortlists
+from corral_core.objects.order import waiting
 from corral_core.objects.partition import Partition
 from corral_core.planner import packing
 from corral_core.scheduler import Scheduler

@@ -3,7 +3,7 @@
 import pytest
 
 from corral_core import messages as m
-from corral_core.objects.vacancies import Vacancies
+from corral_core.objects.order.vacancies import Vacancies
 from tests.support.driver import Driver, app, ask, node
 from tests.support.histories import SECOND
 

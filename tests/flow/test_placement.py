@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from corral_core.cost_models import MODELS
-from corral_core.server.flow_views import dimacs
+from corral_core.server.queries.flow_views import dimacs
 from corral_proto import rules as wire
 from tests.flow.conftest import flow_config, flow_of, on
 from tests.scenarios.cluster import q, rules, size

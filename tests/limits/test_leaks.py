@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks.memory import core, flatness
 from benchmarks.memory.census import census, growth
-from corral_core.objects import books, fairness, history
-from corral_core.server import decode
+from corral_core.objects import fairness, history
+from corral_core.objects.chargeback import books
+from corral_core.server.codec import decode
 from corral_core.server.http.dashboard import history as dashboard_history
 from corral_core.server.inspection import inspector
 from corral_core.server.observer import observer
@@ -19,7 +20,7 @@ WAVES = 20
 # These are trimmed now and then, so they may rise for a while, but not this far.
 TRIMMED = dict.fromkeys(
     ("Ranking._heap", "_Shortlist.heap", "DefaultIterator.heap", "NodeCollection._journal"), 2500
-) | dict.fromkeys(("Books.periods", "corral_core.server.decode._known_amounts"), 1000)
+) | dict.fromkeys(("Books.periods", "corral_core.server.codec.decode._known_amounts"), 1000)
 
 
 @pytest.fixture

@@ -45,11 +45,11 @@ ROWS = {
     "gRPC: Changes": code("server:throttle", "MAX_CHANGES"),
     "gRPC: A query": code("server:throttle", "MAX_QUERY_BYTES", "MAX_PREVIEW_BYTES"),
     "gRPC: Open streams": code("server:throttle", "MAX_STREAMS", "MAX_QUERIES"),
-    "gRPC: A response": code("server:outbox", "_BATCH", "_BATCH_BYTES"),
-    "gRPC: Unanswered": code("server:ordered_stream", "_MAX_BARRIERS"),
+    "gRPC: A response": code("server:streams.outbox", "_BATCH", "_BATCH_BYTES"),
+    "gRPC: Unanswered": code("server:streams.ordered_stream", "_MAX_BARRIERS"),
     "gRPC: Resource manager": code("scheduler", "MAX_RESOURCE_MANAGERS"),
     "gRPC, HTTP: [Queries": code("server:rate", "PER_SECOND", "BURST", "MAX_WAITING"),
-    "gRPC, HTTP: A page": code("server:query_service", "_PAGE_SIZE"),
+    "gRPC, HTTP: A page": code("server:queries.query_service", "_PAGE_SIZE"),
     "HTTP: A request's body": code("server:http.replies", "MAX_BODY_BYTES")
     + code("server:http.queries", "_MAX_VALUES"),
     "HTTP: The time for it": code("server:http.replies", "BODY_S"),
@@ -90,12 +90,12 @@ ROWS = {
         "intake.predicates", "MAX_RULES", "MAX_MEMBERSHIPS", "MAX_SELECTORS", "MAX_SELECTOR_VALUES"
     ),
     "Work: A run-time": [checks("MAX_SPAN_NS")[0] // 10**9],
-    "Work: Withheld": code("server:ordered_stream", "_MAX_WITHHELD"),
+    "Work: Withheld": code("server:streams.ordered_stream", "_MAX_WITHHELD"),
     "Devices: Devices of": code("intake.devices", "MAX_DEVICES"),
     "Devices: Alternatives": code("intake.devices", "MAX_ALTERNATIVES", "MAX_SELECTIONS"),
     "Devices: Parts": code("intake.devices", "MAX_PARTS", "MAX_AMOUNT"),
     "Devices: A device's tags": code("intake.devices", "MAX_TAGS"),
-    "Devices: Slices": code("objects.layouts", "SHARES"),
+    "Devices: Slices": code("objects.devices.layouts", "SHARES"),
     "Devices: Levels": same(
         code("intake.devices", "MAX_LEVELS"), code("k8s:topology.levels", "MAX_LEVELS")
     ),
@@ -109,15 +109,15 @@ ROWS = {
     "Config: Regular": code("config.rules", "MAX_PATTERN_STEPS"),
     "Config: [Matching": code("objects.placement", "MAX_FILTER_STEPS"),
     "Config: Faults": code("config.problems", "MAX_PROBLEMS", "MAX_WARNINGS"),
-    "Config: An LDAP": code("server:groups", "_MAX_REPLY_BYTES", "_MAX_USER_CHARS"),
+    "Config: An LDAP": code("server:streams.groups", "_MAX_REPLY_BYTES", "_MAX_USER_CHARS"),
     "Questions: A quote's": code(
-        "server:pricing", "MAX_QUOTED_MEMBERS", "_MAX_SHAPES", "_MAX_TERMS"
+        "server:queries.pricing", "MAX_QUOTED_MEMBERS", "_MAX_SHAPES", "_MAX_TERMS"
     ),
     "Questions: Remedies": code("server:copies", "AT_ONCE", "MAX_WAITING"),
-    "Questions: Time for remedies": code("server:remedies", "LIMIT_S"),
-    "Questions: Time for a preview": code("server:previews", "LIMIT_S"),
-    "Questions: Jobs": code("server:remedies", "MAX_JOBS"),
-    "Questions: Entries": code("server:previews", "MAX_LISTED", "_SAMPLE"),
+    "Questions: Time for remedies": code("server:queries.remedies", "LIMIT_S"),
+    "Questions: Time for a preview": code("server:queries.previews", "LIMIT_S"),
+    "Questions: Jobs": code("server:queries.remedies", "MAX_JOBS"),
+    "Questions: Entries": code("server:queries.previews", "MAX_LISTED", "_SAMPLE"),
     "Kubernetes: The `.gz`": code("k8s:settings", "MAX_UNPACKED_BYTES"),
     "Kubernetes: Task groups": code("k8s:gangs.task_groups", "MAX_GROUPS", "MAX_MEMBERS"),
     "Kubernetes: A quantity": code("k8s:quantities", "MAX_QUANTITY_CHARS"),

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from corral_core.server import Core
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_mock import ResourceManager
 from corral_mock.simulator import VirtualClock
 from corral_proto import query

@@ -6,8 +6,8 @@ from itertools import combinations
 from random import Random
 
 from corral_core import messages as m
-from corral_core.server.pricing import answer
-from corral_core.server.views import View
+from corral_core.server.queries.pricing import answer
+from corral_core.server.queries.views import View
 from corral_proto import pricing
 from tests.pricing.greedy import greedy_price
 from tests.support import driver

@@ -16,8 +16,8 @@ from corral_core.planner import trial
 from corral_core.planner.preemption import attempt
 from corral_core.planner.preemption.plans import Plan
 from corral_core.scheduler import Scheduler
-from corral_core.server.pricing import answer, market_info
-from corral_core.server.views import View
+from corral_core.server.queries.pricing import answer, market_info
+from corral_core.server.queries.views import View
 from corral_proto import pricing
 from tests.support import hardware_histories, invariants, laws
 from tests.support.batch_histories import BatchHistory, CrowdedHistory

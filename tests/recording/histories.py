@@ -8,14 +8,15 @@ from math import inf
 from random import Random
 from types import SimpleNamespace
 
-from corral_core.server import Core, reporter
+from corral_core.server import Core
 from corral_core.server.engine import Engine
+from corral_core.server.queries.views import View
 from corral_core.server.recording.format import Destination
 from corral_core.server.recording.reader import open_recording
 from corral_core.server.recording.replay import Replay
-from corral_core.server.reporter import Reporter
 from corral_core.server.solver_worker import solve
-from corral_core.server.views import View
+from corral_core.server.streams import reporter
+from corral_core.server.streams.reporter import Reporter
 from corral_mock import ResourceManager
 from tests.flow.test_histories import with_flow
 from tests.pricing.test_histories import Crowded, Mixed, ask_prices

@@ -9,8 +9,8 @@ from corral.client import connect
 from corral_core.config import parse_config
 from corral_core.server import Core
 from corral_core.server.config_file import read_config
-from corral_core.server.groups import GroupResolver
 from corral_core.server.recording.format import Destination
+from corral_core.server.streams.groups import GroupResolver
 from corral_mock import ResourceManager
 from corral_proto.as_json import to_json
 from corral_proto.connection import grpc_connector

@@ -2,7 +2,7 @@
 
 import json
 
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_mock import Outcome, ResourceManager
 from corral_proto import query
 from tests.support.invariants import check

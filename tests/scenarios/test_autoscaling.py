@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from corral_core.server import reporter
+from corral_core.server.streams import reporter
 from corral_proto import pb, query, si
 from tests.scenarios.cluster import SECOND, config, q, rules, size
 from tests.server.clients import PATIENCE_S, app, ask, cores, node, register, serving

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from corral_core.planner.estimates import forecast
-from corral_core.server import views
+from corral_core.server.queries import views
 from corral_core.snapshot.save import save_partition
 from corral_proto import rules as wire
 from tests.scenarios.cluster import SECOND, START_S, config, leaf, q, rules, size, slots

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from corral_core.server import outbox
-from corral_core.server.outbox import PAUSE_AT
+from corral_core.server.streams import outbox
+from corral_core.server.streams.outbox import PAUSE_AT
 from corral_proto import pb, query, si
 from tests.scenarios.cluster import size
 from tests.server.clients import app, ask, node, register, request, until

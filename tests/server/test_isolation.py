@@ -7,8 +7,9 @@ import pytest
 
 from corral_core.intake.tenant import Tenant
 from corral_core.planner import cycle
-from corral_core.server import Core, decode, engine
-from corral_core.server.groups import GroupResolver
+from corral_core.server import Core, engine
+from corral_core.server.codec import decode
+from corral_core.server.streams.groups import GroupResolver
 from corral_mock import ResourceManager
 from corral_proto import si
 from corral_proto.connection import CHANNEL_OPTIONS, ConnectionLostError

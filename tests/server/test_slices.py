@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from corral_core import messages as m
-from corral_core.objects import meter
+from corral_core.objects.chargeback import meter
 from corral_core.server import charges, slices
 from corral_core.server.engine import Engine
 from tests.support import invariants

@@ -3,7 +3,7 @@
 import pytest
 
 from corral_core import messages as m
-from corral_core.server import decode, encode
+from corral_core.server.codec import decode, encode
 from corral_proto import pb, si
 
 NAMES = ["k", "é日本", "x" * 127, "x" * 128, "é" * 64, "日" * 1000, "\n\x01"]

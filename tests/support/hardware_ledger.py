@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from corral_core.server import device_codec
+from corral_core.server.codec import device_codec
 from corral_proto import topology as wire
 from tests.support import device_rules as rules
 from tests.support.domain_rules import domain_of

@@ -6,7 +6,7 @@ from itertools import count
 
 from corral_core import messages as m
 from corral_core.config import QueueConfig, Template
-from corral_core.objects.node_iterators import node_iterator
+from corral_core.objects.nodes.node_iterators import node_iterator
 from corral_core.objects.placement import RECOVERY_QUEUE, Applicant, PlacementError, place
 from tests.support.reference_records import App, Ask, Node, Queue, Work
 from tests.support.reference_rules import Rules

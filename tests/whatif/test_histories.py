@@ -8,9 +8,9 @@ import pytest
 from corral_core import messages as m
 from corral_core.scheduler import Scheduler
 from corral_core.server.copies import Copies
-from corral_core.server.previews import preview
-from corral_core.server.remedies import add_remedies
-from corral_core.server.views import View
+from corral_core.server.queries.previews import preview
+from corral_core.server.queries.remedies import add_remedies
+from corral_core.server.queries.views import View
 from corral_proto import whatif
 from tests.flow.test_histories import with_flow
 from tests.support import facts, invariants

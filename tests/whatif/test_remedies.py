@@ -2,7 +2,8 @@
 
 import pytest
 
-from corral_core.server import copies, remedies
+from corral_core.server import copies
+from corral_core.server.queries import remedies
 from corral_proto import query
 from corral_proto import rules as predicates
 from tests.scenarios.cluster import config, leaf, q, rules, size, slots

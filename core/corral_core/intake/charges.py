@@ -3,8 +3,8 @@
 from corral_core.intake.applications import applicant_of
 from corral_core.intake.checks import InvalidInputError, check_amounts
 from corral_core.messages import Charges, EndedWork
-from corral_core.objects.books import Kind
-from corral_core.objects.books_format import LaterVersionError, decode
+from corral_core.objects.chargeback.books import Kind
+from corral_core.objects.chargeback.books_format import LaterVersionError, decode
 from corral_core.objects.partition import Partition
 from corral_core.objects.placement import RECOVERY_QUEUE, PlacementError, place
 

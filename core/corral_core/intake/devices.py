@@ -30,7 +30,7 @@ from corral_core.messages import (
     Topology,
 )
 from corral_core.objects import swapping
-from corral_core.objects.layouts import layout_of, seat_on
+from corral_core.objects.devices.layouts import layout_of, seat_on
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import fits

@@ -19,7 +19,7 @@ from corral_core.messages import (
     SelectorKind,
     SetAttributes,
 )
-from corral_core.objects.classes import PredicateClass
+from corral_core.objects.constraints.classes import PredicateClass
 from corral_core.objects.hold import Hold
 from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node

@@ -150,7 +150,7 @@ class Usage(_Input, frozen=True):
 
 class Charges(_Input, frozen=True):
     partition: str
-    data: bytes  # As objects/books_format.py writes it.
+    data: bytes  # As objects/chargeback/books_format.py writes it.
 
 
 class EndedWork(_Input, frozen=True):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from corral_core.config.model import WILDCARD, Limit
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.queue import Queue
 from corral_core.objects.quota import Holder, Quota
-from corral_core.objects.waiting import Gate
 
 
 def charged_group(leaf: Queue, groups: Sequence[str], current: str) -> str:

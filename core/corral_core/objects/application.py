@@ -10,13 +10,13 @@ from corral_core.objects.departures import Leaving
 from corral_core.objects.history import Spent
 from corral_core.objects.hold import Hold
 from corral_core.objects.journal import Owner
+from corral_core.objects.order.waiting import Entry, Gate, Lane, Line
 from corral_core.objects.queue import Queue
 from corral_core.objects.quorum import Placeholders, Quorum
 from corral_core.objects.quota import Quota
 from corral_core.objects.ranking import Key, Peak
 from corral_core.objects.resource import Shape, Totals, add, total
 from corral_core.objects.states import ACCEPTED, NEW, RESUMING, RUNNING, STARTING, State
-from corral_core.objects.waiting import Entry, Gate, Lane, Line
 
 _NO_LIMIT_NS = 24 * 3600 * SECOND_NS  # What work without a run-time limit is weighed as.
 

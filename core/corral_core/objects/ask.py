@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from corral_core.messages import Traits
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.ranking import Ranking
 from corral_core.objects.resource import Shape
-from corral_core.objects.waiting import Entry
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from corral_core.messages import Allocation, Amounts, Cause, Seat
 from corral_core.objects.ask import Ask
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.resource import Shape, add
 from corral_core.objects.timers import Timer, Timers
 

@@ -8,9 +8,9 @@ import numpy as np
 from sortedcontainers import SortedList
 
 from corral_core.messages import Allocation, Amounts
-from corral_core.objects.columns import FOR_EVER, Column, Columns, Mask, Rows
-from corral_core.objects.layouts import Layout
+from corral_core.objects.devices.layouts import Layout
 from corral_core.objects.node import Node, Standing
+from corral_core.objects.nodes.columns import FOR_EVER, Column, Columns, Mask, Rows
 from corral_core.objects.resource import Shape, Totals
 
 Ending = tuple[int, Collection[Allocation]]

@@ -6,9 +6,9 @@ from weakref import WeakSet
 
 import numpy as np
 
-from corral_core.objects.columns import Column
+from corral_core.objects.nodes.columns import Column
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.resource import Shape
-from corral_core.objects.waiting import Entry
 
 Failure = Literal["late", "failed"]
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from msgspec import Struct
 
 from corral_core.config.model import SECOND_NS
-from corral_core.objects.books import Kind
+from corral_core.objects.chargeback.books import Kind
 from corral_core.objects.resource import Totals
 from corral_core.objects.states import State
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from corral_core.messages import Amounts
 from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape, Totals, add
-from corral_core.objects.waiting import Entry
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application

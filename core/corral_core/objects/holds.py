@@ -6,15 +6,15 @@ from zlib import crc32
 from corral_core.messages import Amounts, Effect, Nominated, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
+from corral_core.objects.devices.layouts import local_part
 from corral_core.objects.hold import FREED, MAINTENANCE, WAITING, Claim, Hold
 from corral_core.objects.journal import Journal, What
-from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
+from corral_core.objects.order.turns import Turns
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits, lacking, summed
 from corral_core.objects.timers import Timer, Timers
-from corral_core.objects.turns import Turns
 
 
 class Holds:

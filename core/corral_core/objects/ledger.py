@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.application import Application
 from corral_core.objects.bids import for_sale
-from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Column, Mask, Rows
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 

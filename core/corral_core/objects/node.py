@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from corral_core.messages import Allocation, DeviceRequest, Seat
-from corral_core.objects.device_fit import Fit, best_fit, seat_for, slots_for
-from corral_core.objects.layouts import NO_DEVICES
+from corral_core.objects.devices.device_fit import Fit, best_fit, seat_for, slots_for
+from corral_core.objects.devices.layouts import NO_DEVICES
 from corral_core.objects.resource import Shape, Totals, add, fits, slots
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import HIGHEST_UNBID, own_priority
 from corral_core.objects.brakes import Brakes
+from corral_core.objects.chargeback.meter import Meter
 from corral_core.objects.departures import Departures
 from corral_core.objects.endings import Endings
 from corral_core.objects.fairness import Fairness
@@ -21,17 +22,16 @@ from corral_core.objects.holds import Holds
 from corral_core.objects.incidents import Incidents
 from corral_core.objects.journal import ALLOCATED, NOBODY, Journal, Note, What
 from corral_core.objects.ledger import Ledger
-from corral_core.objects.meter import Meter
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
-from corral_core.objects.node_iterators import node_iterator
+from corral_core.objects.nodes.node_collection import NodeCollection
+from corral_core.objects.nodes.node_iterators import node_iterator
+from corral_core.objects.order.turns import Turns
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.queue import Queue
 from corral_core.objects.queue_tree import QueueTree
 from corral_core.objects.resource import Shape, Shapes, Totals, add
 from corral_core.objects.thwarted import Thwarted
 from corral_core.objects.timers import Timer, Timers
-from corral_core.objects.turns import Turns
-from corral_core.objects.waiting import Gate
 
 SWEEP_NS = 10 * SECOND_NS
 

@@ -11,10 +11,10 @@ from corral_core.config.model import INT32_MAX, INT32_MIN, QueueConfig, SortPoli
 from corral_core.config.properties import partition_settings
 from corral_core.messages import Traits
 from corral_core.objects.bids import bid_of, bid_rank, own_priority, with_bid
+from corral_core.objects.order.waiting import Gate, Line
 from corral_core.objects.quota import Holder, Quota
 from corral_core.objects.ranking import Key, Peak, Ranking
 from corral_core.objects.resource import Shape, Totals, lacking, total
-from corral_core.objects.waiting import Gate, Line
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application

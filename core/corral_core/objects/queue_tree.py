@@ -4,9 +4,9 @@ from sortedcontainers import SortedDict
 
 from corral_core.config.model import QueueConfig, Template
 from corral_core.objects.journal import Journal, Owner, What
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.placement import RECOVERY_QUEUE
 from corral_core.objects.queue import Queue
-from corral_core.objects.waiting import Gate
 
 _BLANK = {leaf: QueueConfig("", leaf) for leaf in (False, True)}
 

@@ -7,8 +7,8 @@ from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Amounts, GangTerms
 from corral_core.objects.ask import NO_SHAPE, Ask
 from corral_core.objects.hold import Purpose
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.resource import Totals, add, lacking
-from corral_core.objects.waiting import Entry
 
 if TYPE_CHECKING:
     from corral_core.objects.application import Application

@@ -5,8 +5,8 @@ from enum import StrEnum
 from math import inf
 from typing import TYPE_CHECKING
 
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.resource import Shape, Totals
-from corral_core.objects.waiting import Gate
 
 if TYPE_CHECKING:
     from corral_core.objects.hold import Hold

@@ -2,12 +2,12 @@
 
 from corral_core.objects import swapping
 from corral_core.objects.application import Application
-from corral_core.objects.counters import Counters
+from corral_core.objects.constraints.counters import Counters
+from corral_core.objects.constraints.sets import Sets
 from corral_core.objects.endings import Endings
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import add
-from corral_core.objects.sets import Sets
 
 
 def recount(partition: Partition, culprit: Application | None) -> None:

@@ -7,10 +7,10 @@ from corral_core.objects import braking, evictions, lifecycle
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Gang, Run
 from corral_core.objects.hold import Hold
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import Placeholders
 from corral_core.objects.timers import NEVER, Timer
-from corral_core.objects.waiting import Entry
 from corral_core.planner import (
     backoff,
     faults,

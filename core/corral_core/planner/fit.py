@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from corral_core.objects.application import Application
 from corral_core.objects.hold import MINIMUM, Right
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add
 from corral_core.objects.states import ACCEPTED

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from corral_core.messages import DeviceRequest, Seat, Strategy, Topology
 from corral_core.objects.ask import Ask
-from corral_core.objects.columns import Column, Mask, RoomKind
-from corral_core.objects.counters import Counters
+from corral_core.objects.constraints.counters import Counters
 from corral_core.objects.hold import NO_RIGHT, Right
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Column, Mask, RoomKind
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.resource import Shape
 from corral_core.planner.domains import STRATEGIES
 from corral_core.planner.domains.site import Arrangement, Marks, Site

@@ -10,11 +10,11 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang
 from corral_core.objects.hold import FREED, MENDING, MINIMUM, WAITING, Hold, Right
 from corral_core.objects.node import Node
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import GangShape, Shape, summed
 from corral_core.objects.timers import Timer
-from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, faults, fit, packing
 from corral_core.planner.choices import choices, complete, whole_sets
 from corral_core.planner.holding import giving_up, mending, plans, reservations

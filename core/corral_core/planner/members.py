@@ -4,8 +4,8 @@ import numpy as np
 
 from corral_core.messages import Strategy, Topology
 from corral_core.objects.ask import Ask
-from corral_core.objects.columns import Mask
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Mask
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import GangShape, Shape, Totals, total
 from corral_core.planner.formations import Formation

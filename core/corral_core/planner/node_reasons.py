@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from corral_core.messages import DeviceRequest, Grouping, Rule, Spanning, Strategy, Topology
 from corral_core.objects.hold import MAINTENANCE, Right
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner import packing

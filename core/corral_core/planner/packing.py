@@ -6,8 +6,8 @@ from itertools import groupby
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import NO_RIGHT, Right
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
-from corral_core.objects.node_gates import room_for
+from corral_core.objects.nodes.node_collection import NodeCollection
+from corral_core.objects.order.node_gates import room_for
 from corral_core.objects.resource import Shape
 from corral_core.planner.members import Members
 from corral_core.planner.packing_search import Search

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from corral_core.objects.ask import Ask
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.resource import Shape
 from corral_core.planner.members import Members
 from corral_core.planner.trial import Trial

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from corral_core.config.model import Toleration
 from corral_core.messages import TAINTS_ATTRIBUTE, Constraints, Verdict
-from corral_core.objects.classes import PredicateClass
-from corral_core.objects.columns import Columns, Mask
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.constraints.classes import PredicateClass
+from corral_core.objects.nodes.columns import Columns, Mask
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner.members import Members

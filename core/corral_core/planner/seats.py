@@ -6,7 +6,7 @@ from corral_core.messages import NO_SEAT, Seat
 from corral_core.objects.ask import Ask
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.node_collection import NodeCollection
 
 
 def seat_of(nodes: NodeCollection, ask: Ask, node: Node, right: Right | None = None) -> Seat | None:

@@ -8,10 +8,10 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Run
 from corral_core.objects.hold import FREED, Hold, Right
 from corral_core.objects.node import Node
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.states import ACCEPTED
-from corral_core.objects.waiting import Gate
 from corral_core.planner import backoff, faults, fit, packing
 from corral_core.planner.holding import eligibility, giving_up, plans, reservations
 from corral_core.planner.members import Members

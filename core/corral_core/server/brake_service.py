@@ -12,10 +12,10 @@ from corral_core.intake.checks import quote
 from corral_core.intake.tenant import Tenant
 from corral_core.messages import Brake, BrakeKind, RetryApplication
 from corral_core.objects.partition import Partition
-from corral_core.server import brake_codec
 from corral_core.server.calls import abort
+from corral_core.server.codec import brake_codec
 from corral_core.server.engine import Engine, StreamError
-from corral_core.server.ordered_stream import OrderedStream
+from corral_core.server.streams.ordered_stream import OrderedStream
 from corral_proto import brakes
 from corral_proto.brake_rules import MAX_BRAKES, BadBrakeError, changed, tidied
 from corral_proto.corral.v1.brakes_pb2_grpc import ControlServicer

@@ -7,9 +7,9 @@ from typing import Any
 
 from corral_core.config.model import SECOND_NS
 from corral_core.intake.checks import InvalidInputError, quote
-from corral_core.objects.books import MS_NS, Books, Series
-from corral_core.objects.books_format import encode
-from corral_core.objects.meter import Bill
+from corral_core.objects.chargeback.books import MS_NS, Books, Series
+from corral_core.objects.chargeback.books_format import encode
+from corral_core.objects.chargeback.meter import Bill
 from corral_core.objects.partition import Partition
 from corral_core.scheduler import Scheduler
 from corral_core.server.slices import let_others_run

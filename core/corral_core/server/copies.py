@@ -11,8 +11,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Network
+from corral_core.objects.nodes.columns import Column
 from corral_core.scheduler import Scheduler
 from corral_core.server.forks import Fork, ForkError
 from corral_core.whatif.copy import Copy, OutOfTimeError

@@ -9,10 +9,10 @@ from weakref import WeakSet
 from corral_core.config.model import Config
 from corral_core.scheduler import Scheduler
 from corral_core.server.collector import COLLECTOR
-from corral_core.server.core_service import LocalConnection
 from corral_core.server.engine import Engine
 from corral_core.server.recording.format import Destination
 from corral_core.server.solver import Solver, WorkerSolver
+from corral_core.server.streams.core_service import LocalConnection
 from corral_proto.connection import Connection
 
 

@@ -14,16 +14,16 @@ from corral_core.config import ConfigError, parse_config
 from corral_core.config.model import SECOND_NS, Config, Resolver
 from corral_core.intake.checks import InvalidInputError
 from corral_core.messages import Effect, Input, SetBrakes
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
+from corral_core.objects.nodes.columns import Column
 from corral_core.scheduler import BrokenTenantError, Caught, Scheduler, StaleEpochError
 from corral_core.server.charges import catch_up, log_bills
 from corral_core.server.collector import COLLECTOR
 from corral_core.server.copies import Copies
-from corral_core.server.groups import GroupResolver
 from corral_core.server.observer import Observer
 from corral_core.server.slices import INPUT_SLICE, let_others_run, next_slice
 from corral_core.server.solver import Solver
+from corral_core.server.streams.groups import GroupResolver
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from grpc_reflection.v1alpha import reflection
 from corral_core.server.access import Gate, rpcs
 from corral_core.server.brake_service import ControlService
 from corral_core.server.core import Core
-from corral_core.server.core_service import CoreService
-from corral_core.server.query_service import QueryService
-from corral_core.server.si_service import SiService
+from corral_core.server.queries.query_service import QueryService
+from corral_core.server.streams.core_service import CoreService
+from corral_core.server.streams.si_service import SiService
 from corral_core.server.throttle import Throttle
 from corral_proto.connection import MAX_MESSAGE_BYTES
 from corral_proto.corral.v1 import brakes_pb2_grpc, corral_pb2_grpc, query_pb2_grpc

@@ -11,8 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import TRIVIAL, Failure, Network
+from corral_core.objects.nodes.columns import Column
 
 log = logging.getLogger(__name__)
 

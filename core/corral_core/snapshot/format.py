@@ -390,7 +390,7 @@ class Partition(Record):
     classes: list[PredicateClass] = []
     preemption: Preemption | None = None
     usage: Usage | None = None
-    packing: dict[str, Any] = {}  # As objects/fragmentation.py writes it.
+    packing: dict[str, Any] = {}  # As objects/packing/fragmentation.py writes it.
     flow_demand: list[Demand] = []
     constraints: list[Constraints] = []  # Of allocations.
     faults: list[Brake] = []

@@ -19,12 +19,12 @@ from corral_core.messages import (
 from corral_core.objects import lifecycle, swapping
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
-from corral_core.objects.classes import PredicateClass
+from corral_core.objects.constraints.classes import PredicateClass
 from corral_core.objects.departures import Leaving, Swap
+from corral_core.objects.devices.layouts import layout_of, seat_on
 from corral_core.objects.history import Finished
 from corral_core.objects.hold import REQUIRED, WAITING, Hold, Purpose
 from corral_core.objects.holds import claimed
-from corral_core.objects.layouts import layout_of, seat_on
 from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition

@@ -6,7 +6,7 @@ from corral_core.config.model import Limit
 from corral_core.messages import NO_TRAITS, Allocation, Constraints, Seat, Traits
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
-from corral_core.objects.classes import PredicateClass
+from corral_core.objects.constraints.classes import PredicateClass
 from corral_core.objects.departures import Leaving
 from corral_core.objects.hold import MAINTENANCE, Hold
 from corral_core.objects.maintenance import window_of

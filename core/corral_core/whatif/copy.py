@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from corral_core.messages import Allocation, Effect, GangAllocated, Release
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Network, Problem
+from corral_core.objects.nodes.columns import Column
 from corral_core.planner.flow.rounds import is_waiting
 from corral_core.scheduler import Scheduler
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from corral_core.server import Core
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_k8s.ascend import Ascend
 from corral_k8s.objects import ConfigMap
 from corral_proto import query

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral_core.messages import Mark, Topology
-from corral_core.objects.columns import Column, Columns, Rows
-from corral_core.objects.counters import Counters
+from corral_core.objects.constraints.counters import Counters
+from corral_core.objects.nodes.columns import Column, Columns, Rows
 
 Marks = tuple[Mark, ...]
 Free = dict[int, list[int]]  # For each domain that has any, its nodes with room.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from corral_core.objects.columns import Mask, Rows
+from corral_core.objects.nodes.columns import Mask, Rows
 from corral_core.planner.domains.site import Arrangement, Site
 
 _TRIES = 32  # Domains of one level that seem to have room, before the next level is tried.

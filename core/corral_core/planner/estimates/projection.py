@@ -13,10 +13,10 @@ import numpy as np
 from corral_core.config.model import INT64_MAX
 from corral_core.messages import Amounts
 from corral_core.objects.application import Application
-from corral_core.objects.columns import Mask
 from corral_core.objects.hold import MAINTENANCE
 from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits, slots, summed, times

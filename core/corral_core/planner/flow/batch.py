@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask, Gang, Run
+from corral_core.objects.order.waiting import Entry
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape
-from corral_core.objects.waiting import Entry
 from corral_core.planner import fit
 from corral_core.planner.choices import choices, complete
 from corral_core.planner.members import Members

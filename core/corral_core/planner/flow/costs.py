@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from corral_core.cost_models import MODELS, Cluster, CostModel, Wanted
-from corral_core.objects.columns import Mask
+from corral_core.objects.nodes.columns import Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from corral_core.cost_models import MAX_COST, distinct
 from corral_core.objects.bids import bid_rank
-from corral_core.objects.columns import Column, Columns, Rows
 from corral_core.objects.flow import Network
+from corral_core.objects.nodes.columns import Column, Columns, Rows
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner.flow.batch import Pick

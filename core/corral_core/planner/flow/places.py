@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from corral_core.objects.columns import Column, Columns, Rows
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Column, Columns, Rows
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.resource import fits
 from corral_core.planner.flow.graph import Graph, TaskClass
 

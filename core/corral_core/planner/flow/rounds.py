@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 from corral_core.objects.ask import Gang, Run
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Flow, Network
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Column
+from corral_core.objects.order.waiting import Line
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
-from corral_core.objects.waiting import Line
 from corral_core.planner import faults, gangs, singles, streak
 from corral_core.planner.choices import choices, complete
 from corral_core.planner.flow import batch

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from corral_core.messages import Amounts, KeptNodes
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
+from corral_core.objects.devices.layouts import local_part
 from corral_core.objects.hold import MENDING, WAITING, Hold, Right
-from corral_core.objects.layouts import local_part
 from corral_core.objects.partition import Partition
 from corral_core.objects.timers import Timer
 from corral_core.planner import fit

@@ -9,11 +9,11 @@ from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask, Gang, Run
 from corral_core.objects.hold import REQUIRED, WAITING, Hold, Right
 from corral_core.objects.holds import claimed
+from corral_core.objects.order.waiting import Gate
 from corral_core.objects.partition import Partition
 from corral_core.objects.ranking import Key
 from corral_core.objects.resource import Shape
 from corral_core.objects.timers import Timer
-from corral_core.objects.waiting import Gate
 from corral_core.planner.holding import eligibility
 from corral_core.planner.holding.giving_up import REVIEW_NS
 from corral_core.planner.holding.plans import adopt, plan

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.hold import Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Column, Mask, Rows
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, lacking, times
 from corral_core.planner import packing

@@ -8,8 +8,8 @@ from operator import itemgetter
 import numpy as np
 
 from corral_core.messages import Allocation
-from corral_core.objects.columns import FOR_EVER, Mask
 from corral_core.objects.endings import Ending
+from corral_core.objects.nodes.columns import FOR_EVER, Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 

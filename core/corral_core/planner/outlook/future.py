@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Column, Columns
 from corral_core.objects.endings import Ending
+from corral_core.objects.nodes.columns import Column, Columns
 
 Room = dict[str, Column]
 

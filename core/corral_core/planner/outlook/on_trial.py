@@ -8,11 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral_core.messages import Allocation, Amounts
-from corral_core.objects.columns import Mask
 from corral_core.objects.endings import Ending
 from corral_core.objects.hold import Hold, Right
 from corral_core.objects.holds import claimed
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import fits
 from corral_core.planner.members import Members

@@ -3,10 +3,10 @@ itself. Thousands of such asks may want a node at once."""
 
 import numpy as np
 
-from corral_core.objects.columns import FOR_EVER, Column, Mask, Rows
 from corral_core.objects.endings import first_room
 from corral_core.objects.hold import Right
 from corral_core.objects.holds import claimed
+from corral_core.objects.nodes.columns import FOR_EVER, Column, Mask, Rows
 from corral_core.objects.partition import Partition
 from corral_core.planner.members import Members
 from corral_core.planner.outlook.answer import Needs, Promise

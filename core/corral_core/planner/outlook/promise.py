@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import FOR_EVER, Columns, Mask
 from corral_core.objects.endings import first_room
 from corral_core.objects.hold import MAINTENANCE, Hold, Right
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import FOR_EVER, Columns, Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, fits, lacking

@@ -1,8 +1,8 @@
 """How a preemptor waits for its victims to leave."""
 
 from corral_core.messages import Amounts
+from corral_core.objects.devices.layouts import local_part
 from corral_core.objects.hold import Hold, Right
-from corral_core.objects.layouts import local_part
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape, Totals, add, fits

@@ -6,8 +6,8 @@ from math import gcd
 
 import numpy as np
 
-from corral_core.objects.columns import Rows
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Rows
 from corral_core.objects.resource import Shape
 from corral_core.planner import scope
 from corral_core.planner.room.clearing import Clearing, patience

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from corral_core.messages import Allocation
 from corral_core.objects.bids import bid_of
-from corral_core.objects.columns import Mask
+from corral_core.objects.constraints.rules import VETOES
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals
-from corral_core.objects.rules import VETOES
 from corral_core.planner import packing
 from corral_core.planner.members import Members
 from corral_core.planner.pricing.bidders import Bidder, ForBid

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Mask, Rows
+from corral_core.objects.nodes.columns import Mask, Rows
 from corral_core.planner.room.supply import Supply
 
 Prices = NDArray[np.float64]

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from corral_core.objects.columns import Mask, Rows
 from corral_core.objects.hold import Right
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Mask, Rows
 from corral_core.objects.partition import Partition
 from corral_core.planner import packing, scope
 from corral_core.planner.members import Members

@@ -10,9 +10,9 @@ from corral_core.config.model import Toleration
 from corral_core.messages import Constraints, Topology
 from corral_core.objects.application import Application
 from corral_core.objects.ask import NO_SHAPE, Ask
-from corral_core.objects.columns import Rows
 from corral_core.objects.hold import FREED, Hold, Right
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Rows
 from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, Totals, add, fits

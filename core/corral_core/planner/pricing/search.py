@@ -7,8 +7,8 @@ from math import gcd, inf, nextafter
 import numpy as np
 
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Mask, Rows
 from corral_core.objects.hold import Right
+from corral_core.objects.nodes.columns import Mask, Rows
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Shape
 from corral_core.planner import scope

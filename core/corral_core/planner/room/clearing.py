@@ -6,9 +6,9 @@ import numpy as np
 
 from corral_core.messages import Allocation
 from corral_core.objects.ask import NO_SHAPE
-from corral_core.objects.columns import Mask
 from corral_core.objects.hold import FREED, MINIMUM, Hold, Right
 from corral_core.objects.node import Node
+from corral_core.objects.nodes.columns import Mask
 from corral_core.objects.partition import Partition
 from corral_core.objects.queue import Queue
 from corral_core.objects.resource import Shape

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from corral_core.messages import Allocation, DeviceRequest, Grouping
-from corral_core.objects.layouts import Layout
+from corral_core.objects.devices.layouts import Layout
 from corral_core.objects.node import Node
 from corral_core.objects.resource import Shape, Totals, add
 from corral_core.planner.room.costs import BY_COST, Leaver, price

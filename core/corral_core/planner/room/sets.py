@@ -11,9 +11,9 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from corral_core.objects.columns import Column, Mask, Rows
 from corral_core.objects.node import Node
-from corral_core.objects.node_collection import NodeCollection
+from corral_core.objects.nodes.columns import Column, Mask, Rows
+from corral_core.objects.nodes.node_collection import NodeCollection
 from corral_core.planner.formations import Formation
 from corral_core.planner.room.costs import LOST, NO_COST, Cost, Leaver, price
 from corral_core.planner.room.one_node import Rung, ladder

@@ -8,7 +8,7 @@ import numpy as np
 
 from corral_core.config.model import INT64_MAX
 from corral_core.messages import Amounts
-from corral_core.objects.columns import Column, Mask
+from corral_core.objects.nodes.columns import Column, Mask
 from corral_core.objects.partition import Partition
 from corral_core.planner.room.victims import Victims
 

@@ -5,7 +5,7 @@ from aiohttp import web
 from corral_core.server.brake_service import ControlService
 from corral_core.server.engine import Engine
 from corral_core.server.http.queries import get, post
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_proto import brakes, charges, flow, pricing, query, whatif
 
 

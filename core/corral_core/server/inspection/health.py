@@ -15,14 +15,14 @@ from typing import NamedTuple
 from corral_core.config.model import SECOND_NS
 from corral_core.messages import Allocation, Amounts
 from corral_core.objects.application import Application
+from corral_core.objects.devices.layouts import resources_of
 from corral_core.objects.journal import What
-from corral_core.objects.layouts import resources_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.resource import Totals
 from corral_core.server.engine import Engine
 from corral_core.server.pace import Steps, values_now
-from corral_core.server.views import views_of
+from corral_core.server.queries.views import views_of
 
 log = logging.getLogger(__name__)
 

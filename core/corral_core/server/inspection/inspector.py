@@ -15,8 +15,8 @@ from corral_core.server.inspection.health import Doctor
 from corral_core.server.inspection.survey import Surveyor
 from corral_core.server.observer.observer import Sample
 from corral_core.server.pace import Pace, Steps, values_now
-from corral_core.server.pricing import are_large, markets
-from corral_core.server.views import View, views_of
+from corral_core.server.queries.pricing import are_large, markets
+from corral_core.server.queries.views import View, views_of
 from corral_proto import pricing
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from corral_core.objects.node import Node
 from corral_core.planner.refusals import Kind
 from corral_core.server.engine import Engine
 from corral_core.server.pace import Steps, values_now
-from corral_core.server.views import View, first_ask, views_of
+from corral_core.server.queries.views import View, first_ask, views_of
 
 BUCKETS = 10
 _APPS_PER_VIEW = 2000  # A view keeps every reason that it has given.

@@ -8,7 +8,7 @@ from corral_core.messages import BrakeKind
 from corral_core.server.brake_service import set_aside
 from corral_core.server.inspection.health import Check
 from corral_core.server.metrics.families import Family, Labels, Scene, each, one
-from corral_core.server.views import views_of
+from corral_core.server.queries.views import views_of
 
 _CAUSES = ("preemption", "queue_max", "gang_short", "placeholder_timeout", "node_removed")
 _PLACE = ("rm", "partition")

@@ -10,7 +10,7 @@ from corral_core.objects.states import State
 from corral_core.server.metrics.families import Family, Labels, Scene, each, one
 from corral_core.server.observer.tally import STEP_BOUNDS_S, Histogram
 from corral_core.server.pace import values_now
-from corral_core.server.views import views_of
+from corral_core.server.queries.views import views_of
 
 _SCHEDULER = "yunikorn_scheduler"
 _RANGES = ("[0,10%]", *(f"({low}%,{low + 10}%]" for low in range(10, 100, 10)))

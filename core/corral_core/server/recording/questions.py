@@ -2,7 +2,7 @@
 
 from corral_core.server.engine import Engine
 from corral_core.server.http.queries import call
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_core.server.recording.replay import Replay
 from corral_core.server.solver import WorkerSolver
 from corral_proto import query

@@ -9,8 +9,8 @@ import numpy as np
 from corral_core.config.model import Config
 from corral_core.intake.checks import InvalidInputError
 from corral_core.messages import Input
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import Failure, Problem
+from corral_core.objects.nodes.columns import Column
 from corral_core.scheduler import Scheduler
 from corral_core.server.collector import COLLECTOR
 from corral_core.server.forks import Fork, ForkError

@@ -10,8 +10,8 @@ import numpy as np
 
 from corral_core.config import Config, parse_config
 from corral_core.messages import Input
-from corral_core.objects.columns import Column
 from corral_core.objects.flow import TRIVIAL, Failure, Problem
+from corral_core.objects.nodes.columns import Column
 from corral_core.scheduler import Scheduler
 from corral_core.server.recording import format
 from corral_core.server.recording.format import Decision, RecordingError

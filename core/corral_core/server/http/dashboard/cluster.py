@@ -3,7 +3,7 @@
 from corral_core.messages import BrakeKind
 from corral_core.server.brake_service import set_aside
 from corral_core.server.http.dashboard.scope import Json, Scope
-from corral_core.server.sentences import brake_sentence
+from corral_core.server.queries.sentences import brake_sentence
 
 _SHOWN_BRAKES = 3
 

@@ -7,7 +7,7 @@ from corral_core.config.market import MAX_QUOTED_MEMBERS, parse_list, parse_pair
 from corral_core.server.http.dashboard.scope import Json, Scope
 from corral_core.server.http.queries import call
 from corral_core.server.http.replies import HttpError
-from corral_core.server.query_service import QueryService
+from corral_core.server.queries.query_service import QueryService
 from corral_proto import pricing
 from corral_proto.as_json import to_json
 

@@ -6,14 +6,14 @@ from itertools import islice
 
 from corral_core.intake.checks import quote
 from corral_core.messages import TAINTS_ATTRIBUTE, Allocation, DeviceState
+from corral_core.objects.devices.layouts import local_name, resources_of
 from corral_core.objects.hold import Hold
-from corral_core.objects.layouts import local_name, resources_of
 from corral_core.objects.maintenance import window_of
 from corral_core.objects.node import Node
 from corral_core.server.http.dashboard.applications import member
 from corral_core.server.http.dashboard.scope import Json, Scope
 from corral_core.server.http.replies import HttpError
-from corral_core.server.views import is_ready
+from corral_core.server.queries.views import is_ready
 from corral_proto.as_json import to_json
 
 _PAGE = 6000

@@ -11,7 +11,7 @@ from corral_core.objects.partition import Partition
 from corral_core.server.engine import Engine
 from corral_core.server.http.replies import HttpError, number
 from corral_core.server.pace import Pace
-from corral_core.server.views import View
+from corral_core.server.queries.views import View
 
 T = TypeVar("T")
 Json = dict[str, object]

@@ -21,7 +21,7 @@ from corral_core.server.http.yunikorn.fields import Object, amounts, filled, per
 from corral_core.server.http.yunikorn.listings import application_objects, node_objects
 from corral_core.server.inspection.survey import BUCKETS, usage_buckets
 from corral_core.server.pace import values_now
-from corral_core.server.views import View, queue_state, views_of
+from corral_core.server.queries.views import View, queue_state, views_of
 
 
 def routes(engine: Engine, configs: Configs) -> list[web.RouteDef]:

@@ -19,7 +19,7 @@ from corral_core.server.http.replies import HttpError, number
 from corral_core.server.http.streaming import Nested, stream_json
 from corral_core.server.http.yunikorn import queues, work
 from corral_core.server.pace import Pace, Steps
-from corral_core.server.views import View, views_of
+from corral_core.server.queries.views import View, views_of
 
 _ENDED = {"rejected": (State.REJECTED,), "completed": (State.COMPLETED, State.FAILED)}
 _STATUSES = {

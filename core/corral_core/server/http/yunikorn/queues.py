@@ -19,7 +19,7 @@ from corral_core.objects.states import ACCEPTED
 from corral_core.server.http.streaming import Entries, Nested
 from corral_core.server.http.yunikorn.fields import Object, amounts, duration, filled, percent
 from corral_core.server.pace import Steps, values_now
-from corral_core.server.views import queue_state
+from corral_core.server.queries.views import queue_state
 
 
 def queue_object(partition: Partition, queue: Queue, *, subtree: bool) -> Nested:

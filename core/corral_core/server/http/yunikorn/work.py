@@ -10,9 +10,9 @@ from corral_core.messages import FOREIGN_TAG, Allocation, Cause
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.bids import own_priority
+from corral_core.objects.devices.layouts import resources_of
 from corral_core.objects.history import Finished, Spent
 from corral_core.objects.hold import FREED, Hold
-from corral_core.objects.layouts import resources_of
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
 from corral_core.objects.quorum import TaskGroup
@@ -23,8 +23,8 @@ from corral_core.planner.refusals import Kind
 from corral_core.server.http.streaming import Nested
 from corral_core.server.http.yunikorn.fields import Object, amounts, filled, percent, rfc3339
 from corral_core.server.inspection.health import booked
-from corral_core.server.reporter import LACKS_NODES
-from corral_core.server.views import View
+from corral_core.server.queries.views import View
+from corral_core.server.streams.reporter import LACKS_NODES
 
 _MS_NS = 10**6
 _HISTORIES = {

@@ -1,0 +1,1 @@
+"""Who has used what, for how long. `meter` writes it in the `books`."""

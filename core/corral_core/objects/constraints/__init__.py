@@ -1,0 +1,1 @@
+"""Which nodes an ask may use and prefers, room apart. `filters` joins the rest."""

@@ -1,0 +1,1 @@
+"""A node's GPUs and NPUs, and which of them a request gets."""

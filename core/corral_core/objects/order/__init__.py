@@ -1,0 +1,1 @@
+"""Whose turn it is, who sleeps, and what wakes them. Start with `waiting`, then `turns`."""

@@ -1,0 +1,1 @@
+"""Choosing the node that leaves the most usable room. Start with `fragmentation`."""

@@ -1,0 +1,1 @@
+"""Protobuf to the scheduler's inputs, and its effects to protobuf."""

@@ -1,0 +1,1 @@
+"""The streams of resource managers, in either protocol."""
