@@ -96,7 +96,7 @@ def take_held_turn(partition: Partition, hold: Hold) -> int:
     if not no_slot and (gang := _lacks_only_nodes(hold, options, attempt.refused_by)):
         turns.await_member(hold, gang, beyond_root=attempt.refused_by is not None)
     else:
-        turns.fidget(hold)
+        turns.sleep_restlessly(hold)
     if app.gang:
         turns.watchers.add(app.gang)
     if no_slot:

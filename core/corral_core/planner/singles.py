@@ -90,7 +90,7 @@ def take_held_turn(partition: Partition, hold: Hold, ask: Ask) -> None:
     elif no_slot:
         lane.sleep(hold, no_slot.slots)
     elif shape.arranged():
-        partition.turns.fidget(hold)
+        partition.turns.sleep_restlessly(hold)
     else:
         turns = partition.turns
         lane.sleep(hold, turns.gates.room(shape, held=True))

@@ -93,7 +93,7 @@ class Turns:
         self.planned.pop(hold, None)
         self.preemptors.pop(hold, None)
 
-    def fidget(self, hold: Hold) -> None:
+    def sleep_restlessly(self, hold: Hold) -> None:
         """Puts it to sleep until any room comes free."""
         self.held.sleep(hold, None)
         self.restless_holds[hold] = None

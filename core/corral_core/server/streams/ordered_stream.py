@@ -82,7 +82,8 @@ class OrderedStream:
         answer = self._storing[request.id] = asyncio.get_running_loop().create_future()
         self._reply(pb.Event(store_brake=request))
         try:
-            error = await asyncio.wait_for(answer, STORE_S)
+            async with asyncio.timeout(STORE_S):
+                error = await answer
         except TimeoutError:
             error = f"the resource manager has not answered within {STORE_S} s"
         finally:
