@@ -131,10 +131,13 @@ class Configuration:
         warnings: list[str] = []
         settings = read_settings(keys, warnings, self._prefixes)
         group = (self.settings if running else settings).policy_group
-        name, queues = queue_config(keys, group, warnings)
+        misnamed: list[str] = []
+        name, queues = queue_config(keys, group, misnamed)
+        if misnamed and (self.queues if running else (self._last.keys or {}).get(name)):
+            raise BadConfigError(misnamed[0])  # A slip in a file's name must not lift all quotas.
         if queues != self.queues and (error := await asyncio.to_thread(self._check, queues, name)):
             raise BadConfigError(error)
-        for warning in warnings:
+        for warning in warnings + misnamed:
             self.warn(warning)
         self.settings = replace(
             self.settings if running else settings, hot_refresh=settings.hot_refresh

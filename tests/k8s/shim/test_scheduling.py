@@ -188,6 +188,26 @@ async def test_what_is_not_honoured_is_told(world):
     assert "'root.a'" in await world.event("second", "Scheduling", "'root.b' is ignored")
 
 
+async def test_a_misnamed_key_lifts_no_quota(world):
+    await world.configure({"queues.yaml": queues(1)})
+    await world.add_node("a", cpu="16")
+    shim = await world.start_shim()
+    await world.add(in_team("first"))
+    await world.bound("first")
+    await world.kube.wait_until(lambda: world.kube.get(f"{CONFIG_MAPS}/corral-last-config"))
+
+    await world.configure({"my-queues.yaml": queues(9)})
+    await world.event("yunikorn-configs", "InvalidConfig", "the old one stays: key 'my-queues")
+    await world.add(in_team("second"))
+    await world.waits("second", "SchedulingSkipped", "root.team")
+
+    await shim.stop()
+    await world.start_shim()
+    await world.event("yunikorn-configs", "InvalidConfig", "the last good one is used")
+    await world.add(in_team("third"))
+    await world.waits("third", "SchedulingSkipped", "root.team")
+
+
 async def test_room_follows_foreign_pods_resizes_and_nodes(world):
     theirs = {"schedulerName": "default-scheduler"}
     await world.add(pod("foreign", "3", nodeName="late", **theirs), pod("ours", nodeName="late"))
