@@ -108,6 +108,29 @@ def test_a_plan_keeps_the_laws_and_starts_its_work():
     assert sum(map(preempt, range(30)), Counter())["guarantee"] > 5
 
 
+@pytest.mark.parametrize("may_go", [0, 1])
+@pytest.mark.parametrize("protection", ["budget", "guarantee"])
+def test_a_set_takes_dearer_victims_where_the_cheapest_are_protected(protection, may_go):
+    kept = {"guaranteed": 7 - 2 * may_go} if protection == "guarantee" else {}
+    cheap = traits(budgets=(1,)) if protection == "budget" else traits()
+    queues = queue("a", guaranteed=99), queue("cheap", **kept), queue("dear")
+    driver = Driver(config=config_of(*queues))
+    driver.run(app("cheap", "root.cheap"), app("dear", "root.dear"), m.ChangeBudget("", 1, may_go))
+    for id in "n1", "n2":
+        driver.run(
+            m.ChangeNode("", id, m.NodeAction.CREATE, (("memory", 6),), {"rack": "r"}),
+            *(ask("cheap", f"cheap-{id}{i}", on=id, traits=cheap, memory=2) for i in range(2)),
+            ask("dear", f"dear-{id}", on=id, priority=1, traits=traits(), memory=2),
+        )
+    rack = m.Constraints(topology=m.Topology(levels=("rack",), required="rack"))
+    members = ask("new", "k", 2, priority=2, where=rack, traits=traits(), memory=2)
+    driver.run(app("new", "root.a", 2), members)
+    driver.run(after_s=30)
+    owners = sorted(key.partition("-")[0] for key in driver.evicted())
+    assert owners == ["cheap"] * may_go + ["dear"] * (2 - may_go)
+    invariants.check(driver.core)
+
+
 @pytest.mark.slow
 def test_the_supply_rules_out_no_node_that_a_plan_needs(monkeypatch):
     seeds = range(400, 480)

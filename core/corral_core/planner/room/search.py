@@ -27,7 +27,8 @@ def make_room_for_sets(draft: Draft, members: Members, survey_steps: int) -> boo
         mark, among = trial.mark(), np.ones(len(nodes.by_id), bool)
         for formation in members.formations(nodes):
             leavers = _Evictable(draft, members, survey_steps)
-            if not Clearance(trial, nodes, formation, leavers).place(among):
+            clearance = Clearance(trial, nodes, formation, leavers)
+            if not (clearance.place(among) or (leavers.widen() and clearance.place(among))):
                 return False
         draft.places = trial.places(mark)
     return True
@@ -72,6 +73,8 @@ class _Evictable:
         self._draft = draft
         self._members = members
         self._counts: list[int] = []  # Of the draft's victims, before each rung.
+        self._refused = False  # A leaver turned out to be protected, on a node that has others.
+        self._wide = False
         self._possible = members.possible_nodes()
         self._bound_at = draft.clearing.trial.budget - patience(int(self._possible.sum()))
 
@@ -90,15 +93,31 @@ class _Evictable:
         nodes = clearing.partition.nodes.columns().nodes
         return {nodes[row] for row in rows.tolist()}
 
+    def widen(self) -> bool:
+        """From now on all that may go from a node goes in the place of a protected leaver, to be
+        spared later. False if that would change nothing."""
+        self._wide = self._refused
+        return self._wide
+
     def take(self, rung: Rung) -> None:
+        self._counts.append(len(self._draft.victims))
+        if not self._take_all(rung.leavers):
+            others = self._draft.clearing.candidates(rung.node)
+            self._refused |= len(others) > len(rung.leavers)
+            if self._wide:
+                self._draft.clearing.trial.spend(len(others))
+                self._take_all(others)
+
+    def _take_all(self, leavers: list[Leaver]) -> bool:
+        """False if any of them has to stay."""
         draft, clearing = self._draft, self._draft.clearing
         rule, nodes = clearing.rule, clearing.partition.nodes.by_id
-        self._counts.append(len(draft.victims))
-        for cost, allocation in rung.leavers:
+        for cost, allocation in leavers:
             if allocation.seq not in rule.gone and (victim := rule.victim(allocation, cost)):
                 draft.take(victim)
                 for member in victim.allocations:  # A gang makes room on other nodes too.
                     clearing.open(nodes[member.node_id])
+        return rule.gone.issuperset([allocation.seq for _, allocation in leavers])
 
     def give_back(self) -> None:
         draft, count = self._draft, self._counts.pop()
