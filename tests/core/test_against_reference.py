@@ -4,13 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from corral_core import messages as m
-from corral_core.objects.constraints import counters
-from corral_core.objects.nodes import node_collection, shortlists
-from corral_core.objects.order import waiting
 from corral_core.objects.partition import Partition
-from corral_core.planner import packing
 from corral_core.scheduler import Scheduler
-from tests.support import facts, invariants, stepping
+from tests.support import facts, invariants, stepping, thresholds
 from tests.support.histories import RESERVATION_PROPERTIES, History, existing
 from tests.support.reference import Reference
 
@@ -128,14 +124,8 @@ def no_preemption(monkeypatch):
 
 @pytest.fixture(params=["usual caches", "tiny caches"], autouse=True)
 def caches(request, monkeypatch):
-    """Histories are small, so only tiny thresholds reach the paths meant for large clusters."""
     if request.param == "tiny caches":
-        monkeypatch.setattr(shortlists, "_LENGTH", 2)
-        monkeypatch.setattr(shortlists, "JOURNAL", 3)
-        monkeypatch.setattr(node_collection, "LONGEST_JOURNAL", 12)
-        monkeypatch.setattr(counters, "_KEEP_COLUMN_FROM", 2)
-        monkeypatch.setattr(waiting, "_MANY_SHAPES", 0)
-        monkeypatch.setattr(packing, "_WORTH_COUNTING", 1)
+        thresholds.lower(monkeypatch)
 
 
 def test_same_decisions():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import invariants
+from tests.support import invariants, thresholds
 from tests.support.batch_histories import batch_history
 from tests.support.stepping import decide, holds_of, partition_of, started
 
@@ -43,3 +43,9 @@ def test_sleeping_changes_no_decision(seed):
 @pytest.mark.slow
 def test_sleeping_changes_no_decision_in_many_histories():
     assert sum(map(compare, range(100, 130))) > 500
+
+
+@pytest.mark.slow
+def test_sleeping_changes_no_decision_with_tiny_caches(monkeypatch):
+    thresholds.lower(monkeypatch)
+    assert sum(map(compare, range(130, 140))) > 150
