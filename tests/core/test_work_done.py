@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from corral_core import messages as m
+from corral_core.objects.chargeback import meter
+from corral_core.objects.nodes import shortlists
 from corral_core.planner import gangs, packing
 from corral_core.planner.holding import mending
 from corral_core.planner.preemption import by_right
@@ -78,7 +80,10 @@ def test_jobs_that_differ_only_in_their_limit_need_few_scans_of_the_nodes():
     assert driver.partition.nodes.scans <= 8
 
 
-def test_finished_work_leaves_nothing_behind():
+def test_finished_work_leaves_nothing_behind(monkeypatch):
+    # Or the count would say how full these bounded tables happen to be.
+    monkeypatch.setattr(shortlists, "_MAX_SIZES", 1)
+    monkeypatch.setattr(meter, "_PENDING", 0)
     driver = Driver("binpacking")
     driver.run(*nodes(4, vcore=100, memory=10**9))
 
@@ -93,7 +98,8 @@ def test_finished_work_leaves_nothing_behind():
         driver.run(after_s=11)
         driver.partition.meter.bills.clear()  # As the server does.
         gc.collect()
-        return len(gc.get_objects())
+        # Each collection stops tracking some more tuples, those of earlier tests too.
+        return sum(type(each) is not tuple for each in gc.get_objects())
 
     first = churn(0)
     assert churn(300) - first < 100
