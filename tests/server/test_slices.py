@@ -31,7 +31,7 @@ def started(work):
 
 
 def news(effects):
-    return [(type(each), getattr(each, "key", "")) for each in effects]
+    return [(type(e), getattr(e, "key", ""), getattr(e, "message", "")) for e in effects]
 
 
 @pytest.mark.parametrize("work", WORK.values(), ids=list(WORK))

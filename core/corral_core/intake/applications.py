@@ -24,6 +24,7 @@ from corral_core.intake.checks import (
     time_ns,
     whole_number,
 )
+from corral_core.intake.releases import REMOVED
 from corral_core.messages import (
     Accepted,
     AddApplication,
@@ -103,7 +104,7 @@ def add_application(partition: Partition, add: AddApplication) -> None:
 
 def remove_application(partition: Partition, remove: RemoveApplication) -> None:
     if app := partition.apps.get(remove.app_id):
-        lifecycle.remove(partition, app, "the application was removed")
+        lifecycle.remove(partition, app, REMOVED)
 
 
 def change_gang(partition: Partition, change: ChangeGang) -> None:

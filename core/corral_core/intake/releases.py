@@ -10,6 +10,7 @@ from corral_core.objects.partition import Partition
 T = TypeVar("T")
 
 _BY_RM = "released by the resource manager"
+REMOVED = "the application was removed"
 
 
 def release(partition: Partition, request: Release) -> None:
@@ -36,7 +37,7 @@ def release(partition: Partition, request: Release) -> None:
         if allocations and request.confirmation:
             partition.free(app, allocations)
         else:
-            lifecycle.release(partition, app, allocations, _BY_RM)
+            lifecycle.release(partition, app, allocations, REMOVED if request.removal else _BY_RM)
         if app.leaving and not (key and (asks or allocations)):
             for leaving in app.leaving.get(key, [])[:1] if key else app.all_leaving():
                 lifecycle.release_leaving(partition, app, leaving, _BY_RM)

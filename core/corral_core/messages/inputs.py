@@ -126,6 +126,7 @@ class Release(_Input, frozen=True):
     key: str  # Empty for all that the application has.
     # It answers a release that the core began, so it is not echoed.
     confirmation: bool = False
+    removal: bool = False  # It is an early part of the application's removal.
 
 
 class RefuseEviction(_Input, frozen=True):

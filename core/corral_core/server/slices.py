@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 
 from corral_core.intake.tenant import Tenant
@@ -41,7 +42,8 @@ def next_slice(tenant: Tenant, left: list[Input]) -> Iterator[Input]:
                 # Most of its work ends first. Enough is left for it to stay in its state.
                 count = min(size - _ENDED_AT_ONCE, _ENDED_AT_ONCE)
                 keys = list(islice(chain(app.asks, app.allocations), count))
-                left += item, *(Release(item.partition, app.id, key) for key in reversed(keys))
+                early = partial(Release, item.partition, app.id, removal=type(item) is not Release)
+                left += item, *map(early, reversed(keys))
                 return
         yield item
         applications += type(item) is AddApplication or type(item) is RemoveApplication
