@@ -133,5 +133,11 @@ def test_same_decisions():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [9003, 9043])
+def test_same_holds_for_a_tight_mix_of_shapes(seed):
+    assert compare(seed)
+
+
+@pytest.mark.slow
 def test_same_decisions_in_many_histories():
     assert sum(map(compare, range(100, 122))) > 300

@@ -152,3 +152,14 @@ def test_of_many_nodes_that_come_free_together_a_gang_weighs_a_few(monkeypatch, 
     driver.run(after_s=2)
     assert wait_s(driver) == 98
     assert len(weighed) <= 12
+
+
+def test_members_of_different_shapes_do_not_share_out_the_room_of_pinned_work():
+    driver = Driver()
+    driver.run(node("n", vcore=4), app("old"))
+    driver.run(ask("old", "agent", on="n", traits=traits(limit_s=50, required="n"), vcore=2))
+    driver.run(ask("old", "job", traits=traits(limit_s=60), vcore=2))
+    members = [ask("gang", f"k{s}", traits=traits(limit_s=s), vcore=2) for s in (100, 200)]
+    driver.run(app("gang", min_members=2), *members)
+    driver.run(after_s=3)
+    assert driver.partition.apps["gang"].all_holds() == []

@@ -1,9 +1,10 @@
 """The reference scheduler's gangs."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby, islice
 
-from tests.support.reference_holds import NO_RIGHT, Holds, Right, by_shape, total
+from tests.support.reference_holds import NO_RIGHT, Holds, Right, by_shape, claimed, total
 from tests.support.reference_records import Ask
 
 
@@ -99,6 +100,30 @@ class Gangs(Holds):
                 self.members_changed(app)
                 return True
         return False
+
+    def nodes_by_search(self, app, members, nodes):
+        """Where a tight mix of shapes would go on these nodes, if only pinned work were left."""
+        if len(by_shape(members)) == 1 or any(ask.vetoes for ask in members):
+            return None
+        real = self.nodes
+        self.nodes = {
+            node.id: replace(
+                node,
+                work=(pinned := [work for work in node.work if work.pinned]),
+                used=total(pinned),
+                members=[work.groups for work in pinned],
+                holds=[],
+            )
+            for node in nodes
+        }
+        places = self.greedily(app, members, NO_RIGHT)
+        places = places or self.search(app, by_shape(members), {}, [], set())
+        needs = {}
+        for ask, node in places or ():
+            self.take(app, ask, node, -1)
+            needs[real[node.id]] = claimed(needs.get(real[node.id], {}), ask, 1, node)
+        self.nodes = real
+        return needs
 
     def greedily(self, app, members, right):
         """Held room that they may use is filled first."""

@@ -258,13 +258,13 @@ class Holds(State):
         limited = (gang or app.queue.settings.reservation_quota) and self.maxima(app)
         for members in choices:
             need = total(members)
-            if self.could_admit(app, need) and (needs := self.nodes_to_hold(members, right)):
+            if self.could_admit(app, need) and (needs := self.nodes_to_hold(app, members, right)):
                 if limited and self.refusal(app, need, right) == "limit":
                     needs = {}
                 return needs, need if limited else {}
         return None
 
-    def nodes_to_hold(self, members, right):
+    def nodes_to_hold(self, app, members, right):
         nodes = [n for n in self.open_nodes() if right.passed(n) == n.holds]
         nodes.sort(key=lambda node: (node.holds != [right.own], node.id))
         planned, needs, counted = {node: Counter() for node in nodes}, {}, []
@@ -280,7 +280,7 @@ class Holds(State):
             counted += counts.elements()
         for node in counted:
             node.members.pop()
-        return needs
+        return needs or self.nodes_by_search(app, members, nodes)
 
     def share_out(self, ask, count, planned):
         """How many of the ask each node is held for: the least short of room first."""

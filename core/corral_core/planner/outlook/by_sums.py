@@ -145,6 +145,8 @@ class BySums:
     def _pack_on(self, trial: Trial, room: Room, timed: bool) -> Needs | None:
         needs: dict[Node, Amounts] = {}
         now, shapes, nodes = self._unused, self._members.shapes, self._columns.nodes
+        if timed and self._partition.nodes.pinned:  # Not even a run-time limit frees their room.
+            room = {name: np.minimum(column, self._ever[name]) for name, column in room.items()}
         if len(shapes) > 1:
             room, now = ({name: c.copy() for name, c in each.items()} for each in (room, now))
         self.steps += self._members.count
@@ -174,8 +176,6 @@ class BySums:
 
     def _take(self, shape: Shape, count: int, room: Room, now: Room, timed: bool) -> Column | None:
         rows, each = self._suited[shape], self._slots(shape, room)
-        if timed and self._partition.nodes.pinned:  # Not even a run-time limit frees their room.
-            each = np.minimum(each, self._slots(shape, self._ever))
         if _sum(each) < count:
             return None
         if shape.has_vetoes():
