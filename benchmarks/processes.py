@@ -57,7 +57,7 @@ class Server:
 
 
 @asynccontextmanager
-async def serving(command: Sequence[str]) -> AsyncIterator[Server]:
+async def serving(command: Sequence[str], *, stop_gently: bool = False) -> AsyncIterator[Server]:
     async with _started(command, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE) as process:
         assert process.stderr
         log = b""
@@ -69,6 +69,9 @@ async def serving(command: Sequence[str]) -> AsyncIterator[Server]:
         try:
             http = re.search(rb"serving HTTP at http://(\S+)", log)
             yield Server(process.pid, match[1].decode(), http[1].decode() if http else "")
+            if stop_gently:
+                process.terminate()
+                await asyncio.wait_for(process.wait(), PATIENCE_S)
         except Exception as error:
             with suppress(ProcessLookupError):
                 process.kill()

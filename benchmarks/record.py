@@ -38,7 +38,8 @@ def _workload(scale: float, applications: int, cpu_milli: int) -> Workload:
 
 async def _rate(work: Workload, *flags: str) -> dict[str, float]:
     requests = list(wire.ask_requests(work.asks))
-    async with serving((*CORE, *flags)) as server, wire.connect(server.address, work) as client:
+    core = serving((*CORE, *flags), stop_gently=True)  # Or its recording would lack the end.
+    async with core as server, wire.connect(server.address, work) as client:
         cpu_s = server.cpu_s()
         gc.disable()
         seconds = await client.exchange(requests, len(work.asks))
@@ -93,11 +94,13 @@ async def run(scale: float) -> dict[str, Any]:
             on.append(await _rate(work, "--record", str(path)))
         start = perf_counter()
         placed = _replay(path).decisions["placed"]
+        if placed != len(work.asks):
+            raise BenchmarkError(f"the recording has {placed} of {len(work.asks)} allocations")
         result: dict[str, Any] = {
             "nodes": len(work.nodes),
             "asks": len(work.asks),
             "replay_per_s": placed / (perf_counter() - start),
-            "bytes_per_allocation": path.stat().st_size / max(1, placed),
+            "bytes_per_allocation": path.stat().st_size / placed,
             "rotation": {},
         }
         tune_garbage_collector()  # As a core that serves does.
