@@ -11,6 +11,7 @@ from itertools import count
 import aiohttp
 import pytest
 
+from corral_k8s.api import ApiError
 from tests.cli.process import corral
 from tests.http.site import samples
 from tests.k8s.chart import WITHOUT_HOOKS
@@ -218,7 +219,11 @@ async def all_run_once(world, total):
         for each in pods:
             if "deletionTimestamp" in each["metadata"]:
                 assert each["metadata"]["name"].startswith("tg-"), "only placeholders may go"
-                await world.kube.delete(f"{PODS}/{each['metadata']['name']}")
+                try:
+                    await world.kube.delete(f"{PODS}/{each['metadata']['name']}")
+                except ApiError as error:
+                    if error.status != 404:  # It may have gone since the list.
+                        raise
         bound = [each for each in pods if each["spec"].get("nodeName")]
         done = all(each["metadata"]["name"].startswith(("load-", "gang-")) for each in bound)
         return done and len(bound) == total and bound
