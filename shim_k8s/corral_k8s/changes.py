@@ -99,9 +99,7 @@ def _add_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
         _settle_gang(cluster, app, request)
     except Exception:
         # Its terms may be out of date, so none may start. Each one's return brings it back here.
-        waiting = [record for record in app.pods if record.pod]
-        for record in waiting or list(app.pods)[:1]:
-            cluster.quarantine.add(record)
+        cluster.quarantine.add_job(app.pods)
         if not app.pods:
             log.exception("could not settle gang %s", app.identity.app_id)
 

@@ -11,7 +11,7 @@ import logging
 import sys
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import TracebackType
@@ -109,6 +109,11 @@ class Quarantine:
             self._touch(record)
         if redo:
             self.stays[record].redo = redo
+
+    def add_job(self, pods: Collection[PodRecord], redo: Callable[[], None] | None = None) -> None:
+        """Those that wait, so that none starts. Else any one, whose return brings another try."""
+        for record in [each for each in pods if each.pod] or list(pods)[:1]:
+            self.add(record, redo)
 
     def lift(self, record: PodRecord | NodeRecord) -> None:
         stay = self.stays[record]

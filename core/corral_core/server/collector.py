@@ -53,14 +53,13 @@ class Collector:
         if not self._in_charge():
             yield
             return
-        gc.disable()
-        try:
-            yield
-        finally:
-            self._growth += gc.get_count()[0]
-            gc.freeze()
-            gc.unfreeze()  # Into the oldest generation.
-            gc.enable()
+        with put_off():
+            try:
+                yield
+            finally:
+                self._growth += gc.get_count()[0]
+                gc.freeze()
+                gc.unfreeze()  # Into the oldest generation.
 
     def _in_charge(self) -> bool:
         return self._count in gc.callbacks and gc.isenabled()

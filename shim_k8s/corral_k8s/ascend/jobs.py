@@ -137,8 +137,7 @@ class Jobs:
             try:
                 self._settle(job)
             except Exception:
-                for record in [each for each in job.users if each.pod] or list(job.users)[:1]:
-                    self._cluster.quarantine.add(record, partial(self.touch, job))
+                self._cluster.quarantine.add_job(job.users, partial(self.touch, job))
 
     def _settle(self, job: Job) -> None:
         before = job.plan, job.obstacle

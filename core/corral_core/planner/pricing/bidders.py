@@ -79,7 +79,7 @@ class ForBid(Victims):
             else:
                 found += super().candidates((each,))
         found.sort(key=BY_COST)
-        while found and found[-1][0][3] > self.most:
+        while found and found[-1][0][RANK] > self.most:
             found.pop()
         return found
 
