@@ -268,13 +268,23 @@ async def test_placeholders_that_share_a_device_each_hand_over_their_slice(equip
     assert await seats(cluster) == ["n1:0", "n1:0"]
 
 
-async def test_an_ask_does_not_inherit_a_device_that_has_failed(equip):
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda cluster: cluster.set_devices("n1", chips("!.")),
+        lambda cluster: cluster.set_devices("n1", chips("t.")),
+        lambda cluster: cluster.add_foreign("other", "n1", size(1), seat=seat(0)),
+        lambda cluster: cluster.add_foreign("other", "n1", size(1), seat=seat(0, mem=1)),
+    ],
+    ids=["failed", "reported as taken", "foreign work has it", "foreign work has a slice"],
+)
+async def test_an_ask_does_not_inherit_a_device_that_is_lost_during_the_swap(equip, meanwhile):
     cluster = await equip(n1="..")
     cluster.app("x", placeholder_ask=size(1))
     cluster.ask("x", "held", size(1), task_group="g", placeholder=True, devices=CHIP)
     cluster.ask("x", "real", size(1), task_group="g", devices=CHIP)
     assert await seats(cluster) == ["n1:0"]
-    cluster.set_devices("n1", chips("!."))
+    meanwhile(cluster)
     cluster.confirm()
     assert await seats(cluster) == ["n1:1"]
 

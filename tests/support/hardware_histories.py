@@ -94,7 +94,9 @@ class Story:
             self.device_fault: 1, self.node_fault: 1, self.foreign: 0.5, self.restart_gang: 0.5,
         }  # fmt: skip
         for _ in range(rounds):
-            for act in rng.choices(list(acts), list(acts.values()), k=rng.randint(1, 3)):
+            chosen = rng.choices(list(acts), list(acts.values()), k=rng.randint(1, 3))
+            # A confirmation ends a swap at once, which the ledger would judge by later news.
+            for act in sorted(chosen, key=lambda act: act == self.victims_go):
                 act()
             await self.settle(cluster.sync())
             if rng.random() < 0.05:

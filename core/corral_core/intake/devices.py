@@ -29,11 +29,8 @@ from corral_core.messages import (
     Strategy,
     Topology,
 )
-from corral_core.objects import swapping
 from corral_core.objects.devices.layouts import layout_of, seat_on
-from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
-from corral_core.objects.resource import fits
 
 MAX_DEVICES = 1024
 MAX_ALTERNATIVES = 64
@@ -54,25 +51,12 @@ def set_devices(partition: Partition, change: SetDevices) -> None:
         _check_devices(change)
     except InvalidInputError as error:
         raise InvalidInputError(f"the devices of node {quote(node.id)} stay: {error}") from None
-    had_devices = bool(node.layout.devices)
     partition.nodes.set_layout(node, layout_of(change.devices))
-    if had_devices:
-        _cancel_broken_swaps(partition, node)
     partition.holds.drop_futile(node)
     if MAINTENANCE_ATTRIBUTE in node.attributes:
         plan_maintenance(partition, node)
     partition.turns.setback()
     partition.turns.nodes_eased([node])
-
-
-def _cancel_broken_swaps(partition: Partition, node: Node) -> None:
-    """An ask that waits for its placeholder to go must not start on a device that has failed."""
-    for leaving in partition.departures.by_seq.values():
-        swap = leaving.swap
-        if swap and swap.node_id == node.id and swap.seat and swap.shape.devices:
-            room = dict(swap.seat.room)
-            if not (fits(swap.seat.room, node.whole()) and node.fit(swap.shape.devices, room)):
-                swapping.cancel(partition, partition.apps[leaving.allocation.app_id], leaving)
 
 
 def _check_devices(change: SetDevices) -> None:

@@ -56,11 +56,12 @@ def evict(
 
 
 def confirm(partition: Partition, app: Application, leaving: Leaving) -> Allocation | None:
-    """It has left. Its room is free, unless an ask was to take its place and still wants to."""
+    """It has left. Its room is free, unless an ask was to take its place and still can."""
     old, swap = leaving.allocation, leaving.swap
+    finishes = swap and swapping.can_finish(partition, swap)
     partition.departures.remove(app, leaving)
     partition.meter.ended(app, (old,), partition.now_ns, leaving.cause is Cause.PREEMPTED)
-    if swap and swap.ask.shape is swap.shape and swap.ask.remaining:
+    if swap and finishes:
         return swapping.hand_over(partition, app, old, swap)
     swapping.cancel(partition, app, leaving)
     partition.vacate(app, [old])

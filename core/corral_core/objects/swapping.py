@@ -1,11 +1,14 @@
 """The books of a placeholder that is leaving, and of the ask that is to take its place."""
 
+from collections.abc import Iterator
+
 from corral_core.messages import Allocation, Cause, Released, Seat
 from corral_core.objects.application import Application
 from corral_core.objects.ask import Ask
 from corral_core.objects.departures import Leaving, Swap
 from corral_core.objects.node import Node
 from corral_core.objects.partition import Partition
+from corral_core.objects.resource import add
 
 
 def begin(
@@ -68,6 +71,31 @@ def cancel_spare(partition: Partition, app: Application, ask: Ask) -> None:
     for leaving in reversed(app.all_leaving()) if ask.swapping > ask.remaining else ():
         if leaving.swap and leaving.swap.ask is ask and ask.swapping > ask.remaining:
             cancel(partition, app, leaving)
+
+
+def can_finish(partition: Partition, swap: Swap) -> bool:
+    """Since it began, its ask may have changed, and its devices may have failed or been taken."""
+    if swap.ask.shape is not swap.shape or not swap.ask.remaining:
+        return False
+    if not (swap.seat and swap.shape.devices):
+        return True
+    node = partition.nodes.by_id[swap.node_id]
+    spare = node.unused()
+    add((spare,), booked_twice(partition, node), 1)
+    overbooked = any(spare.get(name, 0) < 0 for name, _ in swap.seat.room)
+    return not overbooked and node.fit(swap.shape.devices, dict(swap.seat.room)) is not None
+
+
+def booked_twice(partition: Partition, node: Node) -> Iterator[tuple[str, int]]:
+    """The parts of devices that a placeholder is handing to an ask. Both are booked for them."""
+    going = partition.departures.by_seq
+    for seq, allocation in node.allocations.items():
+        swap = going[seq].swap if seq in going else None
+        if swap and swap.seat and allocation.seat and swap.node_id == node.id:
+            new = dict(swap.seat.room)
+            yield from (
+                (name, min(n, new[name])) for name, n in allocation.seat.room if name in new
+            )
 
 
 def hand_over(partition: Partition, app: Application, old: Allocation, swap: Swap) -> Allocation:

@@ -1,6 +1,6 @@
 """Real asks taking the places of their task group's placeholders."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 
 from msgspec.structs import replace
@@ -73,7 +73,9 @@ def _seat_after(partition: Partition, ask: Ask, placeholder: Allocation, node: N
     old, seat = placeholder.seat, None
     if ask.shape.devices:
         theirs = old.room if old else ()
-        devices = dict(summed(node.free.items(), (*theirs, *_booked_twice(partition, node))))
+        devices = dict(
+            summed(node.free.items(), (*theirs, *swapping.booked_twice(partition, node)))
+        )
         own = {name: devices.get(name, 0) for name, _ in theirs}
         seat = node.seat(ask.shape.devices, own) or partition.nodes.devices_for(
             ask.shape, node, devices
@@ -82,18 +84,6 @@ def _seat_after(partition: Partition, ask: Ask, placeholder: Allocation, node: N
     if seat and old and ask.shape.topology:
         return replace(seat, marks=old.marks, rank=old.rank if seat.rank is None else seat.rank)
     return seat
-
-
-def _booked_twice(partition: Partition, node: Node) -> Iterator[tuple[str, int]]:
-    """The parts of devices that a placeholder is handing to an ask. Both are booked for them."""
-    going = partition.departures.by_seq
-    for seq, allocation in node.allocations.items():
-        swap = going[seq].swap if seq in going else None
-        if swap and swap.seat and allocation.seat and swap.node_id == node.id:
-            new = dict(swap.seat.room)
-            yield from (
-                (name, min(n, new[name])) for name, n in allocation.seat.room if name in new
-            )
 
 
 def _suits(
