@@ -13,7 +13,7 @@ from tests.k8s.control_plane import install
 CHART = Path(__file__).parents[2] / "shim_k8s" / "chart"
 # With no pods behind them, these would get in the way of every other test.
 WITHOUT_HOOKS = {"admission": {"enabled": False}}
-_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class HelmError(Exception):
@@ -81,21 +81,24 @@ class Audit:
 
     def refusals(self):
         """Such as "corral may not list nodes"."""
-        doubts = {json.dumps(doubt) for event in self._events() if (doubt := _doubt(event))}
+        events = self.events(b'"forbid"', b'"requestObject"')
+        doubts = {json.dumps(doubt) for event in events if (doubt := _doubt(event))}
         found = set()
         for spec in map(json.loads, doubts):
             # A server that is starting up forbids everything for a moment, so ask again.
-            if not json.loads(self._plane.call(_REVIEWS, {"spec": spec}))["status"]["allowed"]:
+            if not json.loads(self._plane.call(REVIEWS, {"spec": spec}))["status"]["allowed"]:
                 found.add(_describe(spec))
         return sorted(found)
 
-    def _events(self):
+    def events(self, *words):
+        """Those whose lines have any of these bytes. The first and last may be cut short."""
         if not self._plane.audit_log.exists():
             return
         with self._plane.audit_log.open("rb") as file:
             file.seek(self._offset)
             for line in file:
-                if line.endswith(b"\n") and (b'"forbid"' in line or b'"requestObject"' in line):
+                whole = line.startswith(b'{"kind":"Event"') and line.endswith(b"\n")
+                if whole and any(word in line for word in words):
                     yield json.loads(line)
 
 

@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 import json
+import secrets
 import time
 
 import pytest
 
 from corral_k8s.api import ApiError, Client, load_credentials
-from tests.k8s.chart import WITHOUT_HOOKS, Audit, Release
+from tests.k8s.chart import REVIEWS, WITHOUT_HOOKS, Audit, Release
 from tests.k8s.control_plane import ControlPlane
 
 PATCH_TYPES = {
@@ -17,6 +18,9 @@ PATCH_TYPES = {
     "json": "application/json-patch+json",
 }
 NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+# Only a hang lasts this long. It ends before the shim's fallbacks of a minute could hide one.
+PATIENCE_S = 50
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
 # What the code under test, or the server on its behalf, may have made.
 SWEPT = [
     ("/api/v1", "pods"),
@@ -40,7 +44,43 @@ class Kube:
         made = json.loads(await self.client.request("POST", collection, body))
         if name := made.get("metadata", {}).get("name"):  # A Binding answers with a Status.
             self._made.append(f"{collection}/{name}")
+        if made.get("kind") == "PriorityClass":
+            await self.wait_until(lambda: self._gives_priority(made))
         return made
+
+    async def _gives_priority(self, made):
+        """The server admits pods by its own copy of the classes, which lags."""
+        spec = {"containers": [{"name": "main", "image": "none"}]}
+        spec["priorityClassName"] = made["metadata"]["name"]
+        path, pod = "/api/v1/namespaces/default/pods", {"metadata": {"generateName": "trial-"}}
+        try:
+            reply = await self.client.request(
+                "POST", path, pod | {"spec": spec}, params={"dryRun": "All"}
+            )
+        except ApiError as error:
+            if "no PriorityClass" not in error.message:
+                raise
+            return False
+        return json.loads(reply)["spec"]["priority"] == made["value"]
+
+    async def roles_in_force(self):
+        """Waits for the server to heed all roles and bindings so far. Each kind comes in order."""
+        user = f"marker-{secrets.token_hex(4)}"
+        for kind, scope in ("ClusterRole", ""), ("Role", "/namespaces/default"):
+            named, path = {"metadata": {"name": user}}, f"{RBAC}{scope}/{kind.lower()}"
+            rule = {"apiGroups": [""], "resources": [kind], "verbs": ["get"]}
+            await self.create(f"{path}s", named | {"rules": [rule]})
+            binding = {"roleRef": {"kind": kind, "name": user}}
+            binding["subjects"] = [{"kind": "User", "name": user}]
+            await self.create(f"{path}bindings", named | binding)
+
+        async def allowed(kind):
+            wanted = {"namespace": "default", "resource": kind, "verb": "get"}
+            review = {"spec": {"user": user, "resourceAttributes": wanted}}
+            return (await self.create(REVIEWS, review))["status"]["allowed"]
+
+        await self.wait_until(lambda: allowed("ClusterRole"))
+        await self.wait_until(lambda: allowed("Role"))
 
     async def ensure_namespace(self, name):
         if not await self.get(f"/api/v1/namespaces/{name}"):
@@ -66,7 +106,7 @@ class Kube:
         """With no kubelet, a bound pod goes only if its grace period is 0."""
         await self.client.request("DELETE", path, NOW | {"gracePeriodSeconds": grace_s})
 
-    async def wait_until(self, condition, timeout_s=30):
+    async def wait_until(self, condition, timeout_s=PATIENCE_S):
         """Return the first true result of `condition`, which may be async."""
         deadline = time.monotonic() + timeout_s
         while True:

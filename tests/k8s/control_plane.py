@@ -5,6 +5,7 @@
 
 import argparse
 import asyncio
+import atexit
 import fcntl
 import json
 import secrets
@@ -20,7 +21,6 @@ import time
 import urllib.request
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import trustme
@@ -86,9 +86,22 @@ async def _download() -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    """On Linux they stay ours, also between a server's death and its restart.
+
+    A socket that is bound and does not listen keeps the kernel from handing its port out, and
+    still lets a server that names the port listen there.
+    """
+    held = [socket.socket() for _ in range(count)]
+    for each in held:
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        each.bind(("127.0.0.1", 0))
+    ports = [each.getsockname()[1] for each in held]
+    for each in held:
+        if sys.platform == "linux":
+            atexit.register(each.close)
+        else:
+            each.close()
+    return ports
 
 
 def spawn(command: list, log: Path) -> subprocess.Popen:
@@ -209,7 +222,7 @@ class ControlPlane:
         headers["Accept"] = accept
         data = None if body is None else json.dumps(body).encode()
         with opener.open(
-            urllib.request.Request(self.server + path, data, headers), timeout=10
+            urllib.request.Request(self.server + path, data, headers), timeout=60
         ) as r:
             return r.read()
 

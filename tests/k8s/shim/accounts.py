@@ -7,8 +7,8 @@ from itertools import count
 import yaml
 
 from tests.k8s.chart import collection_of, render
+from tests.k8s.conftest import RBAC
 
-_RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 _numbers = count()
 
@@ -44,18 +44,19 @@ async def yunikorns(world):
         {"apiGroups": [""], "resources": ["pods"], "verbs": [*read, "create", "patch", "delete"]},
     ]
     await kube.create(_ACCOUNTS, {"metadata": metadata})
-    await kube.create(f"{_RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
+    await kube.create(f"{RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
     for n, role in enumerate(["yunikorn", "system:kube-scheduler", "system:volume-scheduler"]):
         binding = {
             "metadata": {"name": f"yunikorn-{n}"},
             "roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": "default", **metadata}],
         }
-        await kube.create(f"{_RBAC}/clusterrolebindings", binding)
+        await kube.create(f"{RBAC}/clusterrolebindings", binding)
     return await kubeconfig_of(world, "yunikorn")
 
 
 async def kubeconfig_of(world, account):
+    await world.kube.roles_in_force()  # Or the shim would go on without what it is refused.
     reply = await world.kube.client.request("POST", f"{_ACCOUNTS}/{account}/token", {"spec": {}})
     config = yaml.safe_load(world.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": json.loads(reply)["status"]["token"]}

@@ -178,11 +178,14 @@ class Batch(World):
 
         return (await self.kube.wait_until(shown))[0]
 
-    async def annotation(self, name, key):
-        async def value():
-            return (await self.pods())[name]["metadata"].get("annotations", {}).get(key)
+    async def annotation(self, name, key, condition=bool):
+        """Waits for its value, which is None if it is absent, to meet the condition."""
 
-        return await self.kube.wait_until(value)
+        async def value():
+            found = (await self.pods())[name]["metadata"].get("annotations", {}).get(key)
+            return condition(found) and [found]
+
+        return (await self.kube.wait_until(value))[0]
 
     async def set_phase(self, phase, *pods):
         ready = {"type": "Ready", "status": str(phase == "Running")}

@@ -83,8 +83,8 @@ def _edited(text, edit):
 
 async def _watch(client, request, path, edit):
     response = web.StreamResponse()
-    await response.prepare(request)
     with suppress(ApiError, UnreachableError, ConnectionError):
+        await response.prepare(request)  # The shim may have hung up already.
         async with aclosing(client.stream(path, request.query, 600)) as stream:
             async for lines in stream:
                 await response.write(b"".join(_edited(line, edit) + b"\n" for line in lines))

@@ -5,8 +5,10 @@ import re
 import signal
 from collections import Counter, defaultdict
 
+from corral.client import connect
 from tests.cli.process import ANY_PORT, CORRAL, corral
-from tests.k8s.control_plane import fake_node, spawn
+from tests.k8s.conftest import PATIENCE_S
+from tests.k8s.control_plane import fake_node, free_ports, spawn
 
 Y = "yunikorn.apache.org/"
 PODS = "/api/v1/namespaces/default/pods"
@@ -66,7 +68,8 @@ class World:
         self._commands.append(Command(self.kube, log, *arguments))
         return self._commands[-1]
 
-    async def start_core(self, address=ANY_PORT):
+    async def start_core(self, address=None):
+        address = address or f"127.0.0.1:{free_ports(1)[0]}"  # Still free for a restart.
         command = self._start("serve", "--listen", address, "--http", ANY_PORT)
         self.core = await command.says(r"listening on (\S+)")
         return command
@@ -95,6 +98,21 @@ class World:
         node = fake_node(name, zone) | {"spec": spec}
         node["status"]["allocatable"]["cpu"] = cpu
         await self.kube.create(NODES, node)
+
+    async def knows(self, node):
+        async with connect(self.core) as client:
+            return any(each.node_id == node for each in await client.nodes())
+
+    async def nodes_caught_up(self):
+        """Waits for the core to have all changes to nodes, which news of a pod could overtake."""
+
+        async def forgotten():
+            return not await self.knows("marker")
+
+        await self.add_node("marker", unschedulable=True)
+        await self.kube.wait_until(lambda: self.knows("marker"))
+        await self.kube.delete(f"{NODES}/marker")
+        await self.kube.wait_until(forgotten)
 
     async def add_namespace(self, name, annotations):
         metadata = {"name": name, "annotations": annotations}
@@ -126,7 +144,7 @@ class World:
 
         return await self.kube.wait_until(node)
 
-    async def bound_in_all(self, count, timeout_s=30):
+    async def bound_in_all(self, count, timeout_s=PATIENCE_S):
         async def enough():
             placements = await self.placements()
             return placements if len(placements) >= count else None
