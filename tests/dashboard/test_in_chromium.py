@@ -20,9 +20,11 @@ from tests.cli.process import ANY_PORT, started
 from tests.dashboard.chromium import chromium
 from tests.dashboard.scenes import GPU, add_node, busy, queues, submit
 from tests.http.site import serving
+from tests.k8s.control_plane import free_ports
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
-expect.set_options(timeout=30_000)
+PATIENCE_MS = 90_000  # After a slow refresh the page rests for up to 15 s.
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -36,6 +38,7 @@ async def visiting(browser, address, view="", prefix="/", scheme="http", **optio
     """Fails on a script's error, a breach of the policy, and a request for anything else."""
     faults, base = [], f"{scheme}://{address}{prefix}"
     async with await browser.new_context(**options) as context:
+        context.set_default_timeout(PATIENCE_MS)
         page = await context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda m: "Failed to load" in m.text or faults.append(m.text))
@@ -58,7 +61,9 @@ async def follow(page, view):
 
 
 async def test_the_demo_opens_on_a_busy_cluster(browser):
-    async with started("demo", "--listen", ANY_PORT, "--http", ANY_PORT) as demo:
+    async with started(
+        "demo", "--listen", ANY_PORT, "--http", ANY_PORT, "--duration", 3600
+    ) as demo:
         address = (await demo.expect(r"The dashboard is at http://(\S+)/", "stdout"))[1]
         async with visiting(browser, address) as page:
             await expect(page.locator(".rack")).to_have_count(6)
@@ -145,6 +150,28 @@ async def test_the_keyboard_is_enough_and_a_refresh_keeps_its_place(browser):
         await expect(page.locator(".rack")).to_have_count(2)
 
 
+# The page is drawn between the second key and the event that tells it of its new address.
+TYPED_FAST = """box => new Promise((done) => {
+  const type = (text) => {
+    box.value = text;
+    box.dispatchEvent(new Event("input"));
+  };
+  const second = () => {
+    type("an");
+    document.querySelector("[title='Switch between light and dark']").click();
+    done(box.value);
+  };
+  addEventListener("hashchange", second, { once: true });
+  type("a");
+})"""
+
+
+async def test_a_refresh_takes_back_no_key(browser):
+    async with busy() as site, visiting(browser, site.address, "applications") as page:
+        assert await page.get_by_role("searchbox").evaluate(TYPED_FAST) == "an"
+        await expect(page.locator("tbody td:first-child a")).to_have_text(["giant", "next"])
+
+
 async def test_a_quote_and_a_preview(browser):
     async with busy() as site, visiting(browser, site.address, "quote") as page:
         await page.get_by_label("Each needs").fill("lots")
@@ -200,9 +227,8 @@ async def test_names_are_only_ever_text(browser):
 
 
 async def test_an_empty_core_and_one_that_goes_and_returns(browser):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
     async with Core() as core:
-        async with listen_http(core, ANY_PORT) as address:
-            pass
         listening = listen_http(core, address)
         await listening.__aenter__()
         async with visiting(browser, address) as page:

@@ -60,7 +60,7 @@ function arrive() {
   } else if (page.params.offset !== params.offset) {
     scrollTo(0, 0);
   }
-  page.params = params;
+  [page.params, page.hash] = [params, location.hash];
   document.title = `${page.view.title(params)} · Corral`;
   refresh();
 }
@@ -123,6 +123,7 @@ function togglePause() {
 
 function redraw() {
   if (loading && page.data === undefined) return; // The last view stays until this one is ready.
+  if (page.hash !== location.hash) return; // `arrive` is next. This would undo the last key typed.
   const state = unreachable ? "Offline" : paused ? "Paused" : "Live";
   draw(
     document.getElementById("page"),
