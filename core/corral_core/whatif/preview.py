@@ -116,7 +116,8 @@ def _victim(tenant: Tenant, released: Released) -> Allocation | None:
 
 
 def _note_removed_partitions(tenant: Tenant, config: Config, found: Course) -> None:
-    for name in tenant.partitions.keys() - {each.name.lower() for each in config.partitions}:
+    kept = {each.name.lower() for each in config.partitions}
+    for name in sorted(tenant.partitions.keys() - kept):
         for app in tenant.partitions[name].apps.values():
             found.evictions[name, app.id] = {
                 key: (each.amounts, 0, "its partition is removed")

@@ -210,7 +210,7 @@ class _Play:
 
 
 def _least(jobs: Iterable[Job]) -> Amounts:
-    first, *rest = [dict(need) for need in {job.total.need for job in jobs}]
+    first, *rest = [dict(need) for need in dict.fromkeys(job.total.need for job in jobs)]
     return tuple(
         (name, min([n, *(each.get(name, 0) for each in rest)])) for name, n in first.items()
     )
