@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from corral_core.planner import cycle
 from corral_core.server.brake_service import ControlService
+from corral_core.server.collector import put_off
 from corral_core.server.http.queries import call
 from corral_proto import brakes
 
@@ -30,6 +31,14 @@ class InjectedError(Exception):
     pass
 
 
+def empty_caches():
+    """Or the number of a call would depend on what earlier tests have left in them."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("corral_core.")]
+    for value in (value for module in modules for value in vars(module).values()):
+        if hasattr(value, "cache_clear"):
+            value.cache_clear()
+
+
 @contextmanager
 def failing_at(number):
     """The core's function call of that number within its turns raises. Yields the call's name."""
@@ -38,7 +47,7 @@ def failing_at(number):
     def count(frame, event, _):
         code = frame.f_code
         ours = frame.f_globals.get("__name__", "").startswith("corral_core.")
-        # The collector calls this one at any moment, and Python drops what it raises.
+        # Python drops what a weak reference's callback raises.
         ours = ours and code.co_qualname != "Shapes._forget"
         if event == "call" and ours and not code.co_flags & inspect.CO_GENERATOR:
             left[0] -= 1
@@ -47,11 +56,12 @@ def failing_at(number):
                 raise InjectedError
 
     def watched(partition, budget):
-        sys.setprofile(count)
-        try:
-            return take_turns(partition, budget)
-        finally:
-            sys.setprofile(None)
+        with put_off():  # A collection would make calls of its own, at any moment.
+            sys.setprofile(count)
+            try:
+                return take_turns(partition, budget)
+            finally:
+                sys.setprofile(None)
 
     cycle._take_turns = watched
     try:

@@ -7,7 +7,7 @@ import pytest
 
 from corral_core import messages as m
 from corral_core.scheduler import BrokenTenantError, Scheduler
-from tests.brakes.switches import InjectedError, failing_at
+from tests.brakes.switches import InjectedError, empty_caches, failing_at
 from tests.core.test_faults import Run
 from tests.flow.test_histories import answer, with_flow
 from tests.support import facts, invariants, laws
@@ -153,6 +153,7 @@ def settle_despite(run, number):
 
 
 def with_exceptions(seed, rounds=40):
+    empty_caches()
     run, rng, seen = Run(seed), Random(seed), Counter()
     history, config = run.history, run.history.config()
     config = with_flow(config, rng) if seed % 4 == 3 else config

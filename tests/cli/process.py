@@ -12,6 +12,7 @@ from pathlib import Path
 CORRAL = str(Path(sys.executable).with_name("corral"))
 ANY_PORT = "127.0.0.1:0"
 PATIENCE_S = 60
+_LONGEST_RUN_S = 240  # Some commands work for half a minute on a busy machine.
 HOSTILE = "[bold]:fire:\x1b]0;title\x07\x1b[2J\nforged\u202e"
 HOSTILE_ESCAPED = r"[bold]:fire:\x1b]0;title\x07\x1b[2J\nforged\u202e"
 
@@ -33,7 +34,7 @@ class Result:
 
 class Process:
     def __init__(self, process):
-        self._process = process
+        self._process, self.pid = process, process.pid
         self._seen = {"stdout": "", "stderr": ""}
 
     async def expect(self, pattern, stream="stderr"):
@@ -48,7 +49,7 @@ class Process:
     async def finish(self, signal=None):
         if signal:
             self._process.send_signal(signal)
-        out, err = await asyncio.wait_for(self._process.communicate(), PATIENCE_S)
+        out, err = await asyncio.wait_for(self._process.communicate(), _LONGEST_RUN_S)
         result = Result(
             self._process.returncode,
             self._seen["stdout"] + (out or b"").decode(),

@@ -165,6 +165,12 @@ async def test_the_page_has_a_strict_policy_and_is_sent_once():
 
 @pytest.mark.slow
 async def test_answers_give_way_and_bear_a_cluster_that_changes_meanwhile(monkeypatch):
+    async def in_some_turns(function, *arguments):  # A thread might outlast all the answers.
+        for _ in range(100):
+            await asyncio.sleep(0)
+        return function(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", in_some_turns)
     monkeypatch.setattr("corral_core.server.pace.SLICE_S", 0)
     async with serving() as site:
         rm, orders = site.rm, ["fifo", "fair"]

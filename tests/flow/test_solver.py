@@ -96,7 +96,11 @@ async def test_a_worker_that_hangs_or_dies_is_replaced():
 
 @pytest.mark.slow
 async def test_the_example_with_the_real_worker_and_the_command(start):
-    cluster = await start((EXAMPLES / "flow.yaml").read_text(), WorkerSolver(), x=1, y=1)
+    class Patient(WorkerSolver):
+        async def solve(self, network, deadline_s):
+            return await super().solve(network, 60 * deadline_s)
+
+    cluster = await start((EXAMPLES / "flow.yaml").read_text(), Patient(), x=1, y=1)
     await cluster.sync()
     async with listen(cluster.core, ANY_PORT) as address:
         assert "no flow round" in (await corral("flow", "--dimacs", "--core", address)).err

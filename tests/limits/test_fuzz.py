@@ -17,6 +17,12 @@ COUNTS |= {"brakes": 200, "tokens": 200, "admission": 100, "volcano": 60}
 DEEP = "[" * 500_000 + "]" * 500_000  # From Python 3.14, only the size of the stack is a limit.
 
 
+@pytest.fixture(autouse=True)
+def _only_a_hang_counts(monkeypatch):
+    """The CPU time may include a full collection of all that the other tests have built."""
+    monkeypatch.setattr(harness, "HANG_S", 20)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_parser_answers_or_says_what_is_wrong(name):

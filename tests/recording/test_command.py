@@ -39,7 +39,7 @@ async def test_a_killed_core_leaves_a_recording_that_answers_as_it_did(path):
             manager.ask(name, "task", size(1))
         await manager.sync()
         live = [to_json(each) for each in await client.why(HOSTILE)]
-        await until(lambda: '"placed"' in path.read_text())
+        await until(lambda: b'"placed"' in path.read_bytes())
         await process.finish(signal.SIGKILL)
     assert (await corral("replay", path, "--why", HOSTILE, "--json")).json()["explanations"] == live
     assert live[0]["waiting"][0]["reason"]["kind"] == "QUEUE_MAX"
@@ -48,8 +48,7 @@ async def test_a_killed_core_leaves_a_recording_that_answers_as_it_did(path):
 @slow
 async def test_a_limit_on_file_size_stops_the_recording_and_not_the_core(path):
     async with serving("--record", path) as (process, address):
-        [core] = [p for p in psutil.Process().children() if str(path) in p.cmdline()]
-        core.rlimit(psutil.RLIMIT_FSIZE, (4000, 4000))
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (4000, 4000))
         async with ResourceManager(grpc_connector(address), config=config()) as manager:
             manager.add_node("n1", size(100))
             manager.add_application("app", queue="root.a")

@@ -21,12 +21,12 @@ CONFIG = config()
 
 
 @asynccontextmanager
-async def serving(clock=None):
+async def serving(clock=None, options=()):
     clock = clock or Clock()
     async with (
         Core(clock=clock) as core,
         listen(core, "127.0.0.1:0") as address,
-        grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
+        grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0), *options]) as channel,
     ):
         yield Server(core, clock, address, channel)
 

@@ -8,7 +8,7 @@ from corral_core.server.streams import outbox
 from corral_core.server.streams.outbox import PAUSE_AT
 from corral_proto import pb, query, si
 from tests.scenarios.cluster import size
-from tests.server.clients import app, ask, node, register, request, until
+from tests.server.clients import app, ask, node, register, request, serving, until
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +16,13 @@ pytestmark = pytest.mark.slow
 BULKY = {"taskGroupName": "g" * 1000}
 MARGIN = 30_000
 TOTAL = PAUSE_AT + MARGIN
+
+
+@pytest.fixture
+async def server():
+    """Its client's window is fixed. gRPC would widen it, by how long its pings take."""
+    async with serving(options=[("grpc.http2.bdp_probe", 0)]) as server:
+        yield server
 
 
 async def stays_paused_while_another_is_served(server):

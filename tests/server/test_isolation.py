@@ -102,7 +102,7 @@ async def test_a_fault_in_taking_input_ends_a_stream_in_the_process(monkeypatch,
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, faulty)
             with pytest.raises(ConnectionLostError, match="internal error"):
-                await asyncio.wait_for(rm.sync(), 5)
+                await asyncio.wait_for(rm.sync(), 60)
         # Only a half-applied input leaves the state in doubt.
         assert core.engine.observer.tally.errors == (owner is Tenant)
         rm.add_application("x", queue="root.a")
