@@ -9,10 +9,10 @@ groups:
         annotations:
           summary: No core is scheduling for any resource manager, or none can be scraped.
       - alert: CorralInternalError
-        expr: increase(yunikorn_scheduler_container_allocation_attempt_total{state="error"}[15m]) > 0
+        expr: increase(yunikorn_scheduler_container_allocation_attempt_total{state="error"}[15m]) > 0 or increase(corral_shim_faults_total[15m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: The core discarded a resource manager's state after a fault of its own. See its log.
+          summary: The core or the shim has met a fault of its own, and gone on. See its log.
       - alert: CorralPlanningFault
         expr: corral_brakes{kind="fault"} > 0 or increase(corral_planning_faults_total[15m]) > 0
         labels: {severity: critical}

@@ -12,6 +12,6 @@ Binding and evicting  placing, binder, bind_requests, preemption
 Other writes          conditions, events, pod_writes, backlog, patience
 ConfigMaps            configuration, settings, last_config, own_config_maps, usage, chargeback,
                       brakes
-Staying safe          quarantine, rivals, scope, dry_run
+Staying safe          bugs, quarantine, rivals, scope, dry_run
 Other servers         admission, certificates, why_api
 """

@@ -1,15 +1,13 @@
 """Work that waits its turn."""
 
 import asyncio
-import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+from corral_k8s.bugs import report
 from corral_k8s.patience import at_most
-
-log = logging.getLogger(__name__)
 
 RETRY_S = 10
 
@@ -57,8 +55,8 @@ class Backlog(Generic[T]):
         async def work(item: T) -> None:
             try:
                 await handle(item)
-            except Exception:
-                log.exception("dropping a piece of work, because of a bug in Corral")
+            except Exception as error:
+                report("finish a piece of work", error)
             finally:
                 slots.release()
                 self._in_hand -= 1

@@ -1,18 +1,15 @@
 """From what is dirty to corral.v1 changes. A replay is the same, with everything dirty."""
 
-import logging
 from collections.abc import Iterator
 
 from corral_k8s import applications, asks, placing
+from corral_k8s.bugs import contained, report
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations, terms
 from corral_k8s.node_changes import add_node
 from corral_k8s.preemption import nominations
-from corral_k8s.quarantine import contained
 from corral_k8s.records import AppRecord, PodRecord
 from corral_proto import pb, si
-
-log = logging.getLogger(__name__)
 
 PODS_PER_BATCH = 2000
 
@@ -49,8 +46,10 @@ def start_afresh(cluster: Cluster) -> list[pb.Change]:
     cluster.hardware.refresh()
     cluster.predicates.flush()
     history = [pb.Change(usage=usage) for usage in cluster.usage.values()]
-    left = cluster.rivals.replay()
-    return [*cluster.charges.replay(), *history, *cluster.predicates.replay(), *left]
+    charges: list[pb.Change] = []
+    with contained("tell a new core of the charges"):
+        charges += cluster.charges.replay()
+    return [*charges, *history, *cluster.predicates.replay(), *cluster.rivals.replay()]
 
 
 def next_batch(cluster: Cluster) -> pb.Request:
@@ -97,11 +96,11 @@ def _touch_what_follows(cluster: Cluster) -> None:
 def _add_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:
     try:
         _settle_gang(cluster, app, request)
-    except Exception:
+    except Exception as error:
         # Its terms may be out of date, so none may start. Each one's return brings it back here.
         cluster.quarantine.add_job(app.pods)
         if not app.pods:
-            log.exception("could not settle gang %s", app.identity.app_id)
+            report(f"settle gang {app.identity.app_id}", error)
 
 
 def _settle_gang(cluster: Cluster, app: AppRecord, request: pb.Request) -> None:

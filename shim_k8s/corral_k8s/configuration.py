@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
 from corral_k8s.api import Client, Informer
+from corral_k8s.bugs import blame, contained, keep_going, report
 from corral_k8s.events import Events, Subject
 from corral_k8s.hardware.family import Family
 from corral_k8s.last_config import LastConfig, Redact
@@ -73,8 +73,9 @@ class Configuration:
         async with asyncio.TaskGroup() as tasks:
             for informer in self._informers:
                 tasks.create_task(informer.run())
-            await self._last.load()
-            tasks.create_task(self._last.run())
+            with contained("read the last good config"):
+                await self._last.load()
+            tasks.create_task(keep_going("keep a copy of the config", self._last.run))
             for informer in self._informers:
                 await informer.synced.wait()
             while True:
@@ -112,18 +113,26 @@ class Configuration:
         return sorted(self._maps.values(), key=lambda each: CONFIG_MAPS.index(each.metadata.name))
 
     async def _load(self) -> None:
-        try:
-            await self._adopt(overlay(self._in_order()))
-        except BadConfigError as error:
+        if fault := await self._try(lambda: overlay(self._in_order())):
             outcome = "the old one stays" if self.loaded.is_set() else await self._fall_back()
-            self.warn(f"the config is refused, so {outcome}: {error}")
+            self.warn(f"the config is refused, so {outcome}: {fault}")
 
     async def _fall_back(self) -> str:
-        if self._last.keys is not None:
-            with suppress(BadConfigError):  # This release may be stricter than the last.
-                await self._adopt(self._last.keys)
-                return "the last good one is used"
-        return "scheduling waits for a good one"
+        # This release may be stricter than the last.
+        if (keys := self._last.keys) is None or await self._try(keys.copy):
+            return "scheduling waits for a good one"
+        return "the last good one is used"
+
+    async def _try(self, read_keys: Callable[[], dict[str, str]]) -> str:
+        """Adopts them, or says why not."""
+        try:
+            await self._adopt(read_keys())
+        except BadConfigError as error:
+            return str(error)
+        except Exception as error:
+            report("read the config", error)
+            return blame(error)
+        return ""
 
     async def _adopt(self, keys: dict[str, str]) -> None:
         """Raises BadConfigError."""
@@ -137,6 +146,7 @@ class Configuration:
             raise BadConfigError(misnamed[0])  # A slip in a file's name must not lift all quotas.
         if queues != self.queues and (error := await asyncio.to_thread(self._check, queues, name)):
             raise BadConfigError(error)
+        in_use = keys_in_use(keys, group, self._prefixes)
         for warning in warnings + misnamed:
             self.warn(warning)
         self.settings = replace(
@@ -146,7 +156,7 @@ class Configuration:
             log.warning("a changed setting in the ConfigMaps waits for a restart")
         if not queues.strip() and (self.queues or not running):
             log.warning(_NO_CONFIG, self._namespace, " or ".join(CONFIG_MAPS), name)
-        self.queues, self._keys = queues, keys_in_use(keys, group, self._prefixes)
+        self.queues, self._keys = queues, in_use
         self._keep_if_accepted()
         self.loaded.set()
         if self.on_change:

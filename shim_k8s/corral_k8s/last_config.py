@@ -62,6 +62,9 @@ class LastConfig:
                     log.warning("a restart could not fall back on this config: %s", error)
                 self._changed.set()
                 await asyncio.sleep(_RETRY_S)
+            except Exception:
+                self._changed.set()  # For when it is run again.
+                raise
 
     async def _write(self, keys: dict[str, str]) -> None:
         packed = await asyncio.to_thread(self._pack, keys)

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Iterable
 
 from corral_k8s import membership
+from corral_k8s.bugs import contained
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import pod_groups, reservations
 from corral_k8s.hardware.family import Invalid, Passing
 from corral_k8s.objects import Pod
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.preemption import nominations
-from corral_k8s.quarantine import Mishap, contained
+from corral_k8s.quarantine import Mishap
 from corral_k8s.records import (
     SCHEDULER_ERROR,
     SKIPPED,

@@ -11,13 +11,12 @@ import logging
 import sys
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
-from corral_k8s.backlog import RETRY_S
+from corral_k8s.bugs import blame, contained, tally
 from corral_k8s.records import SCHEDULER_ERROR, UNKNOWN_DEMAND, NodeRecord, PodRecord
 
 if TYPE_CHECKING:
@@ -34,32 +33,6 @@ T = TypeVar("T")
 
 class Mishap(str):
     """Why something is set aside, as its owner is told."""
-
-
-class contained:
-    """A block whose failure is logged, and goes no further. It can be entered again."""
-
-    def __init__(self, task: str) -> None:
-        self._task = task
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, at: TracebackType | None) -> bool:
-        if isinstance(error, Exception):
-            log.error("could not %s, which is a bug in Corral", self._task, exc_info=error)
-        return isinstance(error, Exception)
-
-
-async def keep_going(task: str, run: Callable[[], Coroutine[None, None, None]]) -> None:
-    """Starts a loop again after it has failed. For one that scheduling can do without meanwhile."""
-    while True:
-        with contained(task):
-            await asyncio.create_task(run())  # Apart, so that only our own cancellation counts.
-            return
-        if (own := asyncio.current_task()) and own.cancelling():  # It failed while it was ending.
-            raise asyncio.CancelledError
-        await asyncio.sleep(RETRY_S)
 
 
 @dataclass(slots=True)
@@ -101,10 +74,10 @@ class Quarantine:
         if record not in self.stays:
             error = sys.exception()
             assert error
-            # The exception's text is left to the log, as it may name another tenant's objects.
-            why = Mishap(f"it is set aside, as Corral has failed on it with {type(error).__name__}")
+            why = Mishap(f"it is set aside, as {blame(error)}")
             timer = asyncio.get_running_loop().call_later(REST_S, self.lift, record)
             self.stays[record] = _Stay(why, timer)
+            tally()
             self._tell(record, why, error)
             self._touch(record)
         if redo:

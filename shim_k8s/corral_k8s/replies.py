@@ -7,6 +7,7 @@ core holds and marks the pod dirty, and the next batch mends any difference.
 import logging
 
 from corral_k8s import applications, placing
+from corral_k8s.bugs import report
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs import reservations
 from corral_k8s.preemption import nominations
@@ -28,12 +29,12 @@ log = logging.getLogger(__name__)
 def apply(cluster: Cluster, event: pb.Event) -> None:
     try:
         _apply(cluster, event)
-    except Exception:
+    except Exception as error:
         decided = [each for key in _decided_keys(event) if (each := cluster.pods.get(key))]
         # A bind that is under way keeps its room.
         placing.abandon(cluster, [each for each in decided if not each.node])
         if all(each.node for each in decided):
-            log.exception("could not act on the core's %s", event.WhichOneof("kind"))
+            report(f"act on the core's {event.WhichOneof('kind')}", error)
 
 
 def _decided_keys(event: pb.Event) -> list[str]:

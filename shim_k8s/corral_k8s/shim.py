@@ -7,6 +7,7 @@ from functools import partial
 
 from corral_k8s import watches
 from corral_k8s.api import Client
+from corral_k8s.bugs import keep_going
 from corral_k8s.configuration import ConfigCheck, Configuration
 from corral_k8s.dry_run.report import Report
 from corral_k8s.events import Events
@@ -71,7 +72,7 @@ async def run_shim(
         if replica:
             await serve_terms(client, namespace, replica, events, lead, shown, on_lease_lost)
         else:
-            await lead()
+            await keep_going("schedule", lead)
     finally:
         writing.cancel()
         await asyncio.wait([writing])

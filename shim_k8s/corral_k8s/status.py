@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from corral_k8s import bugs
 from corral_k8s.cluster import Cluster
 from corral_k8s.rivals import Rivals
 
@@ -23,6 +24,7 @@ class Status:
         yield GaugeMetricFamily("corral_leader", "0 in a standby.", cluster is not None)
         left = len(self.rivals.contested) if self.rivals else 0
         yield GaugeMetricFamily("corral_rival_scheduler", "Names left to another scheduler.", left)
+        yield CounterMetricFamily("corral_shim_faults_total", "Internal errors.", bugs.count)
         for name, text in (
             ("hits", "Pods whose filters were known already."),
             ("misses", "Pods whose filters were new."),

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 from corral_k8s import watches
 from corral_k8s.api import Client
 from corral_k8s.binder import Binder
 from corral_k8s.brakes.store import BrakeStore
+from corral_k8s.bugs import blame, contained, keep_going, report
 from corral_k8s.chargeback.store import ChargeStore
 from corral_k8s.cluster import Cluster
 from corral_k8s.conditions import write_conditions
@@ -25,7 +28,6 @@ from corral_k8s.patience import at_most
 from corral_k8s.predicates.filters import FilterSource
 from corral_k8s.preemption.evictor import Evictor
 from corral_k8s.preemption.nominations import write_nominations
-from corral_k8s.quarantine import keep_going
 from corral_k8s.rivals import Rivals
 from corral_k8s.scope import EVERYTHING, Scope
 from corral_k8s.status import Status
@@ -99,11 +101,11 @@ class Term:
             await brakes.load()  # Before anything that could evict.
             tasks.create_task(brakes.run())
             usage = UsageStore(client, cluster, namespace)
-            loading = tasks.create_task(usage.load())
+            loading = tasks.create_task(_do_without("read the usage history", usage.load))
             fresh = await watches.start(client, cluster, tasks, warm)
             await loading
             charges = ChargeStore(client, cluster, namespace)
-            await charges.load(fresh)
+            await _do_without("read the charges", partial(charges.load, fresh))
             _order_writes(cluster)
             shared.status.informed, shared.status.cluster = True, cluster
             if cluster.rehearsal:
@@ -113,7 +115,7 @@ class Term:
                 tasks.create_task(self._binder.run())
                 tasks.create_task(make_placeholders(client, cluster))
             for job in (
-                Link(shared.connect, cluster, configuration).run(),
+                keep_going("talk to the core", Link(shared.connect, cluster, configuration).run),
                 Evictor(client, cluster).run(),
                 write_conditions(client, cluster),
                 write_nominations(client, cluster),
@@ -133,10 +135,28 @@ class Term:
         cluster.namespace, cluster.epoch, cluster.rivals = shared.namespace, epoch, self._rivals
         cluster.rehearsal = Rehearsal(cluster, shared.dry_run) if shared.dry_run else None
         cluster.hardware.warn_of_setting = configuration.warn
-        cluster.hardware.families = tuple(each(cluster, shared.client) for each in shared.families)
+        cluster.hardware.families = tuple(self._install(each, cluster) for each in shared.families)
         shared.events.wanted = None if shared.scope == EVERYTHING else cluster.concerns
         configuration.on_change = cluster.changed.set
         return cluster
+
+    def _install(self, family: type[Family], cluster: Cluster) -> Family:
+        try:
+            return family(cluster, self._shared.client)
+        except Exception as error:
+            prefix, settings = family.SETTINGS, cluster.settings
+            if not prefix:
+                raise
+            report(f"read the settings {prefix}*", error)
+            self._configuration.warn(f"the settings {prefix}* are ignored: {blame(error)}")
+            others = [each for each in settings.hardware if not each[0].lower().startswith(prefix)]
+            cluster.settings = replace(settings, hardware=tuple(others))
+            return family(cluster, self._shared.client)
+
+
+async def _do_without(task: str, load: Callable[[], Awaitable[None]]) -> None:
+    with contained(task):
+        await load()
 
 
 def _order_writes(cluster: Cluster) -> None:

@@ -11,13 +11,13 @@ from corral_k8s import intake
 from corral_k8s.api import Client, Informer
 from corral_k8s.api.informer import T
 from corral_k8s.api.mirror import Mirror
+from corral_k8s.bugs import contained
 from corral_k8s.chargeback.pods import FINISHED
 from corral_k8s.cluster import Cluster
 from corral_k8s.freshness import fresh_version
 from corral_k8s.gangs import pod_groups
 from corral_k8s.gangs.kinds import KINDS, GroupObject, Kind
 from corral_k8s.objects import Namespace, Node, Pod, PodDisruptionBudget, PriorityClass
-from corral_k8s.quarantine import contained
 from corral_k8s.status import Status
 
 log = logging.getLogger(__name__)
@@ -102,8 +102,11 @@ async def start(
         *cluster.volumes.informers(client, cluster.changed.set),
         *(_groups(client, cluster, kind) for kind in KINDS),
     )
-    await asyncio.gather(*(family.start(tasks) for family in cluster.hardware.families))
-    fresh = "" if pods and await pods else await fresh_version(client, cluster)
+    await asyncio.gather(*(tasks.create_task(f.start(tasks)) for f in cluster.hardware.families))
+    fresh = ""
+    if not (pods and await pods):
+        with contained("prove the cache of pods fresh"):
+            fresh = await fresh_version(client, cluster)
     put, delete = intake.put_pod, intake.delete_pod
     unfinished = watch(_PODS, Pod, put, delete, field_selector=_UNFINISHED, known=pods, fresh=fresh)
     await follow(unfinished)

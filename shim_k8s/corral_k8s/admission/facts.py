@@ -11,6 +11,7 @@ import msgspec
 from corral_k8s.admission.config_maps import keys_of
 from corral_k8s.admission.rules import CAUTIOUS, ENABLE, GENERATE_IDS, read_rules
 from corral_k8s.api import ApiError, Client, Informer, UnreachableError
+from corral_k8s.bugs import contained
 from corral_k8s.contract import ALLOW_PREEMPTION
 from corral_k8s.objects import ConfigMap, Namespace, PriorityClass
 from corral_k8s.settings import CONFIG_MAPS, BadConfigError
@@ -79,7 +80,8 @@ class Facts:
             while True:
                 self._changed.clear()
                 if self.rules.hot_refresh:
-                    await self._load()
+                    with contained("read the settings"):
+                        await self._load()
                 else:
                     log.info("a config change waits for a restart, as hot refresh is off")
                 self.ready.set()

@@ -19,6 +19,7 @@ from corral_k8s.admission.review import RefusedError, Request, Verdict, answer, 
 from corral_k8s.admission.submission import Site
 from corral_k8s.admission.validation import validate
 from corral_k8s.api import Client
+from corral_k8s.bugs import keep_going
 from corral_k8s.certificates.issuing import certificates_pem, keys_pem
 from corral_k8s.certificates.keeper import Keeper, Tokens
 from corral_k8s.configuration import ConfigCheck
@@ -79,7 +80,7 @@ async def run_admission(
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(facts.run())
         await facts.ready.wait()
-        tasks.create_task(keeper.run())
+        tasks.create_task(keep_going("keep the certificates current", keeper.run))
         if options.client_ca:
             tasks.create_task(options.client_ca.watch())
         await keeper.ready.wait()

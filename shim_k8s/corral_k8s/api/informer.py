@@ -13,6 +13,7 @@ import msgspec
 from corral_k8s.api import backoff
 from corral_k8s.api.client import Client
 from corral_k8s.api.errors import ApiError, UnreachableError, parse_failure
+from corral_k8s.bugs import keep_going, report
 
 PAGE_SIZE = 5000  # For each page, etcd counts all the keys that are left.
 WATCH_S = (300, 600)
@@ -151,6 +152,9 @@ class Informer(Generic[T]):
                 await self._share_the_loop()
             self._resume_from = listing.version
             self.synced.set()
+        await keep_going(f"watch {self.path}", self._follow)
+
+    async def _follow(self) -> None:
         failures = 0
         while True:
             error: Exception | None = None
@@ -162,6 +166,9 @@ class Informer(Generic[T]):
                 await self._watch(random.randint(*WATCH_S))
             except (ApiError, UnreachableError, *_UNDECODABLE) as failure:
                 error = failure
+            except Exception:
+                self._resume_from = ""  # A watch would bring the same event again.
+                raise
             # Even a watch that ends cleanly must not be reopened in a tight loop.
             if watching_since and time.monotonic() - watching_since >= HEALTHY_WATCH_S:
                 failures = 0
@@ -292,7 +299,9 @@ class Informer(Generic[T]):
     def _read(self, raw: msgspec.Raw) -> tuple[T | None, _Identified]:
         try:
             item = self._decode(raw)
-        except _UNDECODABLE as error:
+        except Exception as error:
+            if not isinstance(error, _UNDECODABLE):
+                report(f"decode an object of {self.path}", error)
             try:
                 meta = _decode_header(raw).metadata
             except _UNDECODABLE:
@@ -309,16 +318,16 @@ class Informer(Generic[T]):
         self._versions[uid] = version
         try:
             self._on_put(item)
-        except Exception:
+        except Exception as error:
             self._versions[uid] = ""  # The next list offers it again.
-            log.exception("could not take in %r of %s", uid, self.path)
+            report(f"take in {uid!r} of {self.path}", error)
 
     def _delete(self, uid: str) -> None:
         if self._versions.pop(uid, None) is not None:
             try:
                 self._on_delete(uid)
-            except Exception:
-                log.exception("could not remove %r of %s", uid, self.path)
+            except Exception as error:
+                report(f"remove {uid!r} of {self.path}", error)
 
     async def _share_the_loop(self) -> None:
         if time.monotonic() >= self._yield_at:

@@ -20,6 +20,7 @@ from corral_k8s.ascend.settings import PREFIX, read_settings, whole_number
 from corral_k8s.ascend.sources import Sources
 from corral_k8s.ascend.wishes import read_wish
 from corral_k8s.backlog import Backlog
+from corral_k8s.bugs import keep_going
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs.members import member_of
 from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
@@ -28,7 +29,6 @@ from corral_k8s.hardware.family import Family, Offer, PrepareError
 from corral_k8s.hardware.hub import Binding
 from corral_k8s.objects import ConfigMap, Node, Pod
 from corral_k8s.predicates.demands import Demands
-from corral_k8s.quarantine import keep_going
 from corral_k8s.records import PodRecord
 from corral_proto import pb
 

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from corral_k8s.api import ApiError, Client, Informer, UnreachableError
 from corral_k8s.brakes import format
+from corral_k8s.bugs import blame, keep_going, report
 from corral_k8s.cluster import Cluster
 from corral_k8s.events import Subject
 from corral_k8s.objects import ConfigMap
@@ -23,7 +24,7 @@ class BrakeStore:
     def __init__(self, client: Client, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
         self._config_map = OwnConfigMap(client, namespace, NAME)
-        self._data: dict[str, str] = {}
+        self._data: dict[str, str] | None = {}  # None if it is not known.
         self._newer = ""  # Why it must not be written over.
         path, selector = f"/api/v1/namespaces/{namespace}/configmaps", f"metadata.name={NAME}"
         # News may be older than our last write, so it is only a reason to read again.
@@ -32,31 +33,40 @@ class BrakeStore:
         )
 
     async def load(self) -> None:
-        # A Role that is being replaced must not pass for the release of all brakes.
-        config_map = await self._config_map.read(insist=True)
-        if config_map.data == self._data:
-            return
-        self._data, self._newer = config_map.data, ""
+        config_map = ConfigMap()
         try:
+            # A Role that is being replaced must not pass for the release of all brakes.
+            config_map = await self._config_map.read(insist=True)
+            if config_map.data == self._data:
+                return
+            self._data, self._newer = config_map.data, ""
             if config_map.data and KEY not in config_map.data:
                 raise ValueError(f"it lacks the key {KEY}")
             found = format.decode(config_map.data.get(KEY, ""))
         except ValueError as error:
-            found = self._to_be_safe(config_map, error)
+            self._newer = str(error) if isinstance(error, format.NewerFormatError) else ""
+            found = self._to_be_safe(config_map, str(error))
+        except Exception as error:
+            report("read the brakes", error)
+            self._data = None
+            found = self._to_be_safe(config_map, blame(error))
         log.info("%d brakes are on, by ConfigMap %s", len(found), NAME)
         self._cluster.brakes.adopt(found)
 
-    async def run(self) -> NoReturn:
-        state = self._cluster.brakes
+    async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informer.run())
-            while True:
-                request, before = await state.requests.get(), state.on
-                await self.load()
-                if request:
-                    self._cluster.notify(state.as_change(request.id, await self._store(request)))
-                elif state.on != before:
-                    self._cluster.notify(state.as_change())
+            await keep_going("follow the brakes", self._follow)
+
+    async def _follow(self) -> NoReturn:
+        state = self._cluster.brakes
+        while True:
+            request, before = await state.requests.get(), state.on
+            await self.load()
+            if request:
+                self._cluster.notify(state.as_change(request.id, await self._store(request)))
+            elif state.on != before:
+                self._cluster.notify(state.as_change())
 
     def _stirred(self, _: object) -> None:
         self._cluster.brakes.requests.put_nowait(None)
@@ -76,12 +86,14 @@ class BrakeStore:
         except (ValueError, ApiError, UnreachableError) as error:
             log.warning("a brake could not be stored in ConfigMap %s: %s", NAME, error)
             return f"writing ConfigMap {NAME}: {error}"
+        except Exception as error:
+            report("store a brake", error)
+            return f"writing ConfigMap {NAME}: {blame(error)}"
         return ""
 
-    def _to_be_safe(self, config_map: ConfigMap, error: ValueError) -> list[brakes.Brake]:
+    def _to_be_safe(self, config_map: ConfigMap, cause: str) -> list[brakes.Brake]:
         """It may have stopped evictions, and those cannot be undone."""
-        self._newer = str(error) if isinstance(error, format.NewerFormatError) else ""
-        note = f"ConfigMap {NAME} cannot be read: {error}"[:MAX_NOTE_CHARS]
+        note = f"ConfigMap {NAME} cannot be read: {cause}"[:MAX_NOTE_CHARS]
         log.error("evictions are stopped, as %s", note)
         subject = Subject("ConfigMap", self._cluster.namespace, NAME, config_map.metadata.uid)
         self._cluster.events.post(subject, "InvalidBrakes", note, warning=True)

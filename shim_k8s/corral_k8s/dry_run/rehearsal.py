@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from corral_k8s import placing
+from corral_k8s.bugs import contained
 from corral_k8s.cluster import Cluster
 from corral_k8s.dry_run.gaps import gaps
 from corral_k8s.dry_run.report import Report, Row
@@ -54,13 +55,15 @@ class Rehearsal:
                 self._report.began = True
                 while True:
                     await asyncio.sleep(_REVIEW_EVERY_S)
-                    self._review()
+                    with contained("review the dry run"):
+                        self._review()
         finally:
             self._report.nodes = sum(bool(node.uid) for node in cluster.nodes.values())
             for record in cluster.pods.values():
                 if record.pod:
-                    self.examine(record, record.pod)
-                    self._note_waiting(record, "")
+                    with contained(f"report on pod {record.name}"):
+                        self.examine(record, record.pod)
+                        self._note_waiting(record, "")
 
     def examine(self, record: PodRecord, pod: Pod) -> None:
         self._report.pods += record not in self._noted

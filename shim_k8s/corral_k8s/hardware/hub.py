@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
+from corral_k8s.bugs import contained
 from corral_k8s.hardware.family import Amounts, Family, Offer
 from corral_k8s.objects import Node, Pod
-from corral_k8s.quarantine import contained
 from corral_k8s.records import NodeRecord, PodRecord
 from corral_proto import pb
 

@@ -1,10 +1,10 @@
 """News of a node."""
 
 from corral_k8s import bids, times
+from corral_k8s.bugs import contained
 from corral_k8s.cluster import Cluster
 from corral_k8s.objects import Node
 from corral_k8s.quantities import allocatable
-from corral_k8s.quarantine import contained
 from corral_k8s.records import NodeRecord, Removal
 from corral_proto import pb, si
 

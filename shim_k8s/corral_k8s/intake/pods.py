@@ -3,6 +3,7 @@
 import asyncio
 
 from corral_k8s import membership, times
+from corral_k8s.bugs import contained
 from corral_k8s.chargeback.pods import note_end
 from corral_k8s.cluster import Cluster
 from corral_k8s.failover import late_binds
@@ -10,7 +11,6 @@ from corral_k8s.gangs import finished
 from corral_k8s.objects import Pod
 from corral_k8s.preemption import nominations
 from corral_k8s.quantities import pod_amounts
-from corral_k8s.quarantine import contained
 from corral_k8s.records import PodRecord, demand_of
 
 # How long a gang's member keeps its room while the watch of finished pods may yet explain it.

@@ -1,7 +1,6 @@
 """The hooks that show the machine the cluster's nodes and gangs, and act on its answers."""
 
 import asyncio
-import logging
 import math
 import time
 from contextlib import suppress
@@ -10,12 +9,12 @@ from typing import NoReturn
 
 from corral_k8s import contract
 from corral_k8s.api import Client
+from corral_k8s.bugs import contained, keep_going
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs.members import Link, member_of
 from corral_k8s.hardware.family import Family, Offer
 from corral_k8s.objects import Node, Pod
 from corral_k8s.predicates.demands import Demands
-from corral_k8s.quarantine import keep_going
 from corral_k8s.records import PodRecord, demand_of
 from corral_k8s.recovery import holds, jobs, policy
 from corral_k8s.recovery.alerts import Alerts
@@ -27,8 +26,6 @@ from corral_k8s.recovery.store import Store
 from corral_k8s.times import unix_s
 from corral_proto import pb, recovery
 from corral_proto.recovery import Actions, Machine, Mode, Policy
-
-log = logging.getLogger(__name__)
 
 # Lets the news of one event arrive together.
 _GATHER_S = 0.05
@@ -74,7 +71,8 @@ class Recovery(Family):
         return [each for each in self.cluster.hardware.families if isinstance(each, Dialect)]
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
-        await self.load()
+        with contained("read the recoveries that were under way"):
+            await self.load()
         for work in self._run, self.store.run, self.stopper.run:
             tasks.create_task(keep_going("look after jobs with faults", work))
 
@@ -209,10 +207,8 @@ class Recovery(Family):
         self._hurried.clear()
         for job in due:
             self._due_s.pop(job, None)
-            try:
+            with contained(f"review {job.key} for faults"):
                 self._review(job, now_s)
-            except Exception:
-                log.exception("could not review %s for faults", job.key)
 
     def _heed_brakes(self) -> None:
         self.machine.braked = self.cluster.brakes.stop_evictions

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from corral_k8s.api import Client, Informer
+from corral_k8s.bugs import report
 from corral_k8s.objects import Pod, Volume
 from corral_k8s.predicates.view import NodeView
 from corral_k8s.volumes import disks, objects
@@ -20,8 +20,6 @@ from corral_k8s.volumes.pool import Pool, Wish
 from corral_k8s.volumes.rooms import Room, Rooms
 from corral_k8s.volumes.store import Store, T, Table
 from corral_proto import rules
-
-log = logging.getLogger(__name__)
 
 _STORAGE = "/apis/storage.k8s.io/v1"
 _FAILURES_KEPT = 32
@@ -267,7 +265,7 @@ class Volumes:
         try:
             self._work_out(record)
         except Exception as error:  # It is tried again when something that it has read changes.
-            log.exception("could not check the volumes of pod %s", record.uid)
+            report(f"check the volumes of pod {record.uid}", error)
             if not record.node:
                 why = f"Corral has failed on its volumes with {type(error).__name__}"
                 record.needs = VolumeNeeds(why)

@@ -139,7 +139,9 @@ async def play(server, client, script, **options):
 
 
 @pytest.mark.parametrize(("script", "requests", "calls"), CASES.values(), ids=list(CASES))
-async def test_informer(server, client, script, requests, calls):
+async def test_informer(server, client, script, requests, calls, request):
+    if "bad" in calls:
+        request.getfixturevalue("containing")
     assert await play(server, client, script, field_selector="a!=b") == (calls, True)
     assert ", ".join(describe(request.query) for request in server.requests) == requests
     assert {request.query["fieldSelector"] for request in server.requests} == {"a!=b"}

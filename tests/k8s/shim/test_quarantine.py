@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 import pytest
 
 from corral_core.server import Core
-from corral_k8s import changes, intake, quarantine
+from corral_k8s import bugs, changes, intake, quarantine
 from corral_k8s.backlog import Backlog
 from corral_k8s.binder import Binder
 from corral_k8s.families import FAMILIES
@@ -18,6 +18,8 @@ from corral_proto import devices, si
 from tests.k8s.control_plane import fake_node
 from tests.k8s.gpu_sharing.offline import Offline
 from tests.k8s.shim import world
+
+pytestmark = pytest.mark.usefixtures("containing")
 
 WHY = "it is set aside, as Corral has failed on it with ZeroDivisionError"
 
@@ -246,7 +248,7 @@ async def test_a_replay_gets_past_a_pod_that_cannot_be_counted(plant):
 
 
 async def test_a_loop_is_started_again_until_it_is_cancelled(monkeypatch):
-    monkeypatch.setattr(quarantine, "RETRY_S", 0)
+    monkeypatch.setattr(bugs, "FIRST_REST_S", 0)
     starts, running = [], asyncio.Event()
 
     async def loop():
@@ -258,7 +260,7 @@ async def test_a_loop_is_started_again_until_it_is_cancelled(monkeypatch):
         finally:
             raise ZeroDivisionError
 
-    task = asyncio.create_task(quarantine.keep_going("count", loop))
+    task = asyncio.create_task(bugs.keep_going("count", loop))
     await running.wait()
     task.cancel()
     await asyncio.wait([task])

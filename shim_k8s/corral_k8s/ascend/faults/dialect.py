@@ -16,12 +16,12 @@ from corral_k8s.ascend.job import JobInfo, asks_for_npus, job_labels, rank_text,
 from corral_k8s.ascend.reports import chip_id, read_mounted
 from corral_k8s.ascend.settings import whole_number
 from corral_k8s.backlog import Backlog
+from corral_k8s.bugs import contained, keep_going
 from corral_k8s.cluster import Cluster
 from corral_k8s.gangs.kinds import Group
 from corral_k8s.gangs.pod_groups import VOLCANO_SCHEDULER
 from corral_k8s.hardware.family import Offer
 from corral_k8s.objects import Meta, Pod
-from corral_k8s.quarantine import keep_going
 from corral_k8s.recovery.config_maps import Mirror
 from corral_k8s.recovery.dialect import Dialect
 from corral_k8s.recovery.jobs import Job, Standing, Traits
@@ -159,8 +159,9 @@ class AscendFaults(Dialect):
         """Reads nothing on a cluster that has no NPUs."""
         if self._ascend.in_use.is_set() and not self._loaded:
             self._loaded = True
-            self._reasons.load((await self.reasons.read()).get(reasons.KEY, ""))
-            self._ledger.load(await self.ledger.read())
+            with contained("read the records of faults"):
+                self._reasons.load((await self.reasons.read()).get(reasons.KEY, ""))
+                self._ledger.load(await self.ledger.read())
 
     async def write(self, notices: Notices) -> None:
         if not await notices.write(self.client):
