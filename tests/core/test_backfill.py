@@ -71,9 +71,10 @@ class Cluster:
             older = [
                 rival
                 for rival in rivals
-                if rival.seq < hold.app.seq and (rival.queue is hold.app.queue or rival.gang_hold)
+                if rival.seq < hold.app.seq and (rival.queue is hold.app.queue or rival.quorum)
             ]
-            if older and hold not in holds:
+            passed = hold.start_ns != start_ns and not started.isdisjoint(older)
+            if passed or (older and hold not in holds):
                 del self.promised[id]  # It has given way, as it must.
         for hold in holds:
             if hold.start_ns and hold.needs:
@@ -91,6 +92,11 @@ def run_cluster(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_holder_is_delayed(seed):
+    run_cluster(seed)
+
+
+@pytest.mark.parametrize("seed", [40156, 40245, 40258, 41931])
+def test_a_gang_of_mixed_shapes_does_not_plan_its_way_to_a_later_start(seed):
     run_cluster(seed)
 
 

@@ -14,7 +14,7 @@ from corral_core.objects.partition import Partition
 from corral_core.objects.quota import Quota
 from corral_core.objects.resource import Shape, fits, lacking
 from corral_core.planner.members import Members
-from corral_core.planner.outlook.answer import Outlook, Promise
+from corral_core.planner.outlook.answer import Needs, Outlook, Promise
 from corral_core.planner.outlook.by_sums import BySums
 from corral_core.planner.outlook.on_trial import OnTrial
 from corral_core.planner.outlook.one_ask import OneAsk
@@ -44,7 +44,7 @@ def promise(partition: Partition, members: Members, right: Right) -> Promise | N
 def stands(partition: Partition, hold: Hold, members: Members) -> bool:
     """Whether a plain gang's timed hold is intact, and cannot be bettered. This is quick to tell,
     and often so: not even the sum of all nodes would be enough any sooner."""
-    if hold.start_ns <= partition.now_ns or not hold.planned_ns or not members.uniform:
+    if not (_is_intact(hold, partition.now_ns) and members.uniform):
         return False
     if (
         members.first.shape.filtered
@@ -100,9 +100,13 @@ def quota_start_ns(partition: Partition, quotas: Iterable[Quota], shape: Shape) 
 def _promise(partition: Partition, members: Members, right: Right) -> Promise | None:
     alone = members.count == 1 and not (members.vetoes or members.first.shape.topology)
     way = OneAsk if alone else OnTrial if members.seated else BySums
-    outlook = way(partition, members, right, *_holdable(partition.nodes.columns(), right))
+    holdable, own = _holdable(partition.nodes.columns(), right)
+    outlook = way(partition, members, right, holdable, own)
     if partition.endings:
-        if found := outlook.timed(HORIZON + _HORIZON_PER_MEMBER * members.count):
+        found = outlook.timed(HORIZON + _HORIZON_PER_MEMBER * members.count)
+        if right.own and len(members.shapes) > 1:
+            found = _never_later(partition, members, right.own, own & holdable, found)
+        if found:
             return found
         if outlook.cut_short:
             return _beyond_horizon(outlook, right.own, partition.now_ns)
@@ -110,19 +114,45 @@ def _promise(partition: Partition, members: Members, right: Right) -> Promise | 
     return Promise(needs, needs, 0, outlook.steps) if needs else None
 
 
+def _never_later(
+    partition: Partition, members: Members, hold: Hold, own: Mask, found: Promise | None
+) -> Promise | None:
+    """Mixed shapes are packed by rule of thumb, which can miss the plan that the hold has."""
+    nodes, now_ns = partition.nodes, partition.now_ns
+    if not _is_intact(hold, now_ns) or (found and found.start_ns <= hold.start_ns):
+        return found
+    # Which member goes where is not kept, so each must still be allowed on all of its nodes.
+    classes = {shape.filtered for shape in members.shapes if shape.filtered}
+    if (
+        members.vetoes
+        or members.in_sets
+        or np.count_nonzero(own) < len(hold.needs)
+        or any(nodes.refused(each, node.id) for each in classes for node in hold.needs)
+    ):
+        return found
+    held = _when_free(dict(hold.needs), now_ns, found.steps if found else 0)
+    return held if 0 < held.start_ns < (found.start_ns if found else FOR_EVER) else found
+
+
 def _beyond_horizon(outlook: Outlook, own: Hold | None, now_ns: int) -> Promise | None:
     """Picks nodes without regard to time, and then sees when those will be free.
 
     A hold that has its time keeps its nodes, or that time could slip for ever.
     """
-    intact = own and own.planned_ns and own.start_ns > now_ns
-    needs = dict(own.needs) if own and intact else outlook.untimed()
-    if not needs:
-        return None
+    needs = dict(own.needs) if own and _is_intact(own, now_ns) else outlook.untimed()
+    return _when_free(needs, now_ns, outlook.steps) if needs else None
+
+
+def _is_intact(hold: Hold, now_ns: int) -> bool:
+    """Whether its start is still ahead, and it has the members and nodes that it planned with."""
+    return bool(hold.planned_ns) and hold.start_ns > now_ns
+
+
+def _when_free(needs: Needs, now_ns: int, steps: int) -> Promise:
     busy = [(node, need) for node, need in needs.items() if not fits(need, node.unused())]
     starts = [node_start_ns(node, need, now_ns) for node, need in busy]
     start_ns = max(starts) if starts and all(starts) else 0
-    steps = outlook.steps + sum(len(node.allocations) for node in needs)
+    steps += sum(len(node.allocations) for node in needs)
     return Promise.of(needs, start_ns, steps)
 
 
