@@ -87,6 +87,11 @@ def test_flow_breaks_no_rule_and_leaves_nothing_that_fits():
 
 
 @pytest.mark.slow
+def test_a_restored_core_too_withdraws_a_nomination_for_a_node_that_was_removed():
+    play(40114)
+
+
+@pytest.mark.slow
 def test_flow_and_a_market_together():
     seen = sum((play(seed, kind=kind) for seed in (0, 1) for kind in (Mixed, Crowded)), Counter())
     assert seen["placed"] > 10

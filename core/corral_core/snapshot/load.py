@@ -194,7 +194,11 @@ def _load_hold(partition: Partition, hold: Hold, record: saved.Hold, asks: dict[
     if record.standing:
         key, rank, precedence = record.standing
         hold.standing = (tuple(key), tuple(rank)), tuple(precedence)
-    hold.places = [(asks[seq], nodes[id]) for seq, id in record.places if id in nodes]
+    # A plan can outlast a node, and then has to be found to have failed.
+    hold.places = [
+        (asks[seq], nodes.get(id) or Node(id, {}, {}, schedulable=False))
+        for seq, id in record.places
+    ]
     holds.add(hold)
     needs = {nodes[id]: tuple(amounts.items()) for id, amounts, _ in record.nodes}
     if record.node_id:
