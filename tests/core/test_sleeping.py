@@ -40,6 +40,10 @@ def test_sleeping_changes_no_decision(seed):
     compare(seed)
 
 
+def test_a_preemptor_whose_plan_failed_gives_its_room_up_when_the_last_slot_is_taken():
+    compare(20537)
+
+
 @pytest.mark.slow
 def test_sleeping_changes_no_decision_in_many_histories():
     assert sum(map(compare, range(100, 130))) > 500

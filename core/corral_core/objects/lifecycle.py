@@ -109,6 +109,8 @@ def start_placeholder_timeout(partition: Partition, app: Application) -> None:
 def _count_allocations(partition: Partition, app: Application, count: int) -> None:
     app.started = True
     app.recount()
+    if partition.turns.preemptors and not all(quota.has_slot() for quota in app.quotas):
+        partition.turns.setback()  # It may have taken the last slot that one of them had.
     while count and app.state in (ACCEPTED, STARTING, COMPLETING):
         move(partition, app, Event.RUN)
         count -= 1
