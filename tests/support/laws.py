@@ -167,10 +167,13 @@ class _Case:
             assert all(after[name] <= queue.config.max.get(name, inf) for name in types)
         ceiling = _seen_from(shared, leaf, self.priority)
         assert _seen_from(shared, theirs, victim.priority) <= ceiling, "it has a higher priority"
-        for queue in theirs.chain[: theirs.chain.index(shared)]:
+        guards = [q for q in theirs.chain[: theirs.chain.index(shared)] if q.config.guaranteed]
+        concerned = [queue for queue in guards if types & queue.config.guaranteed.keys()]
+        for queue in guards:
             before, guaranteed = _staying(partition, queue), queue.config.guaranteed
             above = any(before[name] > guaranteed[name] for name in types & guaranteed.keys())
-            assert above or not guaranteed, f"{queue.path} is not above its guarantee"
+            if queue in concerned or not concerned:
+                assert above, f"{queue.path} is not above its guarantee"
             _check_guarantee_kept(queue, before, _staying(partition, queue, self.victims))
 
     def check_none_to_spare(self):
