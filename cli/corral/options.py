@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from corral_core.server.recording.format import Destination
 
 DEFAULT_ADDRESS = "127.0.0.1:9090"
+# Not for `corral k8s`: a trial run would then take the place of that core's real shim.
+CORE_VARIABLE = "CORRAL_CORE"
 DEFAULT_HTTP = "127.0.0.1:9080"
 DEFAULT_RECORD_MIB = 1024
 
@@ -26,7 +28,13 @@ def file_argument(help: str, metavar: str = "FILE") -> Any:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 CoreAddress = Annotated[
-    str, typer.Option("--core", metavar="ADDR", help="The core's gRPC address, as host:port.")
+    str,
+    typer.Option(
+        "--core",
+        metavar="ADDR",
+        envvar=CORE_VARIABLE,
+        help="The core's gRPC address, as host:port.",
+    ),
 ]
 HttpAddress = Annotated[
     str | None,

@@ -17,6 +17,7 @@ HOSTILE = "[bold]:fire:\x1b]0;title\x07\x1b[2J\nforged\u202e"
 HOSTILE_ESCAPED = r"[bold]:fire:\x1b]0;title\x07\x1b[2J\nforged\u202e"
 
 _OUTSIDE = ("COLUMNS", "LINES", "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "DISABLE_RESERVATION")
+_OUTSIDE += ("CORRAL_CORE",)
 
 
 @dataclass
