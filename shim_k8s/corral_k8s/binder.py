@@ -1,4 +1,13 @@
-"""Carrying out the core's decisions, in the order in which they were made."""
+"""Carrying out the core's decisions, in the order in which they were made.
+
+A plain pod is accepted, which takes its room, and then bound: `_carry_out`, `_accept`, `_bind`.
+Whatever may have to wait goes on in a task of its own, so that it holds up no plain pod:
+
+Volumes or devices to prepare   `_prepare_then_bind`, for the whole decision
+The members of a gang           `_bind_each`
+Hardware that joins the bind    `_bind_with_hardware`
+A server that fails             `_repeat`
+"""
 
 import asyncio
 from collections.abc import Awaitable, Coroutine
@@ -44,42 +53,43 @@ class Binder:
             while self._under_way:
                 await asyncio.wait(self._under_way)
 
-    def _carry_on(self, record: PodRecord, bind: Coroutine[None, None, None]) -> None:
-        task = self._aside.create_task(self._guarded([record], bind))
-        self._under_way.add(task)
-        task.add_done_callback(self._under_way.discard)
-        task.add_done_callback(lambda _: bind.close())  # It may be cancelled before it has begun.
-
-    async def _guarded(self, members: list[PodRecord], work: Awaitable[None]) -> None:
-        try:
-            await work
-        except Exception:
-            placing.abandon(self._cluster, members)
+    # The plain path
 
     async def _carry_out(self, decision: PodRecord | GangDecision) -> None:
         if isinstance(decision, tuple):
             # One gang at a time, so that each is checked just before its first bind.
             async with self._turn:
-                await self._start_binds(self._accept(decision))
-        elif self._accept(decision) and not self._bind_aside(decision):
+                await self._bind_each(self._accept(decision))
+        elif self._accept(decision) and not self._left_to_hardware(decision):
             await self._guarded([decision], self._bind(decision))
 
     def _accept(self, decision: PodRecord | GangDecision) -> list[PodRecord]:
         """The pods that can be bound at once."""
         try:
             members = [] if self._finishing else placing.accept(self._cluster, decision)
-            return [] if self._await_preparing(members) else members
+            return [] if self._left_to_prepare(members) else members
         except Exception:
             named = [each for each, _ in decision] if isinstance(decision, tuple) else [decision]
             placing.abandon(self._cluster, named)
             return []
 
-    def _await_preparing(self, members: list[PodRecord]) -> bool:
+    async def _bind(self, record: PodRecord) -> None:
+        request = BindRequest(self._client, self._cluster, record, {})
+        await request.post()
+        # The read keeps the slot for as long as the fault is the whole server's.
+        if request.is_worth_repeating and not await request.where_bound():
+            self._go_aside(record, self._repeat(request))
+        else:
+            await request.conclude()
+
+    # Preparing
+
+    def _left_to_prepare(self, members: list[PodRecord]) -> bool:
         """Volumes can take minutes, and must not keep other binds waiting."""
         if not any(map(self._needs_preparing, members)):
             return False
         views = [self._cluster.predicates.node_view(record.node) for record in members]
-        self._aside.create_task(self._bind_prepared(members, views))
+        self._aside.create_task(self._prepare_then_bind(members, views))
         return True
 
     def _needs_preparing(self, record: PodRecord) -> bool:
@@ -87,7 +97,7 @@ class Binder:
             record.families and self._cluster.hardware.preparers(record)
         )
 
-    async def _bind_prepared(self, members: list[PodRecord], views: list[NodeView]) -> None:
+    async def _prepare_then_bind(self, members: list[PodRecord], views: list[NodeView]) -> None:
         cluster = self._cluster
         try:
             if failure := await self._prepare(members):
@@ -100,7 +110,7 @@ class Binder:
                     if refusal := placing.recheck(cluster, record, view):
                         placing.refuse(cluster, members, record, refusal, placing.STALE, race=True)
                         return
-                await self._start_binds(members)
+                await self._bind_each(members)
         except Exception:
             placing.abandon(cluster, members)
 
@@ -127,7 +137,9 @@ class Binder:
         await asyncio.gather(*map(bind, filter(self._needs_preparing, members)))
         return failures[0] if failures else None
 
-    async def _start_binds(self, members: list[PodRecord]) -> None:
+    # Binds that go aside
+
+    async def _bind_each(self, members: list[PodRecord]) -> None:
         """From here on each member is on its own, and the core mends the gang if one fails."""
 
         async def bind(record: PodRecord) -> None:
@@ -138,11 +150,11 @@ class Binder:
                 self._slots.release()
 
         for record in members:
-            if not self._bind_aside(record):
+            if not self._left_to_hardware(record):
                 await self._slots.acquire()
-                self._carry_on(record, bind(record))
+                self._go_aside(record, bind(record))
 
-    def _bind_aside(self, record: PodRecord) -> bool:
+    def _left_to_hardware(self, record: PodRecord) -> bool:
         """For a pod whose hardware has a say in its bind, and may make it wait for its turn."""
         try:
             binding = self._cluster.hardware.binding(record) if record.families else None
@@ -150,10 +162,10 @@ class Binder:
             placing.abandon(self._cluster, [record])
             return True
         if binding:
-            self._carry_on(record, self._bind_within(record, binding))
+            self._go_aside(record, self._bind_with_hardware(record, binding))
         return bool(binding)
 
-    async def _bind_within(self, record: PodRecord, binding: Binding) -> None:
+    async def _bind_with_hardware(self, record: PodRecord, binding: Binding) -> None:
         node = record.node
         try:
             async with binding as annotations:
@@ -167,15 +179,6 @@ class Binder:
             message = f"its devices could not be prepared: {failure}"
             placing.set_back(self._cluster, record, message, "PodDevicesFailure")
 
-    async def _bind(self, record: PodRecord) -> None:
-        request = BindRequest(self._client, self._cluster, record, {})
-        await request.post()
-        # The read keeps the slot for as long as the fault is the whole server's.
-        if request.is_worth_repeating and not await request.where_bound():
-            self._carry_on(record, self._repeat(request))
-        else:
-            await request.conclude()
-
     async def _repeat(self, request: BindRequest) -> None:
         """Holds the room, since the write may yet land, but no slot that other pods need."""
         failures = 0
@@ -187,6 +190,18 @@ class Binder:
                     await request.post()
         async with self._repeats:
             await request.conclude()
+
+    def _go_aside(self, record: PodRecord, bind: Coroutine[None, None, None]) -> None:
+        task = self._aside.create_task(self._guarded([record], bind))
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        task.add_done_callback(lambda _: bind.close())  # It may be cancelled before it has begun.
+
+    async def _guarded(self, members: list[PodRecord], work: Awaitable[None]) -> None:
+        try:
+            await work
+        except Exception:
+            placing.abandon(self._cluster, members)
 
 
 def _has_claims(record: PodRecord) -> bool:

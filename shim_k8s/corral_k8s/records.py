@@ -84,6 +84,15 @@ def shared_identity(identity: contract.Identity) -> contract.Identity:
 
 @dataclass(slots=True, eq=False)
 class PodRecord:
+    """Three fields tell how far a pod has come. `sent` follows them, by way of changes.py.
+
+    Stage     `pod`  `decided`  `node`  Brought there by
+    Waiting   set    ""         ""      intake/pods.py, or `placing.take_back`
+    Decided   set    set        ""      replies.py
+    Assumed   set    ""         set     `placing.assume`, which takes its room
+    Bound     None   ""         set     bind_requests.py or the watch, whichever learns of it first
+    """
+
     uid: str
     name: str  # "namespace/name"
     demand: Demand = UNKNOWN_DEMAND

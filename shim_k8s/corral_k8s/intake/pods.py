@@ -18,13 +18,14 @@ _OUTCOME_WAIT_S = 1
 
 
 def put_pod(cluster: Cluster, pod: Pod) -> None:
+    """Finds or makes its record, and takes that through the steps at the end of this file."""
     meta, ours = pod.metadata, cluster.owns(pod)
     if cluster.rivals.contested and not ours:
         cluster.rivals.follow(cluster, pod)
     if not (ours or pod.spec.node_name) or meta.uid in cluster.gangs.finished:
         return
     record = cluster.pods.get(meta.uid)
-    news = record is None or record.pod is not None
+    new_or_unbound = record is None or record.pod is not None
     if record is None:
         record = cluster.pods[meta.uid] = PodRecord(meta.uid, f"{meta.namespace}/{meta.name}")
         if not pod.spec.node_name:
@@ -32,7 +33,7 @@ def put_pod(cluster: Cluster, pod: Pod) -> None:
     late = cluster.epoch and late_binds.is_late(cluster, record, pod)
     cluster.quarantine.take_in(record, pod, _OWN_STEPS if ours else _FOREIGN_STEPS)
     cluster.changed.set()
-    if cluster.rehearsal and ours and news:
+    if cluster.rehearsal and ours and new_or_unbound:
         cluster.rehearsal.examine(record, pod)
     if late:
         late_binds.repair(cluster, record)
@@ -86,6 +87,7 @@ def drop_pod(cluster: Cluster, uid: str) -> None:
 
 
 def _locate(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    """Notes whether it is bound, and where."""
     if node := pod.spec.node_name:
         if record.pod and cluster.rehearsal:
             cluster.rehearsal.note_bind(record, pod)
@@ -105,6 +107,7 @@ def _locate(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
 
 
 def _measure(cluster: Cluster, record: PodRecord, pod: Pod) -> None:
+    """Works out what it asks for, and which families of hardware follow it."""
     ours, old = cluster.owns(pod), record.demand
     try:
         demand = demand_of(pod, cluster.budgets.covering(pod.metadata) if ours else ())
