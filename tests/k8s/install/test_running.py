@@ -12,12 +12,14 @@ import aiohttp
 import pytest
 
 from corral_k8s.api import ApiError
+from corral_k8s.why_api import PATH
 from tests.cli.process import corral
 from tests.http.site import samples
 from tests.k8s.chart import WITHOUT_HOOKS
 from tests.k8s.control_plane import spawn
 from tests.k8s.install.host import Host
 from tests.k8s.shim.batch import define, job, leaf, queues, task_group, tasks, undefine
+from tests.k8s.shim.test_brakes import keys_of
 from tests.k8s.shim.world import PODS, World, Y, pod
 
 pytestmark = pytest.mark.slow
@@ -173,6 +175,7 @@ async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash
         assert theirs["spec"]["schedulerName"] == "default-scheduler"
         await world.waits("held", "SchedulingSkipped", "brake")
 
+        await kube.wait_until(lambda: has_copied(host, "shut"))
         before, pods = await kept(host), set(host.containers)
         assert {"corral-brakes", "corral-tls", "corral-tokens", "corral-admission"} <= before.keys()
         await apply(host, values)
@@ -189,6 +192,7 @@ async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash
 
         # The user's own kubeconfig, through the APIService and the new leader.
         last = await leader(host)
+        await kube.wait_until(lambda: is_reached(kube, "held"), PATIENCE_S)
         flags = "-n", "default", "--kubeconfig", control_plane.kubeconfig, "--json"
         answer = await corral("why", "held", *flags)
         assert "BRAKE" in answer.out, answer.err
@@ -209,6 +213,21 @@ async def test_the_default_install_through_a_second_apply_an_upgrade_and_a_crash
 
 async def has_queue(container, name):
     return name in str(await container.exec("queues"))
+
+
+async def has_copied(host, queue):
+    copy = await host.kube.get(f"{host.api}/configmaps/corral-last-config")
+    return copy and queue in str(keys_of(copy))
+
+
+async def is_reached(kube, name):
+    """An API server that has found no leader behind the APIService takes its time to look again."""
+    try:
+        return await kube.get(PATH.format(namespace="default", name=name))
+    except ApiError as error:
+        if error.status != 503:
+            raise
+        return None
 
 
 async def all_run_once(world, total):
@@ -236,6 +255,11 @@ async def all_run_once(world, total):
 
 async def test_a_separate_core_with_mutual_tls_is_scraped_as_its_monitors_say(world, control_plane):
     kind = await define(world.kube, "monitoring.coreos.com/v1", "ServiceMonitor")
+    # Helm looks the kind up in this, which is filled in later.
+    accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+    await world.kube.wait_until(
+        lambda: b"servicemonitors" in control_plane.call("/apis", None, accept)
+    )
     values = WITHOUT_HOOKS | {
         "scheduler": {"replicas": 1},
         "core": {"separate": True},

@@ -45,18 +45,19 @@ async def test_a_standby_takes_over_the_brakes_and_the_last_good_config(world, r
     await world.configure(good | {"service.clusterId": "ours", "ldap.bind": "hunter2"})
     await world.add_node("n0", cpu="1")
     await world.add(job("low", nodeName="n0"))
-    one = await replica("one", 2)
+    one = await replica("one")
     for what in ["evictions"], ["queue", "slow", "--note", "repairs"]:
         done = await corral("brake", *what, "--core", world.core)
         assert done.out.startswith("The brake is on, and that is stored.\n"), done.err
     assert await stored(world) == ["evictions", "queue"]
-    await replica("two", 2)
+    await replica("two")
     copy = await world.kube.wait_until(lambda: world.kube.get(f"{CONFIG_MAPS}/corral-last-config"))
     assert "hunter2" not in str(keys_of(copy))
     await one.stop(signal.SIGKILL)
 
     await world.configure({"queues.yaml": "partitions: ["})
     await world.add(job("vip", "vip"), job("later", "slow", cpu="0"))
+    await replica.lasts(1)
     await world.event("yunikorn-configs", "InvalidConfig", "the last good one is used")
     await world.waits("vip", "Unschedulable", "a brake has stopped all evictions")
     await world.waits("later", "SchedulingSkipped", "has stopped queue root.slow: repairs")

@@ -79,6 +79,7 @@ async def test_what_is_outside_takes_room_and_is_never_touched(batch, volcano):
     await batch.add(job("low"))
     assert await batch.bound("low") == "n0"
     await label(batch, "n1", None)
+    await batch.nodes_caught_up()
     await batch.add(job("wide", cpu="2", nodeSelector={"kubernetes.io/hostname": "n2"}))
     await batch.waits("wide", "Unschedulable", "outside --only-nodes")
     # Only the eviction of "runs" or "strayed" could make room for the first.

@@ -30,7 +30,10 @@ async def test_totals_outlive_the_core_the_shim_and_both(world):
     async def delete(name):
         before_s = time.time()
         await kube.delete(f"{PODS}/{name}")
-        ends[name] = before_s, time.time() + 1
+        # It ends when the shim sees that. This comes behind it in the watch, and needs no core.
+        await kube.patch(f"{PODS}/stays", {"metadata": {"annotations": {"corral.io/bid": name}}})
+        await world.event("stays", "Scheduling", name)
+        ends[name] = before_s, time.time()
 
     async def check():
         """Each pod has a queue of its own, and has been running since `start_s`."""
@@ -65,6 +68,7 @@ async def test_totals_outlive_the_core_the_shim_and_both(world):
 
     await delete("last-moment")
     await kube.wait_until(lambda: holds_nothing(world, "last-moment"))
+    ends["last-moment"] = ends["last-moment"][0], time.time()  # A core goes by its own clock.
     await shim.stop()
     await core.stop(signal.SIGKILL)
     ends["no-shim"] = [int(time.time()) + 1] * 2

@@ -1,6 +1,5 @@
 """`corral k8s --dry-run`, with the test as the scheduler in charge."""
 
-import json
 import signal
 
 import pytest
@@ -9,7 +8,7 @@ from corral.dry_run_views import show_report
 from corral_k8s.dry_run import report as reports
 from corral_k8s.dry_run.report import Report
 from tests.cli.process import ANY_PORT, HOSTILE, corral, is_inert, started
-from tests.k8s.chart import collection_of, render
+from tests.k8s.chart import Audit, collection_of, render
 from tests.k8s.shim import yunikorn
 from tests.k8s.shim.accounts import kubeconfig_of
 from tests.k8s.shim.batch import CLASSES, job, leaf, members, queues, task_group, tasks
@@ -43,6 +42,10 @@ async def test_it_follows_the_scheduler_in_charge(batch):
     kube = batch.kube
     await batch.add_nodes(2)
     report = await rehearse(batch)
+
+    def followed():
+        return report.same_node + report.other_node + report.would_wait + report.undecided
+
     await batch.add(job("a"), job("b"))
     await kube.wait_until(lambda: report.binds.total == 2)
     chosen = {row["pod"]: row["node"] for row in report.binds.rows}
@@ -57,12 +60,13 @@ async def test_it_follows_the_scheduler_in_charge(batch):
     await batch.delete("a")
     await allocated(batch, n0=1, n1=1)
     await yunikorn.bind(kube, "b", chosen["default/b"])
+    await kube.wait_until(lambda: followed() >= 3)  # Usage alone is the same as before a went.
     await batch.usage_is_exact()
     await batch.stop()
     actual = {row["pod"]: row["actual_node"] for row in report.binds.rows}
     assert (actual["default/a"], actual["default/b"]) == (chosen["default/b"],) * 2
     assert len(actual) == report.binds.total
-    assert report.same_node + report.other_node + report.would_wait + report.undecided == 3
+    assert followed() == 3
     assert (report.pods, report.evictions.total) == (3, 0)
     assert report.other_node >= 1
 
@@ -143,6 +147,7 @@ async def test_the_command_reports_all_and_the_server_sees_no_write(batch, volca
         *tasks("gang", "w", 1, task_group("w", 2)),
         *members("parts", 1, cpu="0", nodeName="n1"),
     )
+    audit = Audit(control_plane)
     flags = "--kubeconfig", await read_only_account(batch), "--namespace", "default"
     flags += "--listen", ANY_PORT, "--http", ANY_PORT
     async with started("k8s", "--dry-run", "--json", *flags) as process:
@@ -161,8 +166,7 @@ async def test_the_command_reports_all_and_the_server_sees_no_write(batch, volca
     assert unsupported.keys() == {"default/low", "default/parts-0"}
     assert unsupported["default/low"][0] == "ignored"
     assert "subGroupPolicy" in unsupported["default/parts-0"][1]
-    with control_plane.audit_log.open() as audit:
-        asked = [json.loads(line) for line in audit if ":default:reader" in line]
+    asked = audit.events(b":default:reader")
     assert {"list", "watch"} <= {each["verb"] for each in asked} <= READING
 
 

@@ -14,22 +14,29 @@ pytestmark = pytest.mark.slow
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 A_BRAKE = '{"version": 1, "brakes": [{"kind": "evictions"}]}'
+LONG_S = 600
 _names = count()
 
 
 @pytest.fixture
 def replica(world):
-    """`await replica("one")` leads or stands by. Each test has a Lease of its own."""
+    """`await replica("one")` leads or stands by. Each test has a Lease of its own.
+
+    So that no stall of the machine changes the leader, it lasts long until `replica.lasts(1)`.
+    """
     lease = f"lease-{next(_names)}"
 
-    async def start(name, duration_s=4, **options):
+    async def start(name, duration_s=LONG_S, **options):
         await world.add(pod(name, schedulerName="other"))
         flags = "--lease", lease, "--lease-duration", str(duration_s), "--pod-name", name
         shim = await world.start_shim("--leader-elect", *flags, ready=False, **options)
         await shim.says("scheduling, with|standing by")
         return shim
 
-    start.lease = f"{LEASES}/{lease}"
+    def lasts(seconds):
+        return world.kube.patch(start.lease, {"spec": {"leaseDurationSeconds": seconds}})
+
+    start.lease, start.lasts = f"{LEASES}/{lease}", lasts
     return start
 
 
@@ -44,12 +51,15 @@ async def labelled(world, name):
 async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(world, replica):
     await world.add_node("n1", cpu="2")
     await world.configure({"brakes.json": A_BRAKE}, "corral-brakes")
-    one, its_core, two = await replica("one"), world.core, await replica("two")
+    one, its_core = await replica("one", 4), world.core
+    await replica.lasts(LONG_S)  # For the standby. The leader goes by its own four seconds.
+    two = await replica("two")
     await world.add(pod("first", "1"))
     await world.bound("first")
     await labelled(world, "one")
 
     one.process.send_signal(signal.SIGSTOP)
+    await replica.lasts(4)
     await world.add(pod("second", "1"), pod("third", "1"))
     await world.bound_in_all(2)
     await labelled(world, "two")
@@ -68,9 +78,11 @@ async def test_a_paused_leader_is_replaced_writes_nothing_and_leads_again_later(
     assert sorted(epochs, key=epochs.get) in (["first", "second"], ["first", "third"])
     assert len(set(epochs.values())) == 2
 
+    terms = one.log.count("scheduling, with")
     await two.stop(signal.SIGKILL)
+    await replica.lasts(1)
     await world.kube.delete(f"{PODS}/first")
-    await one.says("scheduling, with", times=2)
+    await one.says("scheduling, with", times=terms + 1)
     await world.bound("second")
     await world.bound("third")
     await labelled(world, "one")
@@ -87,8 +99,8 @@ async def test_a_graceful_stop_finishes_its_binds_and_hands_over(world, replica)
 
     await world.add_node("n1", cpu="1")
     async with proxy(world.kube.account, world.directory, slowly) as kubeconfig:
-        one = await replica("one", 600, kubeconfig=kubeconfig)
-        two = await replica("two", 600)
+        one = await replica("one", kubeconfig=kubeconfig)
+        two = await replica("two")
         await world.add(pod("last", "1"))
         await asked.wait()
         await world.add(pod("next", "1"))

@@ -163,8 +163,11 @@ async def test_the_shim_the_core_and_the_api_server_are_killed(world, control_pl
     placed = await world.kube.wait_until(full, timeout_s=90)
     assert Counter(placed.values()) == {f"n{n}": 40 for n in range(10)}
     await world.usage_is_exact()
-    apps = await world.ask("apps")
-    assert sum(app["allocations"] for app in apps) == 400
-    assert sum(app["waiting"] for app in apps) == 18
+
+    async def all_asked_for():  # A pod whose bind has failed rests first.
+        apps = await world.ask("apps")
+        return [sum(app[key] for app in apps) for key in ("allocations", "waiting")] == [400, 18]
+
+    await world.kube.wait_until(all_asked_for)
     scheduled = Counter(name for name, _ in await world.events("Scheduled"))
     assert max(scheduled.values()) == 1

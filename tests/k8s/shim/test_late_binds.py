@@ -24,7 +24,8 @@ async def test_a_bind_that_had_no_answer_cannot_land_once_its_room_is_given_away
     async def intercept(name, subresource, forward):
         if (name, subresource) == ("stray", "binding"):
             held.append(forward)
-            await batch.add(job("rival"))
+            if len(held) == 1:  # Its rest may be over before the core has heard of the rival.
+                await batch.add(job("rival"))
             return refusal(504, "timed out")
         if (name, subresource) == ("rival", "binding"):
             landed.append(await held[0]())
@@ -74,7 +75,8 @@ async def test_a_former_leaders_bind_is_evicted_only_if_it_does_harm(batch):
     }
     await batch.add(job("rival", "small", **tolerant), *(pod for pod, _ in late.values()))
     await batch.add(hami.user("sharer", hami.box(mib=6000), notes={"use-gpuuuid": "A"}, **tolerant))
-    await batch.start(await the_charts(batch, sharedGpus=True), replica=Replica("late-binds"))
+    leader = Replica("late-binds", duration_s=600)
+    await batch.start(await the_charts(batch, sharedGpus=True), replica=leader)
     await batch.all_bound("rival", "sharer")
     for name, (_, notes) in late.items():
         metadata = {"name": name, "annotations": {"corral.io/epoch": "1", **notes}}

@@ -24,13 +24,14 @@ NOTE = "corral.io/gang-state"
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 
 
-async def noted(batch, key):
+async def noted(batch, key, wanted=None):
     """Waits for some pod to carry this in its gang's note, and returns the value."""
 
     async def value():
         pods = (await batch.pods()).values()
         annotations = (each["metadata"].get("annotations", {}) for each in pods)
-        return [json.loads(each[NOTE])[key] for each in annotations if key in each.get(NOTE, "")]
+        found = [json.loads(each[NOTE])[key] for each in annotations if key in each.get(NOTE, "")]
+        return [each for each in found if wanted in (None, each)]
 
     return (await batch.kube.wait_until(value))[0]
 
@@ -189,6 +190,7 @@ async def test_mending_comes_first_and_ends_at_a_deadline_that_a_restart_does_no
 
     async def drain():
         await batch.kube.patch(node, {"spec": {"unschedulable": True}})
+        await batch.nodes_caught_up()
         await batch.kube.delete(f"{PODS}/g-0", grace_s=30)
         await batch.delete("g-0")
         await batch.add(*members("g", 1))
@@ -233,7 +235,7 @@ async def test_members_that_succeeded_still_count_and_one_that_was_stopped_does_
     await batch.set_phase("Succeeded", "g-2")
     await batch.start()
     await nothing_is_evicted(2)
-    assert await noted(batch, "succeeded") == {"": 2}
+    await noted(batch, "succeeded", {"": 2})
     await batch.delete("g-3")  # As a clean-up of finished pods would.
     await batch.start()
     await nothing_is_evicted(2)
@@ -251,7 +253,7 @@ async def test_raising_the_minimum_of_a_running_gang_evicts_nothing(batch):
     await batch.start()
     await batch.status(group, phase="Running")
     await batch.kube.patch(group, {"spec": {"minMember": 3}})
-    assert await noted(batch, "minimum") == 2
+    await noted(batch, "minimum", 2)
     await batch.start()
     batch.skip(600)
     await batch.caught_up()
@@ -280,6 +282,7 @@ async def test_attempts_under_one_name_are_told_apart(batch):
     # Neither a new group nor a new job may count the old pods, running or succeeded.
     await batch.kube.delete(groups[0])
     await batch.add_group("regrouped", minMember=2)
+    await batch.status(groups[0], phase="Inqueue")  # Or news of a pod could overtake it.
     await run("regrouped", "1", 2, 1)
     await run("rerun", "3", 2, 1)
     for _ in range(2):
@@ -303,7 +306,7 @@ async def test_a_gang_whose_bind_fails_part_way_is_mended_or_rolled_back(batch, 
             return refusal(403, "a webhook says no")
         return await forward()
 
-    await batch.configure(queues(leaf("default", corral_gang_mend_timeout="2s")))
+    await batch.configure(queues(leaf("default", corral_gang_mend_timeout="200s")))
     await batch.add_nodes(1, cpu="6")
     for name in "ok", "broken":
         await batch.add_group(name, minMember=3)
@@ -311,8 +314,13 @@ async def test_a_gang_whose_bind_fails_part_way_is_mended_or_rolled_back(batch, 
     async with proxy(batch.kube.account, tmp_path, intercept) as kubeconfig:
         await batch.start(kubeconfig)
         await batch.all_bound("ok-0", "ok-1", "ok-2")
+        await batch.kube.wait_until(lambda: "broken-0" in refused)
+        batch.skip(100)
+        tries = refused.count("broken-0")
+        await batch.kube.wait_until(lambda: refused.count("broken-0") > tries)
+        assert not await batch.evicted()
+        batch.skip(100)  # Being placed again did not restart the clock.
         assert await batch.evicted(2) == {"broken-1", "broken-2"}
-        assert refused.count("broken-0") > 1  # Being placed again did not restart the clock.
         await batch.stop()
 
 
@@ -335,8 +343,7 @@ async def test_no_member_is_bound_until_all_have_their_volumes_and_still_fit(bat
     (node,) = (await kube.wait_until(selected)).values()
     (other,) = {"n0", "n1"} - {node}
     await kube.patch(f"{NODES}/{other}", {"spec": {"unschedulable": True}})
-    await batch.add_node("tiny", "1m")  # Nodes arrive in order, so this shows that the cordon has.
-    await kube.wait_until(lambda: batch.knows("tiny"))
+    await batch.nodes_caught_up()
     reference = {"namespace": "default", "name": "data", "uid": claim["metadata"]["uid"]}
     spec = common | {"capacity": size, "hostPath": {"path": "/data"}, "claimRef": reference}
     await kube.create("/api/v1/persistentvolumes", {"metadata": {"name": "disk"}, "spec": spec})

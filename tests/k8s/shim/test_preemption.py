@@ -1,6 +1,8 @@
 """Preemption on a real API server. No kubelet runs, so a victim stays until the test ends it."""
 
 import time
+from functools import partial
+from operator import eq
 
 import pytest
 
@@ -104,6 +106,8 @@ async def test_a_gang_evicts_only_if_all_of_it_would_fit_and_then_waits_for_slow
     assert set(await batch.placements()) == {"low2", "low3", "low4"}
     await batch.delete("low2", "low3")
     await batch.all_bound(*(f"g-{n}" for n in range(4)))
+    for n in range(4):
+        await batch.event(f"low{n}", "Preempted")
     assert len(await batch.events("Preempted")) == 4
 
 
@@ -177,15 +181,14 @@ async def test_evictions_are_capped_when_another_scheduler_takes_the_room(batch)
     for round_ in range(1, 4):
         (victim,) = await batch.evicted(1)
         await batch.event(victim, "Preempted")
-        assert await batch.annotation("vip", ROUNDS) == str(round_)
+        await batch.annotation("vip", ROUNDS, partial(eq, str(round_)))
         node = (await batch.placements())[victim]
         await batch.stop()
         await batch.delete(victim)
         await batch.add(job(f"theirs{round_}", nodeName=node, schedulerName="other"))
         await batch.start()
         batch.skip(2)
-    app = await batch.app("vip", lambda app: app.reason.preemption)
-    assert "3" in app.reason.preemption
+    await batch.app("vip", lambda app: "3" in app.reason.preemption)
     await batch.status(f"{PODS}/vip", nominatedNodeName=None)
     assert not await batch.evicted()
     await batch.usage_is_exact()
@@ -200,7 +203,12 @@ async def test_budgets_are_known_beforehand(batch):
     assert not await batch.evicted()
 
     await allow(batch, "web", 1)
-    await batch.delete(*await batch.evicted(1, hurry_s=5))
+    (victim,) = await batch.evicted(1, hurry_s=5)
+    # The server has drawn on the budget, and news of the victim's end could overtake that.
+    await add_budget(batch, "marker", "nobody", 7)
+    (tenant,) = batch._core.engine.scheduler.tenants.values()
+    await batch.kube.wait_until(lambda: 7 in tenant.partitions["default"].budgets.values())
+    await batch.delete(victim)
     await batch.app("vip", lambda app: app.allocations)
     batch.skip(20)
     await batch.caught_up()

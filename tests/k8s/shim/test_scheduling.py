@@ -29,6 +29,14 @@ def in_team(name, **options):
     return pod(name, "1", labels={Y + "queue": "root.team"}, **options)
 
 
+async def failed(world, name):
+    async def status():
+        found = (await world.kube.get(f"{PODS}/{name}"))["status"]
+        return found["phase"] == "Failed" and found
+
+    return await world.kube.wait_until(status)
+
+
 async def test_the_example_pod_is_bound_and_only_our_pods_are(world):
     await world.add_node("a")
     shim = await world.start_shim()
@@ -129,12 +137,7 @@ async def test_a_rejected_application_fails_its_pods_but_running_ones_are_booked
     await world.add(pod("running", labels=lost | {"applicationId": "old"}, nodeName="a"))
     await world.start_shim()
     await world.add(pod("lost", labels=lost))
-
-    async def failed():
-        status = (await world.kube.get(f"{PODS}/lost"))["status"]
-        return status["phase"] == "Failed" and status
-
-    assert (await world.kube.wait_until(failed))["reason"] == "ApplicationRejected"
+    assert (await failed(world, "lost"))["reason"] == "ApplicationRejected"
     await world.event("lost", "ApplicationFailed", "root.nowhere")
     await world.add(in_team("same-id-right-queue"))
     await world.bound("same-id-right-queue")
@@ -151,6 +154,7 @@ async def test_a_rejection_spares_other_queues_and_lets_nothing_past_a_quota(wor
     for _ in range(2):
         shim = await world.start_shim()
         await world.event("b-typo", "ApplicationFailed", "root.nowhere")
+        await failed(world, "b-typo")
         await world.bound_in_all(3)
 
         async def settled():
@@ -225,6 +229,7 @@ async def test_room_follows_foreign_pods_resizes_and_nodes(world):
 
     await world.kube.delete(f"{NODES}/late")
     await world.add_node("late", unschedulable=True)
+    await world.nodes_caught_up()
     await world.kube.patch(f"{PODS}/big/status", {"status": {"phase": "Succeeded"}})
     await world.add(pod("next", "2"))
     await world.waits("next", "Unschedulable", "1 are cordoned")
@@ -337,9 +342,11 @@ async def test_a_volume_is_provisioned(world):
         return (await kube.get(f"{claims}/data"))["metadata"].get("annotations")
 
     assert await kube.wait_until(selected) == {"volume.kubernetes.io/selected-node": "a"}
-    await world.add(pod("small"), pod("large", "3"))
+    await world.add(pod("small"))
+    await world.bound("small")  # First, as the large one will hold what is left of the node.
+    await world.add(pod("large", "3"))
     await world.waits("large", "Unschedulable")
-    assert await world.bound_in_all(1) == {"small": "a"}
+    assert await world.placements() == {"small": "a"}
 
     # What a provisioner and the volume controller would do.
     reference = {"namespace": "default", "name": "data", "uid": claim["metadata"]["uid"]}

@@ -1,5 +1,6 @@
 """Taking work over from YuniKorn and Volcano, and handing it back."""
 
+from operator import not_
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,10 @@ async def submit(batch):
     return await batch.add(*pods)
 
 
+async def creations(batch):
+    return [note for _, note in await batch.events("GangScheduling") if "creating" in note]
+
+
 @pytest.mark.parametrize(("release", "states", "made"), MOMENTS.values(), ids=list(MOMENTS))
 async def test_a_swap_that_yunikorn_began_is_finished(batch, release, states, made):
     kube, real = batch.kube, await submit(batch)
@@ -65,8 +70,9 @@ async def test_a_swap_that_yunikorn_began_is_finished(batch, release, states, ma
     assert set(await batch.pods()) == {*names(real), *rest}
     app = await batch.app("train")
     assert (app.queue, app.user) == ("root.ml", "ann")
-    creations = [note for _, note in await batch.events("GangScheduling") if "creating" in note]
-    assert creations == ["creating 1 placeholders"] * made
+    if made:
+        await kube.wait_until(lambda: creations(batch))
+    assert await creations(batch) == ["creating 1 placeholders"] * made
     assert not await batch.events("RivalScheduler")
 
 
@@ -78,6 +84,7 @@ async def test_yunikorn_can_recover_what_corral_leaves_in_mid_swap(batch):
     await batch.start()
     await batch.bound("train-w0")
     ours = await batch.placeholders(2)
+    await batch.annotation("train-w0", "corral.io/replaces", not_)  # It goes after the bind.
     await batch.stop()
 
     theirs = yunikorn.placeholder(first, GROUP, NEW)

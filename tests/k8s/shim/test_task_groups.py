@@ -22,6 +22,15 @@ async def actions(batch, name):
     return {each["action"] for each in events if each["reason"] == "GangScheduling"}
 
 
+async def noted(batch, words):
+    """Waits for gangs' events with these words, on whichever pods, and returns their notes."""
+
+    async def notes():
+        return [note for _, note in await batch.events("GangScheduling") if words in note]
+
+    return await batch.kube.wait_until(notes)
+
+
 async def test_placeholders_hold_room_for_pods_that_come_later(batch):
     settings = {"service.placeholderImage": "example.com/pause", "service.placeholderFsGroup": "7"}
     await batch.configure(settings)
@@ -66,6 +75,7 @@ async def test_placeholders_hold_room_for_pods_that_come_later(batch):
     assert set(placed.values()) == {each["spec"]["nodeName"] for each in held}
     await batch.placeholders(0)
     await batch.usage_is_exact()
+    await noted(batch, "placeholders are bound")
     assert await actions(batch, "driver") == {
         "TaskGroupMatch",
         "CreatingPlaceholders",
@@ -86,9 +96,13 @@ async def test_of_two_interleaved_gangs_one_gets_all_and_the_other_runs_next(bat
     await batch.add(*(each for pair in zip(a, b, strict=True) for each in pair))
     await batch.start()
 
+    async def started():  # Until then, placeholders come and go.
+        return set(await batch.placements()) & {*names(a), *names(b)}
+
+    winner, loser = (a, b) if await batch.kube.wait_until(started) & {*names(a)} else (b, a)
+    await batch.all_bound(*names(winner))
     waiting = await batch.placeholders(4, bound=False)
-    winner, loser = (b, a) if waiting[0]["metadata"]["name"].startswith("tg-a") else (a, b)
-    assert set(await batch.bound_in_all(4)) == set(names(winner))
+    assert set(await batch.placements()) == set(names(winner))
     for name in names(waiting):
         await batch.waits(name, "Unschedulable")
     await batch.waits(names(loser)[0], "SchedulingSkipped", "placeholders")
@@ -116,9 +130,12 @@ async def test_timeouts_fail_a_hard_gang_and_break_up_a_soft_one(batch):
         await batch.status(f"{PODS}/{name}", phase="Failed", reason="ResourceReservationTimeout")
     await batch.placeholders(0)
     assert set(await batch.bound_in_all(1)) < set(names(soft))
-    notes = [note for _, note in await batch.events("GangScheduling")]
-    assert "the gang was not placed within 100 s" in notes
-    assert "the gang was not placed within 100 s; its pods are placed one by one" in notes
+    cause = "the gang was not placed within 100 s"
+
+    async def both_told():
+        return {cause, f"{cause}; its pods are placed one by one"} <= {*await noted(batch, cause)}
+
+    await batch.kube.wait_until(both_told)
 
     # Under the same id, the job is a gang again.
     await batch.delete("hard-w0", "hard-w1", *names(soft))
@@ -179,8 +196,7 @@ async def test_what_cannot_be_a_gang_runs_without_one_or_is_rejected(batch):
     await batch.event("plain-w0", "GangScheduling", "was created without a gang")
     await batch.bound("plain-w0")
     await batch.placeholders(0)
-    notes = [note for _, note in await batch.events("GangScheduling")]
-    assert len([note for note in notes if "could not be created: 422" in note]) == 1
+    assert len(await noted(batch, "could not be created: 422")) == 1
     await batch.usage_is_exact()
 
 
@@ -190,7 +206,7 @@ async def test_restarts_amid_the_placeholders_binds_and_amid_a_swap(batch, tmp_p
     async def bind_only_one(name, subresource, forward):
         if subresource == "binding":
             tries.append(name)
-            if len(tries) > 1:
+            if name != tries[0]:  # Its first try may cross with the write of a condition.
                 await asyncio.Event().wait()
         return await forward()
 

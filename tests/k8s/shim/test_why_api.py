@@ -65,6 +65,7 @@ class Tenants:
             return [each for each in status.get("conditions", ()) if each["status"] == "True"]
 
         await kube.wait_until(available)
+        await kube.wait_until(lambda: kube.get(f"/apis/{GROUP}/v1"))  # The server acts on it later.
 
     async def _let_blues_get_pods(self):
         named = {"metadata": {"name": "pods"}}
