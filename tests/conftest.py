@@ -1,7 +1,27 @@
+import gc
+
 import pytest
+from hypothesis import HealthCheck, settings
 
 from corral_core.planner import faults
+from corral_core.server.collector import COLLECTOR
 from corral_k8s import bugs
+
+settings.register_profile(
+    "corral", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("corral")
+
+# After so many real seconds Corral cuts an answer short, gives an older one, or works another way.
+_PATIENCE = (
+    "corral.client.DEADLINE_S",
+    "corral_core.server.inspection.inspector._CHEAP_S",
+    "corral_core.server.long_questions.PATIENCE_S",
+    "corral_core.server.queries.pricing._SHAPES_SECONDS",
+    "corral_core.server.queries.query_service._PAGE_SECONDS",
+    "corral_core.server.queries.remedies.LIMIT_S",
+    "corral_core.server.solver._START_S",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +44,37 @@ def _the_shim_meets_no_bug(request):
 
 
 @pytest.fixture(autouse=True)
-def _a_busy_machine_ends_no_page(monkeypatch):
-    monkeypatch.setattr("corral_core.server.queries.query_service._PAGE_SECONDS", 60)
+def _a_busy_machine_changes_no_answer(monkeypatch):
+    for name in _PATIENCE:
+        monkeypatch.setattr(name, 60)
+
+
+@pytest.fixture(autouse=True)
+def _the_collector_is_left_as_it_was():
+    """What serves or measures tunes it, for the rest of the process's life."""
+    thresholds = gc.get_threshold()
+    yield
+    if COLLECTOR._count in gc.callbacks:
+        gc.callbacks.remove(COLLECTOR._count)
+        gc.set_threshold(*thresholds)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Without asyncio's complaints about garbage, which may be that of any earlier test."""
+    phases = ["stop"]
+
+    def note(phase, _):
+        phases[0] = phase
+
+    def is_this_test_s(record):
+        return record.name != "asyncio" or phases[0] == "stop"
+
+    gc.callbacks.append(note)
+    caplog.handler.addFilter(is_this_test_s)
+    yield caplog
+    caplog.handler.removeFilter(is_this_test_s)
+    gc.callbacks.remove(note)
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from corral import wording
@@ -55,7 +55,6 @@ def test_a_newer_cores_reason_is_tolerated():
     assert wording.waits_for(query.Reason(kind=9999)) == "other"
 
 
-@settings(derandomize=True, database=None)
 @given(st.text(st.characters()))
 def test_plain_text_is_printable_and_stays_as_it_is(text):
     escaped = plain(text)

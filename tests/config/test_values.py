@@ -1,7 +1,7 @@
 from dataclasses import fields
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_core.config import (
@@ -50,7 +50,6 @@ def test_bad_quantities(name, text, cause):
         parse_quantity(name, text)
 
 
-@settings(derandomize=True)
 @given(st.sampled_from(["vcore", "memory"]), st.integers(0, INT64_MAX))
 def test_a_quantity_in_a_message_reads_back(name, amount):
     assert parse_quantity(name, format_quantity(name, amount)) == amount

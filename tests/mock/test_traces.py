@@ -210,7 +210,7 @@ def test_bad_rows_are_all_counted_but_not_all_kept(saved):
     assert trace.skipped == len(trace.problems) + 5
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(
     start=st.sampled_from([SWF_START, CSV_START, POD_HEADER]),
     cut=st.integers(0, 80),
