@@ -12,6 +12,7 @@ from tests.k8s.gpu_sharing.hami import LOCK, PHASE
 from tests.k8s.shim.batch import VOLCANO
 from tests.k8s.shim.world import CONFIG_MAPS, NODES, PODS
 from tests.k8s.volumes.builders import VOLUMES
+from tests.k8s.watching import every_change
 
 GROUPS = f"/apis/{VOLCANO}/namespaces/default/podgroups"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
@@ -25,7 +26,6 @@ _WATCHED = (
     dra.CLAIMS,
     dra.PATHS["ResourceSlice"],
 )
-_FOR_EVER_S = 86400
 
 
 class History:
@@ -46,20 +46,32 @@ class History:
     def in_order(self):
         return sorted(self.changes, key=lambda change: change.revision)
 
+    async def is_current(self):
+        """Whether each watch has shown all that the server now has. Silence may be only lag."""
+
+        async def agrees(path):
+            listed = json.loads(await self._client.request("GET", path))["items"]
+            return _versions(listed) == _versions(self.now.objects[_kind(path)].values())
+
+        return all(await asyncio.gather(*map(agrees, _WATCHED)))
+
     async def _follow(self, path, version):
-        kind = path.rpartition("/")[2]
-        params = {"watch": "true", "resourceVersion": version, "timeoutSeconds": str(_FOR_EVER_S)}
-        async with aclosing(self._client.stream(path, params, _FOR_EVER_S)) as stream:
-            async for lines in stream:
-                for event in map(json.loads, lines):
-                    assert event["type"] != "ERROR", event
-                    item, deleted = event["object"], event["type"] == "DELETED"
-                    revision = int(item["metadata"]["resourceVersion"])
-                    self.changes.append(Change(revision, time.monotonic(), kind, item, deleted))
-                    self.now.apply(self.changes[-1])
-                    if kind == "pods" and (pod := self.now.pods.get(item["metadata"]["name"])):
-                        self.on_pod(pod)
-        raise AssertionError(f"the watch of {kind} has ended, so the history has a gap")
+        kind = _kind(path)
+        async with aclosing(every_change(self._client, path, version)) as changes:
+            async for item, deleted in changes:
+                revision = int(item["metadata"]["resourceVersion"])
+                self.changes.append(Change(revision, time.monotonic(), kind, item, deleted))
+                self.now.apply(self.changes[-1])
+                if kind == "pods" and (pod := self.now.pods.get(item["metadata"]["name"])):
+                    self.on_pod(pod)
+
+
+def _kind(path):
+    return path.rpartition("/")[2]
+
+
+def _versions(items):
+    return {each["metadata"]["resourceVersion"] for each in items}
 
 
 class Kubelets:

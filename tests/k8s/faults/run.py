@@ -189,15 +189,17 @@ class _Run:
         facts, changes = self._facts, self.history.changes
         deadline, quiet_from, count = time.monotonic() + PATIENCE_S, 0, 0
         while (now := time.monotonic()) < deadline:
+            still = quiet_from and now - quiet_from >= _STILL_S and await self.history.is_current()
             news = any(each.kind != "leases" for each in changes[count:])
             count = len(changes)
             amiss = [*unrest(facts), *more(facts), *self._unsteady()]
             if amiss or news or not quiet_from:
-                quiet_from = now
-            if now - quiet_from >= _STILL_S or self._rig.mishaps():
+                quiet_from, still = time.monotonic(), False
+            if still or self._rig.mishaps():
                 break
             await asyncio.sleep(0.1)
-        self._rests.append(max(change.revision for change in changes))
+        # Not a renewal's, which may be later than a change that has yet to be shown.
+        self._rests.append(max(each.revision for each in changes if each.kind != "leases"))
         checker = judge(self.history.in_order(), self._rests)
         found = {**checker.violations, **dict.fromkeys(amiss, self._rests[-1])}
         found |= {Violation("crash", text): self._rests[-1] for text in self._rig.mishaps()}

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from corral_k8s.api import Client, load_credentials
-from corral_k8s.failover.lease import Election
+from corral_k8s.failover import lease
+from tests.k8s.conftest import PATIENCE_S
 from tests.k8s.faults.history import LEASES
 from tests.k8s.faults.rig import way_in
 from tests.k8s.faults.wire import Trap
@@ -41,11 +42,15 @@ async def allow_preemption(batch):
 @asynccontextmanager
 async def candidate(kubeconfig, name, duration_s):
     async with Client(load_credentials(kubeconfig)) as client:
-        yield Election(client, "default", name, duration_s)
+        yield lease.Election(client, "default", name, duration_s)
 
 
-async def test_a_renewal_that_hangs_does_not_cost_the_lease(kube, wire):
-    async with candidate(wire.kubeconfig, "hangs", 6) as election:
+async def test_a_renewal_that_hangs_does_not_cost_the_lease(kube, wire, monkeypatch):
+    assert lease._RENEW_EVERY + lease._ANSWER_WITHIN < lease._WRITE_FOR
+    # The lease outlasts any stall of the machine. Its waits are those of one of 3 s.
+    for wait in "_RENEW_EVERY", "_ANSWER_WITHIN":
+        monkeypatch.setattr(lease, wait, getattr(lease, wait) / 100)
+    async with candidate(wire.kubeconfig, "hangs", 300) as election:
         await election.acquire()
         trap(wire, "hold", b"PATCH")
         taken = await kube.get(f"{LEASES}/hangs")
@@ -63,7 +68,7 @@ async def test_a_standby_whose_watch_stalls_still_takes_over(kube, wire):
     held = {"holderIdentity": "other", "leaseDurationSeconds": 1}
     await kube.create(LEASES, {"metadata": {"name": "stalls"}, "spec": held})
     watch = trap(wire, "hold", rb"GET \S+watch=true")
-    async with candidate(wire.kubeconfig, "stalls", 3) as election, asyncio.timeout(20):
+    async with candidate(wire.kubeconfig, "stalls", 3) as election, asyncio.timeout(PATIENCE_S):
         acquiring = asyncio.create_task(election.acquire())
         await watch.sprung.wait()
         await kube.patch(f"{LEASES}/stalls", {"spec": {"leaseTransitions": 7}})

@@ -11,8 +11,10 @@ import grpc
 from corral_k8s.api import ApiError
 from corral_proto.corral.v1.query_pb2 import ListRequest
 from corral_proto.corral.v1.query_pb2_grpc import QueryStub
+from tests.k8s.conftest import PATIENCE_S
 from tests.k8s.shim.batch import is_placeholder
 from tests.k8s.shim.world import NODES, PODS
+from tests.k8s.watching import every_change
 
 _THOUSANDTHS = {"m": 1, "": 1000, "Mi": 1000 << 20, "Gi": 1000 << 30}
 
@@ -65,7 +67,7 @@ class Site:
             return condition()
 
         try:
-            return await self.kube.wait_until(check, timeout_s=20)
+            return await self.kube.wait_until(check)
         except AssertionError as error:
             for name, pod in self.pods.items():
                 error.add_note(f"{name} on {node_of(pod)}: {pod['status']}")
@@ -100,24 +102,22 @@ class Site:
 
     async def core_nodes(self):
         async with grpc.aio.insecure_channel(self.world.core) as channel:
-            listed = await QueryStub(channel).ListNodes(ListRequest(), timeout=20)
+            listed = await QueryStub(channel).ListNodes(ListRequest(), timeout=PATIENCE_S)
         return {node.node_id: node for node in listed.nodes}
 
     async def _follow_pods(self):
         listed = json.loads(await self.kube.client.request("GET", PODS))
-        params = {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}
         for pod in listed["items"]:
-            await self._see({"type": "ADDED", "object": pod})
-        async with aclosing(self.kube.client.stream(PODS, params, timeout_s=300)) as stream:
-            async for lines in stream:
-                for line in lines:
-                    await self._see(json.loads(line))
+            await self._see(pod, deleted=False)
+        version = listed["metadata"]["resourceVersion"]
+        async with aclosing(every_change(self.kube.client, PODS, version)) as changes:
+            async for pod, deleted in changes:
+                await self._see(pod, deleted)
 
-    async def _see(self, event):
-        pod = event["object"]
+    async def _see(self, pod, deleted):
         name = pod["metadata"]["name"]
         self.history.append(pod)
-        if event["type"] == "DELETED" or pod["status"]["phase"] in ("Succeeded", "Failed"):
+        if deleted or pod["status"]["phase"] in ("Succeeded", "Failed"):
             self.pods.pop(name, None)
         else:
             self.pods[name] = pod

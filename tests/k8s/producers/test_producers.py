@@ -105,6 +105,7 @@ async def test_the_training_operator_is_allowed_to_replace_a_lost_worker(site):
 
     lost = job.pods.pop()
     await job.delete_pods([lost])
+    await site.until(lambda: lost not in site.pods)  # Its successor takes its name.
 
     async def core_knows():
         return sum(each.allocations for each in (await site.world.apps()).values()) == 2
