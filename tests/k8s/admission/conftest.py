@@ -29,6 +29,7 @@ class Hooked(World):
         for item in json.loads(json.dumps(rendered)):
             for hook in item["webhooks"]:
                 hook["clientConfig"]["service"]["port"] = self.port
+                hook["timeoutSeconds"] = 30  # The most. A review that is late is left out.
             self.configurations[f"{collection_of(item)}/{item['metadata']['name']}"] = item
             await self.kube.create(collection_of(item), item)
         # So the API server checks the certificate against the Service's name, as in a cluster.

@@ -25,6 +25,7 @@ from tests.k8s.admission.builders import (
     workload,
 )
 from tests.k8s.admission.conftest import path_of
+from tests.k8s.conftest import PATIENCE_S
 from tests.k8s.control_plane import spawn
 from tests.k8s.shim.batch import CLASSES, VOLCANO, define, is_placeholder, task_group, undefine
 from tests.k8s.shim.world import PODS, World
@@ -72,8 +73,12 @@ async def test_submissions_while_it_is_up_and_while_it_is_down(hooked):
         **dict.fromkeys((Y + "app-id", "applicationId"), "yunikorn-default-autogen"),
         **dict.fromkeys((Y + "queue", "queue"), "root.a"),
     }
-    ranked = await alice.create(pod(priorityClassName="precious"), dry=True)
-    assert ranked["metadata"]["annotations"][Y + "allow-preemption"] == "false"
+
+    async def protection():
+        ranked = await alice.create(pod(priorityClassName="precious"), dry=True)
+        return ranked["metadata"]["annotations"].get(Y + "allow-preemption")
+
+    assert await kube.wait_until(protection) == "false"
     assert "spec.containers: Required" in await alice.create(pod(containers=[]))
 
     assert "bob may not set" in await bob.create(pod(user="alice"), "kube-system")
@@ -229,7 +234,8 @@ async def test_acls_hold_through_the_real_controllers_and_scheduler(hooked):
     assert apps == {"hers": ("alice", "root.secret"), "bobs/hers": ("bob", "root.open")}
 
 
-async def test_settings_that_got_in_unchecked_widen_nothing(kube, tmp_path, caplog):
+async def test_settings_that_got_in_unchecked_widen_nothing(kube, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("corral_k8s.admission.facts._READ_S", PATIENCE_S)
     caplog.set_level(logging.INFO, "corral_k8s")
     world, facts = World(kube, None, tmp_path), Facts(kube.client, "default", lambda _: None)
     only = FILTERING + "processNamespaces"

@@ -9,7 +9,7 @@ import pytest
 
 from corral_k8s import bind_requests, placing
 from corral_k8s.api import ApiError, UnreachableError, backoff
-from corral_k8s.dra import family
+from corral_k8s.dra import family, sieves
 from tests.k8s.dra import builders as b
 from tests.k8s.dra.offline import Site, offline
 from tests.k8s.shim.batch import members
@@ -89,7 +89,9 @@ def rival(site, rng, name):
 async def test_no_device_is_given_twice_and_none_is_lost(seed, monkeypatch):
     monkeypatch.setattr(placing, "_FIRST_REST_S", 0)
     monkeypatch.setattr(bind_requests, "RETRY_FOR_S", 0)
-    monkeypatch.setattr(family, "RECHECK_S", 0.02)
+    # Nothing goes by the clock, so that a seed is one history however fast the machine is.
+    monkeypatch.setattr(family, "RECHECK_S", 3600)
+    monkeypatch.setattr(sieves, "TURN_S", 3600)
     monkeypatch.setattr(backoff, "delay_s", lambda *_: 0)
     rng = random.Random(seed)
     pools = [pool(name, b.gpus(size)) for name, size in POOLS.items()]
@@ -120,6 +122,8 @@ async def test_no_device_is_given_twice_and_none_is_lost(seed, monkeypatch):
                 await site.run(15)
             elif site.decisions:
                 await site.carry_out()
+            if step % 15 == 0:
+                site.dra._recheck()
             for _ in range(rng.randrange(4)):
                 await asyncio.sleep(0)
             site.check()

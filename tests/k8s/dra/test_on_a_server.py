@@ -60,13 +60,15 @@ async def test_the_command_gives_explains_and_gives_again_after_a_restart(site, 
 @pytest.mark.usefixtures("volcano")
 async def test_a_gang_has_all_its_claims_or_none_and_a_failed_bind_frees_them(site):
     await cluster(site, 2, x=b.gpus(4), y=b.gpus(2))
-    at_binds = []
+    at_binds = {}
 
     async def intercept(name, subresource, forward):
         if subresource == "binding":
             if name == "refused":
                 return refusal(403, "a webhook says no")
-            at_binds.append([len(c["status"].get("reservedFor", ())) for c in await claims(site)])
+            own = [each for each in await claims(site) if each["metadata"]["name"].startswith("g-")]
+            # A bind is sent again if it crosses with a write of the pod's condition.
+            at_binds.setdefault(name, [len(c["status"].get("reservedFor", ())) for c in own])
         return await forward()
 
     async with proxy(site.kube.account, site.directory, intercept) as kubeconfig:
@@ -85,7 +87,7 @@ async def test_a_gang_has_all_its_claims_or_none_and_a_failed_bind_frees_them(si
         await b.create(site.kube, b.node("z"), b.pool("z", b.gpus(2)))
         await site.all_bound(*names(gang))
         await site.stop()
-    assert at_binds == [[1] * 4] * 4
+    assert at_binds == {name: [1] * 4 for name in names(gang)}
     await in_use(site, 8)
 
 

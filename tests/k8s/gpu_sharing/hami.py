@@ -129,5 +129,15 @@ class Plugin:
         rest = {TO_ALLOCATE: ";".join(entries) + ";"} | ({} if any(entries) else {PHASE: "success"})
         await self.kube.patch(path, {"metadata": {"annotations": rest}})
         if not any(entries):
-            await self.kube.patch(f"{NODES}/{node}", {"metadata": {"annotations": {LOCK: None}}})
+            await self._release(node, lock)
         return uses
+
+    async def _release(self, node, lock):
+        """Only if it is still this pod's: once that has succeeded, the next may take it."""
+        field = {"path": f"/metadata/annotations/{LOCK.replace('/', '~1')}"}
+        body = [field | {"op": "test", "value": lock}, field | {"op": "remove"}]
+        try:
+            await self.kube.patch(f"{NODES}/{node}", body, "json")
+        except ApiError as error:
+            if error.status != 422:
+                raise

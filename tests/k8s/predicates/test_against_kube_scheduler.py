@@ -40,13 +40,14 @@ async def kube_scheduler(control_plane, directory):
     listener = socket.create_server(("127.0.0.1", 0))
     await web.SockSite(runner, listener).start()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": str(control_plane.kubeconfig), "qps": -1},
         "leaderElection": {"leaderElect": False},
         "percentageOfNodesToScore": 100,
-        "extenders": [{"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}],
+        "extenders": [extender | {"httpTimeout": "60s"}],  # By default it waits only 5 s.
     }
     (directory / "config.json").write_text(json.dumps(config))
     flags = [f"--config={directory / 'config.json'}", "--secure-port=0"]

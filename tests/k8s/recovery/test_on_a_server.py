@@ -112,5 +112,5 @@ async def test_19_the_retry_and_the_held_nodes_outlive_a_restart(batch):
     await batch.set_phase("Failed", "job-1")
     await batch.event("job-1", "RetriesExhausted")
     assert len(await batch.pods()) == 3
-    left = await stored(kube, "volcano-system", LEDGER, "remain-retry-times")
-    assert left["default/job"]["Times"] == 0
+    left = "volcano-system", LEDGER, "remain-retry-times"
+    await stored(kube, *left, lambda each: each["default/job"]["Times"] == 0)

@@ -26,9 +26,9 @@ async def test_pods_compete_for_local_volumes(kube, world):
     ]
     claims = [b.claim(f"x{index}") for index in range(10)]
     pods = [b.pod(f"p{index}", f"x{index}") for index in range(10)]
-    await asyncio.gather(
-        *(b.create(kube, each) for each in (*NODES, LOCAL, *volumes, *claims, *pods))
-    )
+    await b.create(kube, LOCAL)  # The controller would itself bind claims whose class it lacks.
+    for objects in (*NODES, *volumes), (*claims, *pods):
+        await asyncio.gather(*(b.create(kube, each) for each in objects))
     await world.start_shim()
 
     placed = await world.bound_in_all(9)
