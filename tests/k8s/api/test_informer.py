@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import json
 import random
+import time
 
 import pytest
 
@@ -177,8 +178,12 @@ async def test_the_next_page_is_fetched_while_one_is_delivered(server, client, m
     monkeypatch.setattr(informer_module, "YIELD_EVERY_S", 0)
     server.script += [page(5, *(thing(f"a{n}", 1) for n in range(2000)), more="t"), page(5)]
     requests_so_far = []
-    async with following(
-        client, "/things", lambda _: requests_so_far.append(len(server.requests)), print
-    ) as informer:
+
+    def put(_):
+        requests_so_far.append(len(server.requests))
+        if len(server.requests) < 2:  # So the page outlasts the request, however busy the machine.
+            time.sleep(0.005)
+
+    async with following(client, "/things", put, print) as informer:
         await informer.synced.wait()
     assert requests_so_far[-1] == 2
