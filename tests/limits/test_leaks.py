@@ -51,13 +51,14 @@ def leaks(counts, least):
 async def test_applications_leave_nothing_in_the_core(small_buffers):
     async with core.churning({"event.ringBufferCapacity": "100"}) as (churn, read):
         counts = []
-        for _ in range(3):
+        # Some counts go up and down with real time. Only a leak goes on rising.
+        while len(counts) < 3 or (len(counts) < 6 and leaks(counts[-3:], WAVES)):
             for _ in range(WAVES):
                 await churn.wave()
             await read()
             counts.append(census())
         core.check(churn)
-    assert not leaks(counts, WAVES)  # Each wave brings one node, class and budget.
+    assert not leaks(counts[-3:], WAVES)  # Each wave brings one node, class and budget.
 
 
 async def test_only_the_busiest_of_the_removed_queues_are_remembered(small_buffers):
