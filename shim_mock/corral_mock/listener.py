@@ -109,6 +109,8 @@ class Listener:
             else:
                 allocation = record.fulfil(name, node, now_s, seat)
                 allocation = allocation or self._crossed(event.partition, message, seat)
+                if self.replaced:
+                    allocation = self._unless_resized_later(allocation, message)
                 outcome.allocated.append(allocation)
                 if node not in record.nodes:
                     record.drop(name)
@@ -125,6 +127,19 @@ class Listener:
             )
             self._record.put_allocation(name, message.nodeID, spec)
         return Allocation(*name, message.nodeID, resources, seat)
+
+    def _unless_resized_later(self, allocation: Allocation, message: si.Allocation) -> Allocation:
+        """What was placed before its counted ask was resized is not part of the new count."""
+        record, name = self._record, (allocation.application, allocation.key)
+        ask = name[0], name[1].rpartition("#")[0]
+        if not (ask in self.replaced and ask in record.asks and name in record.specs):
+            return allocation
+        if (resources := _resources(message)) == allocation.resources:
+            return allocation
+        record.set_waiting(ask, record.pending.get(ask, 0) + 1)
+        spec = replace(record.specs[name], resources=resources)
+        record.drop(name)
+        return record.put_allocation(name, allocation.node, spec)
 
     def _placed_before_change(self, name: Name, node: str, seat: pb.Seat | None) -> None:
         """If the change to the ask is now rejected, there is no going back to waiting."""

@@ -162,6 +162,18 @@ async def test_a_placeholder_is_swapped_once_confirmed(rm, after):
     assert (len(rm.allocations), rm.pending, rm.leaving) == (2, {}, {})
 
 
+async def test_one_of_a_count_that_is_placed_before_a_resize_keeps_its_size(rm, after):
+    rm.add_application("app", placeholder_ask=ONE)
+    rm.ask("app", "held", ONE, task_group="workers", placeholder=True)
+    rm.ask("app", "real", ONE, 1, task_group="workers")
+    await after()
+    rm.confirm("app")
+    rm.resize("app", "real", {"vcore": "3"})
+    await rm.sync()
+    assert [each.resources for each in rm.allocations.values()] == [{"vcore": 1000}]
+    assert rm.pending == {("app", "real"): 1}  # As in the core, which was sent the count again.
+
+
 @pytest.mark.parametrize(("hard", "running"), [(True, []), (False, ["real"])])
 async def test_placeholders_time_out(rm, after, hard, running):
     rm.add_application("app", placeholder_ask={"vcore": "3"}, placeholder_timeout_s=60, hard=hard)
