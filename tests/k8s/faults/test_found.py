@@ -62,6 +62,7 @@ async def test_a_renewal_that_hangs_does_not_cost_the_lease(kube, wire, monkeypa
 
         await kube.wait_until(renewed)
         holding.cancel()
+    await kube.delete(f"{LEASES}/hangs")
 
 
 async def test_a_standby_whose_watch_stalls_still_takes_over(kube, wire):
