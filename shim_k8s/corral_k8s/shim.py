@@ -71,6 +71,8 @@ async def run_shim(
     try:
         if replica:
             await serve_terms(client, namespace, replica, events, lead, shown, on_lease_lost)
+        elif dry_run:
+            await lead()  # A second start would count pods twice in the report.
         else:
             await keep_going("schedule", lead)
     finally:

@@ -39,8 +39,14 @@ class UsageStore:
         self._cluster = cluster
         self._config_map = OwnConfigMap(client, namespace, NAME)
         self._newer = False  # A later release wrote it, and may come back for it.
+        self._unread = False  # Loading has failed, so what it holds is in no later write.
 
     async def load(self) -> None:
+        self._unread = True
+        await self._load()
+        self._unread = False
+
+    async def _load(self) -> None:
         if not (text := (await self._config_map.read()).data.get(KEY)):
             return
         try:
@@ -59,7 +65,7 @@ class UsageStore:
 
     async def run(self) -> None:
         complaint = ""
-        while not self._newer:
+        while not (self._newer or self._unread):
             await self._cluster.usage_changed.wait()
             self._cluster.usage_changed.clear()
             try:

@@ -76,6 +76,8 @@ class BrakeStore:
         state, off = self._cluster.brakes, request.off
         if self._newer:
             return f"ConfigMap {NAME} is left alone, as {self._newer}"
+        if self._data is None:
+            return f"ConfigMap {NAME} is left alone, as Corral has failed to read it"
         try:
             wanted = changed(state.on, tidied(request.brake, off=off), off=off)
             if wanted != state.on:

@@ -56,11 +56,17 @@ class ChargeStore:
         self._cluster = cluster
         self._config_map = OwnConfigMap(client, namespace, NAME)
         self._newer = False  # A later release wrote it, and may come back for it.
+        self._unread = False  # Loading has failed, so what it holds is in no later write.
         self._unwritten = False  # A pod has ended since the last write.
         self._complaint = ""
 
     async def load(self, fresh: str = "") -> None:
         """For when the pods and nodes are known. `fresh` is as an informer of pods takes it."""
+        self._unread = True
+        await self._load(fresh)
+        self._unread = False
+
+    async def _load(self, fresh: str) -> None:
         if not (data := (await self._config_map.read()).binary_data.get(KEY)):
             return
         try:
@@ -115,7 +121,7 @@ class ChargeStore:
 
     async def _write(self) -> float:
         """Returns how long to rest."""
-        if self._newer:
+        if self._newer or self._unread:
             return EVERY_S
         keeper = self._cluster.charges
         partitions = {name: _Partition(r.time_ns, r.data) for name, r in keeper.records.items()}

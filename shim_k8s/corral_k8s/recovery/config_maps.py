@@ -28,6 +28,7 @@ class Mirror:
         self, client: Client, namespace: str, name: str, render: Callable[[], dict[str, str]]
     ) -> None:
         self.name = f"{namespace}/{name}"
+        self.left_alone = False  # It holds what could not be read, and a write would lose that.
         self._client = client
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
         self._own_name = name
@@ -68,7 +69,7 @@ class Mirror:
             if not self._stale.is_set():
                 return
             self._stale.clear()
-            data = self._render()
+            data = {} if self.left_alone else self._render()
             if data.items() <= self._written.items():
                 return
             body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._own_name}}

@@ -17,26 +17,24 @@ class Store(Mirror):
     def __init__(self, client: Client, namespace: str, machine: Machine) -> None:
         super().__init__(client, namespace, NAME, self._text)
         self._machine = machine
-        self._newer = False
         self._left_out = 0
 
     async def load(self) -> dict[str, float]:
         """Fills the machine, and returns the storm that it was suspended for."""
         problems: list[str] = []
-        storm = {}
+        storm, self.left_alone = {}, True
         try:
             if text := (await self.read()).get(KEY, "").strip():
                 storm = self._machine.load(text, problems)
+            self.left_alone = False
         except ValueError as error:
-            self._newer = isinstance(error, NewerStateError)
+            self.left_alone = isinstance(error, NewerStateError)
             problems.append(f"all of it is ignored: {error}")
         for problem in problems:
             log.warning("in ConfigMap %s, %s", self.name, problem)
         return storm
 
     def _text(self) -> dict[str, str]:
-        if self._newer:
-            return {}
         text, left_out = self._machine.save(_MOST_BYTES)
         if left_out > self._left_out:
             log.warning("a restart would lose %d recoveries, as %s is full", left_out, self.name)

@@ -6,11 +6,18 @@ import pkgutil
 import pytest
 
 from corral_core.server.engine import StreamError
-from corral_k8s import bugs
+from corral_k8s import bugs, shim
+from corral_k8s.chargeback.store import ChargeStore
+from corral_k8s.cluster import Cluster
+from corral_k8s.events import Events
 from corral_k8s.failover.terms import Replica
 from corral_k8s.families import FAMILIES
 from corral_k8s.hardware.family import Family
+from corral_k8s.recovery.store import Store
+from corral_k8s.settings import Settings
 from corral_k8s.status import Status
+from corral_k8s.usage import UsageStore
+from corral_proto.recovery import Limits, Machine
 from tests.k8s.shim.batch import job, leaf, queues
 from tests.k8s.shim.test_brakes import brake, stored
 from tests.k8s.shim.world import CONFIG_MAPS
@@ -101,6 +108,37 @@ async def test_scheduling_goes_on(batch, plant, where):
     await end(batch)
 
 
+class Unreadable:
+    """An API client that has a bug in reading, and notes what it is asked to write."""
+
+    def __init__(self):
+        self.writes = []
+
+    async def request(self, method, path, *_, **__):
+        if method == "GET":
+            raise ZeroDivisionError
+        self.writes.append(path)
+
+
+@pytest.mark.parametrize("read_first", [True, False])
+async def test_what_it_has_failed_to_read_is_not_written_over(read_first):
+    client, cluster = Unreadable(), Cluster(frozenset({"corral"}), Settings(), Events(client=None))
+    usage, charges = (kind(client, cluster, "default") for kind in (UsageStore, ChargeStore))
+    recoveries = Store(client, "default", Machine(Limits()))
+    for store in (usage, charges, recoveries) if read_first else ():
+        with pytest.raises(ZeroDivisionError):
+            await store.load()
+    cluster.usage_changed.set()
+    writing = asyncio.create_task(usage.run())
+    await asyncio.sleep(0)
+    await charges._write()
+    recoveries.touch()
+    await recoveries.flush()
+    writing.cancel()
+    await asyncio.wait([writing])
+    assert len(client.writes) == (0 if read_first else 3)
+
+
 @pytest.mark.slow
 async def test_a_config_that_it_fails_on_is_refused_also_after_a_restart(batch, plant):
     plant("configuration.read_settings", times=1000, on="poison")
@@ -157,6 +195,9 @@ async def test_a_brake_that_it_fails_to_store_is_refused_and_to_read_stops_evict
     await batch.start(status=status)
     await batch.event("corral-brakes", "InvalidBrakes", BLAME)
     assert status.cluster.brakes.stop_evictions
+    with pytest.raises(StreamError, match="left alone"):
+        await brake(batch, "queue", "root.slow", off=True)
+    assert await stored(batch) == ["queue"]
     await end(batch)
 
 
@@ -164,12 +205,19 @@ async def test_a_brake_that_it_fails_to_store_is_refused_and_to_read_stops_evict
 async def test_a_leader_whose_term_fails_hands_over_and_stands_by(batch, plant, monkeypatch):
     monkeypatch.setattr("corral_k8s.failover.lease._RELEASE_S", 60)
     plant("binder.Binder.run")
-    losses = []
+    losses, clients, serve_terms = [], [], shim.serve_terms
+    monkeypatch.setattr(
+        shim, "serve_terms", lambda *given: clients.append(given[0]) or serve_terms(*given)
+    )
+
+    def lost():
+        losses.append(clients[0].may_write())
+
     await batch.add_nodes(1)
     await batch.add(job("x"))
-    await batch.start(replica=Replica("bugs", 600), on_lease_lost=lambda: losses.append(1))
+    await batch.start(replica=Replica("bugs", 600), on_lease_lost=lost)
     await batch.bound("x")
-    assert losses == [1]
+    assert losses == [False], "it may write no more, until it leads again"
     assert batch.caplog.messages.count("handed over lease bugs") == 1
     await end(batch)
     await batch.kube.delete(LEASE)

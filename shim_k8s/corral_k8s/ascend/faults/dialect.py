@@ -158,10 +158,11 @@ class AscendFaults(Dialect):
     async def load(self) -> None:
         """Reads nothing on a cluster that has no NPUs."""
         if self._ascend.in_use.is_set() and not self._loaded:
-            self._loaded = True
+            self._loaded = self.ledger.left_alone = True
             with contained("read the records of faults"):
                 self._reasons.load((await self.reasons.read()).get(reasons.KEY, ""))
                 self._ledger.load(await self.ledger.read())
+                self.ledger.left_alone = False
 
     async def write(self, notices: Notices) -> None:
         if not await notices.write(self.client):
