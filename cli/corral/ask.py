@@ -1,7 +1,6 @@
 """The commands that ask a running core: queues, apps, nodes and why."""
 
 import gc
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from corral.options import (
-    CORE_VARIABLE,
     DEFAULT_ADDRESS,
     AsJson,
     CoreAddress,
@@ -93,6 +91,7 @@ def nodes(
 
 
 def why(
+    invocation: typer.Context,
     name: Annotated[
         str,
         typer.Argument(
@@ -137,7 +136,8 @@ def why(
     if namespace is not None or kubeconfig or context:
         from corral.ask_cluster import ask_cluster
 
-        if core not in (DEFAULT_ADDRESS, os.environ.get(CORE_VARIABLE)) or partition or rm:
+        source = invocation.get_parameter_source("core")
+        if (source and source.name == "COMMANDLINE") or partition or rm:
             raise UserError("--core, --rm and --partition are for asking a core, not Kubernetes")
         pod, found = run(ask_cluster(name, namespace, kubeconfig, context, not no_remedies))
         _report("explanations", found, partial(print_explanations, pod=pod), as_json)

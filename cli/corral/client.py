@@ -1,5 +1,6 @@
 """Asks a running core questions, and turns its failures into advice."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import grpc
 
 from corral.access import core_credentials
-from corral.options import require_unicode
+from corral.options import CORE_VARIABLE, require_unicode
 from corral.terminal import UserError, plain, run
 from corral_proto import brakes, charges, flow, pricing, query, whatif
 from corral_proto.as_json import to_json as to_json
@@ -145,7 +146,8 @@ async def connect(address: str, *, rm: str = "", partition: str = "") -> AsyncIt
     """A failed call leaves the block as a UserError."""
     parts = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", address, re.ASCII)
     if not parts or not 0 < int(parts[1]) < 2**16:
-        raise UserError(f"--core takes host:port, such as 127.0.0.1:9090, not '{plain(address)}'")
+        given = CORE_VARIABLE if address == os.environ.get(CORE_VARIABLE) else "--core"
+        raise UserError(f"{given} takes host:port, such as 127.0.0.1:9090, not '{plain(address)}'")
     # With the scheme spelled out, a host named "unix" or "dns" is still a host.
     channel, _ = core_credentials().dial(address, CHANNEL_OPTIONS, "dns:///")
     async with channel:

@@ -23,3 +23,14 @@ async def test_it_is_nothing_to_a_command_that_goes_to_kubernetes(command, tmp_p
     result = await corral(*command, "--kubeconfig", missing, env={"CORRAL_CORE": "nonsense"})
     assert "missing" in result.err
     assert "--core" not in result.err
+
+
+async def test_a_bad_address_is_blamed_on_the_variable():
+    result = await corral("nodes", env={"CORRAL_CORE": "nonsense"})
+    assert "CORRAL_CORE takes host:port" in result.err
+
+
+async def test_the_flag_is_refused_beside_a_kubeconfig_though_it_says_the_same(tmp_path):
+    flags = "--core", "nonsense", "--kubeconfig", tmp_path / "missing"
+    result = await corral("why", "pod", *flags, env={"CORRAL_CORE": "nonsense"})
+    assert "are for asking a core" in result.err
