@@ -1,3 +1,4 @@
+import asyncio
 import gc
 
 import pytest
@@ -60,21 +61,15 @@ def _the_collector_is_left_as_it_was():
 
 
 @pytest.fixture
-def caplog(caplog):
-    """Without asyncio's complaints about garbage, which may be that of any earlier test."""
-    phases = ["stop"]
-
-    def note(phase, _):
-        phases[0] = phase
-
-    def is_this_test_s(record):
-        return record.name != "asyncio" or phases[0] == "stop"
-
-    gc.callbacks.append(note)
-    caplog.handler.addFilter(is_this_test_s)
-    yield caplog
-    caplog.handler.removeFilter(is_this_test_s)
-    gc.callbacks.remove(note)
+def caplog(caplog, monkeypatch):
+    """Without asyncio's complaints about the garbage of earlier tests, whose loops are closed."""
+    complain = asyncio.BaseEventLoop.default_exception_handler
+    monkeypatch.setattr(
+        asyncio.BaseEventLoop,
+        "default_exception_handler",
+        lambda loop, context: loop.is_closed() or complain(loop, context),
+    )
+    return caplog
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A short, seeded form of `python -m benchmarks.fuzz`, and what the long one has found."""
 
+import gc
 import json
 from itertools import islice
 
@@ -18,9 +19,11 @@ DEEP = "[" * 500_000 + "]" * 500_000  # From Python 3.14, only the size of the s
 
 
 @pytest.fixture(autouse=True)
-def _only_a_hang_counts(monkeypatch):
-    """The CPU time may include a full collection of all that the other tests have built."""
-    monkeypatch.setattr(harness, "HANG_S", 20)
+def _only_the_parser_s_garbage_is_collected():
+    """Or its CPU time might include a full collection of all that other tests have built."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.mark.slow
