@@ -38,34 +38,32 @@ class UsageStore:
     def __init__(self, client: Client, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
         self._config_map = OwnConfigMap(client, namespace, NAME)
-        self._newer = False  # A later release wrote it, and may come back for it.
-        self._unread = False  # Loading has failed, so what it holds is in no later write.
+        # Loading has failed, or a later release wrote it. A write would lose what it holds.
+        self._left_alone = False
 
     async def load(self) -> None:
-        self._unread = True
-        await self._load()
-        self._unread = False
-
-    async def _load(self) -> None:
+        self._left_alone, version = True, VERSION
         if not (text := (await self._config_map.read()).data.get(KEY)):
+            self._left_alone = False
             return
         try:
             version = decode(text, _Versioned).version
-            self._newer = version > VERSION
             if version != VERSION:
                 raise ValueError(f"it has version {version}, and this release reads {VERSION}")
             partitions = decode(text, _History).partitions
         except ValueError as error:
             log.warning("the usage history in ConfigMap %s is ignored: %s", NAME, error)
+            self._left_alone = version > VERSION
             return
         for name, partition in partitions.items():
             usage = self._cluster.usage[name] = pb.Usage(partition=name, time_ns=partition.time_ns)
             for path, resources in partition.queues.items():
                 usage.queues.add(path=path, resources=resources)
+        self._left_alone = False
 
     async def run(self) -> None:
         complaint = ""
-        while not (self._newer or self._unread):
+        while not self._left_alone:
             await self._cluster.usage_changed.wait()
             self._cluster.usage_changed.clear()
             try:

@@ -55,29 +55,26 @@ class ChargeStore:
         self._client = client
         self._cluster = cluster
         self._config_map = OwnConfigMap(client, namespace, NAME)
-        self._newer = False  # A later release wrote it, and may come back for it.
-        self._unread = False  # Loading has failed, so what it holds is in no later write.
+        # Loading has failed, or a later release wrote it. A write would lose what it holds.
+        self._left_alone = False
         self._unwritten = False  # A pod has ended since the last write.
         self._complaint = ""
 
     async def load(self, fresh: str = "") -> None:
         """For when the pods and nodes are known. `fresh` is as an informer of pods takes it."""
-        self._unread = True
-        await self._load(fresh)
-        self._unread = False
-
-    async def _load(self, fresh: str) -> None:
+        self._left_alone, version = True, VERSION
         if not (data := (await self._config_map.read()).binary_data.get(KEY)):
+            self._left_alone = False
             return
         try:
             text = zlib.decompressobj(wbits=31).decompress(data, _MAX_JSON_BYTES)
             version = decode(text, _Versioned).version
-            self._newer = version > VERSION
             if version != VERSION:
                 raise ValueError(f"it has version {version}, and this release reads {VERSION}")
             stored = decode(text, _Stored)
         except (ValueError, zlib.error) as error:
             log.warning("the charges in ConfigMap %s are ignored: %s", NAME, error)
+            self._left_alone = version > VERSION
             return
         keeper = self._cluster.charges
         for name, each in stored.partitions.items():
@@ -88,6 +85,7 @@ class ChargeStore:
             keeper.ended(ended_ns, pod)
         if times_ns := [each.time_ns for each in stored.partitions.values()]:
             await find_finished(self._client, self._cluster, min(times_ns), fresh)
+        self._left_alone = False
 
     async def run(self) -> None:
         try:
@@ -121,7 +119,7 @@ class ChargeStore:
 
     async def _write(self) -> float:
         """Returns how long to rest."""
-        if self._newer or self._unread:
+        if self._left_alone:
             return EVERY_S
         keeper = self._cluster.charges
         partitions = {name: _Partition(r.time_ns, r.data) for name, r in keeper.records.items()}
