@@ -58,6 +58,7 @@ def evict(
 def confirm(partition: Partition, app: Application, leaving: Leaving) -> Allocation | None:
     """It has left. Its room is free, unless an ask was to take its place and still can."""
     old, swap = leaving.allocation, leaving.swap
+    # First, since its own devices count as booked twice only while it is among the departures.
     finishes = swap and swapping.can_finish(partition, swap)
     partition.departures.remove(app, leaving)
     partition.meter.ended(app, (old,), partition.now_ns, leaving.cause is Cause.PREEMPTED)
